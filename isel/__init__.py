@@ -1,0 +1,1 @@
+"""Everything particular to RISC-V. Internal to rvopt."""

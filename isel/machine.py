@@ -1,0 +1,186 @@
+"""Machine functions: blocks of RISC-V instructions, before and after registers are allocated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rewrite.function import Slot
+
+# 0 to 31 are x0 to x31, 32 to 63 are v0 to v31, and the rest are virtual.
+Register = int
+ZERO, RA, SP, GP, TP, T0, T1, T2, FP, S1, A0, A1 = range(12)
+V0 = 32
+FIRST_VIRTUAL = 64
+
+
+@dataclass(frozen=True)
+class SymbolPart:
+    """An immediate that the linker fills in: a symbol's whole address, or a part for `lui` or its user."""
+
+    part: Literal["whole", "hi", "lo"]
+    symbol: str
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class FrameAddress:
+    """An immediate that is relative to the frame. Its instruction's base register is SP until the
+    frame is laid out.
+
+    `slot` is one of the function's slots; `incoming` starts at the caller's SP (variadic registers are
+    saved just below); `outgoing` holds the stack arguments of calls.
+    """
+
+    area: Literal["slot", "incoming", "outgoing"]
+    index: int = 0
+    offset: int = 0
+
+
+Immediate = int | SymbolPart | FrameAddress
+
+
+@dataclass(frozen=True)
+class Op:
+    """A row of the instruction table, with `sources` as (rs1, rs2, rs3); or one of these:
+
+    - `mv`: a copy, which the allocator tries to remove.
+    - `la`: a symbol's whole address by auipc, through the GOT where the symbol needs that.
+    - `alloca`, `stacksave`, `stackrestore`: before the frame is laid out. `alloca` takes a size that is a
+      multiple of 16, and its immediate is the alignment.
+    - `call`, `tail`: after allocation, with the callee as the immediate.
+
+    The immediate of `lui` is its 20-bit field, unsigned. The others are as assembly writes them.
+    """
+
+    name: str
+    result: Register | None = None
+    sources: tuple[Register, ...] = ()
+    immediate: Immediate | None = None
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str  # beq, bne, blt, bge, bltu or bgeu
+    left: Register
+    right: Register
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Selects, made by one short branch around moves. All are read before any is written."""
+
+    condition: Condition
+    choices: tuple[tuple[Register, Register, Register], ...]  # (result, if taken, otherwise)
+
+
+Binding = tuple[Register, Register]  # (the physical register that the ABI names, the value)
+
+
+@dataclass(frozen=True)
+class CallOp:
+    """Clobbers every caller-saved register. Stack arguments are stored beforehand."""
+
+    callee: str | Register
+    arguments: tuple[Binding, ...] = ()
+    results: tuple[Binding, ...] = ()
+
+
+Step = Op | Pick | CallOp
+
+
+@dataclass(frozen=True)
+class Goto:
+    target: int
+    arguments: tuple[Register, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fork:
+    condition: Condition
+    then: Goto
+    otherwise: Goto
+    likelihood: float = 0.5  # Of `then`.
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """Jumps to an address that was read from the jump table named `table`, which lists `targets`."""
+
+    address: Register
+    table: str
+    targets: tuple[Goto, ...]
+
+
+@dataclass(frozen=True)
+class Leave:
+    """Returns with these values or, given a callee, makes a tail call with them."""
+
+    values: tuple[Binding, ...] = ()
+    callee: str | Register | None = None
+
+
+@dataclass(frozen=True)
+class Halt:
+    """Control does not get here."""
+
+
+Exit = Goto | Fork | Dispatch | Leave | Halt
+
+
+@dataclass(frozen=True)
+class MachineBlock:
+    parameters: tuple[Register, ...]
+    steps: tuple[Step, ...]
+    exit: Exit
+    frequency: float = 1.0  # Estimated runs for each call of the function.
+
+
+@dataclass(frozen=True)
+class MachineFunction:
+    """What selection gives the allocator. Each virtual register is defined once, and ZERO may be read."""
+
+    name: str
+    parameters: tuple[Binding, ...]
+    blocks: dict[int, MachineBlock]  # The first is the entry, to which no edge leads.
+    slots: tuple[Slot, ...] = ()
+    outgoing_bytes: int = 0
+    first_variadic: Register | None = None  # The prologue saves this argument register and those after it.
+    attributes: frozenset[str] = field(default_factory=frozenset)
+
+
+@dataclass(frozen=True)
+class Label:
+    number: int
+
+
+@dataclass(frozen=True)
+class BranchTo:
+    """A branch or, without a condition, a jump. The assembler gives it the form that reaches."""
+
+    condition: Condition | None
+    label: int
+
+
+@dataclass(frozen=True)
+class FrameNote:
+    """A call-frame directive, named as in assembly less `.cfi_`: def_cfa(register, offset),
+    def_cfa_offset(offset), offset(register, offset) or restore(register)."""
+
+    name: str
+    operands: tuple[int, ...] = ()
+
+
+Line = Op | Label | BranchTo | FrameNote
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A finished function: physical registers, in the order of memory.
+
+    A jump table has 4-byte entries: addresses under medlow, and otherwise offsets from the table's start.
+    """
+
+    name: str
+    lines: tuple[Line, ...]
+    tables: dict[str, tuple[int, ...]] = field(default_factory=dict)  # The labels in each jump table.

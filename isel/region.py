@@ -1,0 +1,36 @@
+"""What the selector is asked for: the operands of a block, extracted together so that they share work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rewrite.term import Term
+
+
+@dataclass(frozen=True)
+class Root:
+    """A register-wide term, and how it is used. The selector answers with a term of instructions:
+
+    - for a `value`, a leaf, the constant 0 (x0), or `rv.NAME(operands)`, an immediate being a constant;
+    - for an `address`, `rv.at(base, offset)`;
+    - for a `test`, a branch such as `rv.blt(x, y)`, which is taken when the term is not zero.
+
+    Among values may be `rv.pick(branch, if taken, otherwise)`, and `rv.__mulsi3(x, y)` and the like,
+    which call libgcc.
+    """
+
+    term: Term
+    use: Literal["value", "address", "test"] = "value"
+    demanded: int = -1  # The bits that matter.
+    register: int | None = None  # The argument register in which the ABI wants it, if any.
+
+
+@dataclass(frozen=True)
+class Region:
+    """Roots in the order of their use. The code for one reads only leaves that it or an earlier one mentions."""
+
+    roots: tuple[Root, ...]
+    frequency: float = 1.0
+    # In a loop, the variables that the loop does not change: work on those and constants alone is hoisted.
+    invariant: frozenset[Term] | None = None

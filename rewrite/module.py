@@ -1,0 +1,57 @@
+"""A translation unit: functions, data and the symbols that name them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rewrite.function import Function
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    kind: Literal["function", "object"]
+    defined: bool = True
+    # A private symbol is left out of the symbol table where it can be.
+    binding: Literal["global", "weak", "common", "local", "private"] = "global"
+    visibility: Literal["default", "hidden", "protected"] = "default"
+    preemptible: bool = False  # Another shared object may supply it.
+    section: str = ""
+    align: int = 1
+    comdat: str = ""
+
+
+@dataclass(frozen=True)
+class Address:
+    """`size` bytes that the linker fills with `symbol + addend - base`."""
+
+    symbol: str
+    addend: int
+    size: int
+    base: str = ""
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    contents: tuple[bytes | int | Address, ...]  # An integer is a run of that many zero bytes.
+    constant: bool = False
+
+
+@dataclass(frozen=True)
+class Alias:
+    name: str
+    target: str
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Module:
+    source_name: str
+    symbols: dict[str, Symbol]  # Everything defined or referred to.
+    # Each body is built on demand, so that it is built in the process that compiles it.
+    functions: dict[str, Callable[[], Function]]
+    data: tuple[Data, ...] = ()
+    aliases: tuple[Alias, ...] = field(default_factory=tuple)

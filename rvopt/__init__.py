@@ -1,0 +1,1 @@
+"""A superoptimizing instruction selector for RISC-V."""
