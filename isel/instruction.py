@@ -8,6 +8,52 @@ from typing import Literal
 from rewrite.term import Term
 
 Kind = Literal["compute", "load", "store", "branch", "jump", "system"]
+# Where a number's bits go in an instruction word: (lowest bit of the number, count, lowest bit in the word).
+Layout = tuple[tuple[int, int, int], ...]
+
+REGISTER_POSITIONS = {"rd": 7, "rs1": 15, "rs2": 20, "rs3": 27}
+# The fields that a declaration fixes: (lowest bit, count).
+FIXED_FIELDS = {
+    "opcode": (0, 7),
+    "funct3": (12, 3),
+    "funct7": (25, 7),
+    "funct2": (25, 2),
+    "funct12": (20, 12),
+}
+
+
+def scatter(value: int, layout: Layout) -> int:
+    return sum((value >> low & (1 << count) - 1) << position for low, count, position in layout)
+
+
+def gather(word: int, layout: Layout) -> int:
+    return sum((word >> position & (1 << count) - 1) << low for low, count, position in layout)
+
+
+@dataclass(frozen=True)
+class Format:
+    kind: Kind
+    fixed: tuple[str, ...]  # Besides the opcode.
+    registers: tuple[str, ...]
+    immediate: Layout = ()
+    signed: bool = True
+
+
+FORMATS = {
+    "R": Format("compute", ("funct3", "funct7"), ("rd", "rs1", "rs2")),
+    "I": Format("compute", ("funct3",), ("rd", "rs1"), ((0, 12, 20),)),
+    "shift": Format("compute", ("funct3", "funct7"), ("rd", "rs1"), ((0, 6, 20),), signed=False),
+    "unary": Format("compute", ("funct3", "funct12"), ("rd", "rs1")),
+    "R4": Format("compute", ("funct3", "funct2"), ("rd", "rs1", "rs2", "rs3")),
+    "U": Format("compute", (), ("rd",), ((0, 20, 12),), signed=False),
+    "load": Format("load", ("funct3",), ("rd", "rs1"), ((0, 12, 20),)),
+    "store": Format("store", ("funct3",), ("rs1", "rs2"), ((0, 5, 7), (5, 7, 25))),
+    "branch": Format("branch", ("funct3",), ("rs1", "rs2"), ((1, 4, 8), (5, 6, 25), (11, 1, 7), (12, 1, 31))),
+    "jump": Format("jump", (), ("rd",), ((1, 10, 21), (11, 1, 20), (12, 8, 12), (20, 1, 31))),
+    "jump-register": Format("jump", ("funct3",), ("rd", "rs1"), ((0, 12, 20),)),
+    "pc-relative": Format("system", (), ("rd",), ((0, 20, 12),), signed=False),
+    "trap": Format("system", ("funct3", "funct12"), ()),
+}
 
 
 @dataclass(frozen=True)
@@ -16,7 +62,11 @@ class ImmediateField:
     signed: bool
 
     def holds(self, value: int) -> bool:
-        return -(1 << self.bits - 1) <= value < 1 << self.bits - 1 if self.signed else 0 <= value < 1 << self.bits
+        return (
+            -(1 << self.bits - 1) <= value < 1 << self.bits - 1
+            if self.signed
+            else 0 <= value < 1 << self.bits
+        )
 
 
 @dataclass(frozen=True)
@@ -27,12 +77,13 @@ class Instruction:
     kind: Kind
     xlen: int
     extensions: tuple[str, ...]  # Any one of them provides it. None for the base and for a user's.
-    format: str
+    format: str  # A key of FORMATS.
     fixed_bits: int  # The encoding, with zeros in its operand fields.
     fixed_mask: int
-    operands: tuple[str, ...]  # Of rs1, rs2, rs3 and imm, in the order that `rv.NAME(...)` takes them.
+    # Of rs1, rs2, rs3 and imm, in the order that `rv.NAME(...)` takes them. A branch's offset is not one.
+    operands: tuple[str, ...]
     immediate: ImmediateField | None
-    # In the rule language, over the operands: the result, or whether a branch is taken.
+    # In the rule language, over the operands: the result, an access's address, or whether a branch is taken.
     semantics: str
     latency: int = 1
     custom: bool = False
@@ -42,3 +93,16 @@ class Instruction:
         from rewrite.rule import apply_meaning
 
         return apply_meaning(self.semantics, dict(zip(self.operands, operands, strict=True)), self.xlen)
+
+    def fixed(self, field: str) -> int:
+        low, count = FIXED_FIELDS[field]
+        return self.fixed_bits >> low & (1 << count) - 1
+
+    @property
+    def access_bytes(self) -> int:
+        """How much a load or a store moves."""
+        return 1 << (self.fixed("funct3") & 3)
+
+    @property
+    def load_extension(self) -> Literal["sext", "zext"]:
+        return "zext" if self.fixed("funct3") & 4 else "sext"
