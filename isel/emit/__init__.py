@@ -1,0 +1,30 @@
+"""From listings to bytes and files, and from bytes back to instructions."""
+
+from isel.emit.assembler import assemble, needs_got, size
+from isel.emit.assembly import write_assembly
+from isel.emit.code import Code, Placed, Reference, cost, pool_symbol, pooled_value
+from isel.emit.elf import write_object
+from isel.emit.encoding import Decoded, decode
+from isel.emit.raw import write_hex, write_raw
+from isel.emit.sections import Layout
+from isel.emit.syntax import instruction_texts
+
+__all__ = [
+    "Code",
+    "Decoded",
+    "Layout",
+    "Placed",
+    "Reference",
+    "assemble",
+    "cost",
+    "decode",
+    "instruction_texts",
+    "needs_got",
+    "pool_symbol",
+    "pooled_value",
+    "size",
+    "write_assembly",
+    "write_hex",
+    "write_object",
+    "write_raw",
+]

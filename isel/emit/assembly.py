@@ -1,0 +1,173 @@
+"""Writes assembly that both GNU as (2.40 on) and llvm-mc accept."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from isel.emit.code import POOL_ENTRY_BYTES, Code, Placed
+from isel.emit.compressed import compress
+from isel.emit.sections import Contents, Definition, Image, Layout, Section
+from isel.emit.syntax import REGISTER_NAMES, insn_directive, plus, statements, used_labels
+from isel.extensions import versioned_isa
+from isel.machine import FrameNote
+from isel.table import instructions
+from isel.target import Target
+from rewrite.errors import UnsupportedError
+from rewrite.module import Address, Module, Symbol
+
+# GNU as 2.40 refuses the name of any later extension, so those are left out and their rows use `.insn`.
+ASSEMBLER_EXTENSIONS = re.compile(r"[iemafdqcv]|zicsr|zifencei|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b")
+BYTES_A_LINE = 32
+_BYTE_TEXT = [chr(n) if 32 <= n < 127 and chr(n) not in '"\\' else f"\\{n:03o}" for n in range(256)]
+_BYTE_TEXT[ord("\n")] = "\\n"
+
+
+def write_assembly(
+    module: Module,
+    codes: Sequence[Code],
+    target: Target,
+    layout: Layout | None = None,
+    comments: Mapping[str, Sequence[str]] | None = None,
+) -> str:
+    """`comments` are lines of any text, to go above the function of that name."""
+    layout = layout or Layout()
+    writer = _Writer(Image(module, codes, target, layout), target, comments or {})
+    try:
+        return "".join(f"{line}\n" for line in writer.file(layout))
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{module.source_name}: {error}") from error
+
+
+def stack_alignment(target: Target) -> int:
+    return target.word_bytes if target.abi.endswith("e") else 16
+
+
+def _quoted(name: str) -> str:
+    if re.search(r'["\\\x00-\x1f\x7f\udc80-\udcff]', name) or name == ".":
+        raise UnsupportedError(f"assemblers do not agree on how to write the name {name!r}: use --emit obj")
+    return name if re.fullmatch(r"[A-Za-z_][\w.$]*|\.[A-Za-z_][\w.$]*", name, re.ASCII) else f'"{name}"'
+
+
+def _line(text: str) -> str:
+    return "\t" + text.replace(" ", "\t", 1)
+
+
+def _comment(text: str) -> Iterator[str]:
+    for line in text.splitlines() or [""]:
+        printable = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+        yield f"\t# {printable}".rstrip()  # Indented, since `# 1 "file"` at the margin is a directive.
+
+
+def _note(note: FrameNote) -> str:
+    operands = [str(operand) for operand in note.operands]
+    if note.operands and note.name != "def_cfa_offset":
+        operands[0] = REGISTER_NAMES[note.operands[0]]
+    return _line(f".cfi_{note.name} {', '.join(operands)}".rstrip())
+
+
+def _linkage(symbol: Symbol) -> Iterator[str]:
+    if symbol.binding in ("global", "weak"):
+        yield _line(f"{'.weak' if symbol.binding == 'weak' else '.globl'} {_quoted(symbol.name)}")
+    if symbol.visibility != "default":
+        yield _line(f".{symbol.visibility} {_quoted(symbol.name)}")
+
+
+def _section(section: Section) -> str:
+    if section.name in (".text", ".data") and not section.group and len(section.flags) == 2:
+        return _line(section.name)
+    parts = [_quoted(section.name), f'"{section.flags}{"G" if section.group else ""}"', f"@{section.type}"]
+    parts += [str(POOL_ENTRY_BYTES)] * ("M" in section.flags)
+    parts += [_quoted(section.group), "comdat"] if section.group else []
+    return _line(f".section {','.join(parts)}")
+
+
+def _data(contents: Contents) -> Iterator[str]:
+    for part in contents:
+        if isinstance(part, Address):
+            base = f"-{_quoted(part.base)}" if part.base else ""
+            yield _line(f".{part.size}byte {plus(_quoted(part.symbol) + base, part.addend)}")
+        elif isinstance(part, int) or not part.strip(b"\0"):
+            if part:
+                yield _line(f".zero {part if isinstance(part, int) else len(part)}")
+        else:
+            for start in range(0, len(part), BYTES_A_LINE):
+                yield _line(
+                    f'.ascii "{"".join(_BYTE_TEXT[byte] for byte in part[start : start + BYTES_A_LINE])}"'
+                )
+
+
+class _Writer:
+    def __init__(self, image: Image, target: Target, comments: Mapping[str, Sequence[str]]) -> None:
+        self.image, self.target, self.comments = image, target, comments
+        self.table = instructions(target)
+        self.extensions = set(filter(ASSEMBLER_EXTENSIONS.fullmatch, target.extensions))
+        if target.has("zca"):
+            self.extensions.add("c")
+
+    def file(self, layout: Layout) -> Iterator[str]:
+        yield _line(f'.attribute arch, "{versioned_isa(self.target.xlen, self.extensions)}"')
+        yield _line(f".attribute stack_align, {stack_alignment(self.target)}")
+        yield _line(f".option {'relax' if self.target.relax else 'norelax'}")
+        if not layout.unwind_tables:
+            yield _line(".cfi_sections .debug_frame")
+        for section in self.image.sections:
+            yield from ("", _section(section))
+            for number, definition in enumerate(section.definitions):
+                yield from [""] * bool(number)
+                yield from self._definition(definition)
+        yield ""
+        for common in self.image.commons:
+            yield from _linkage(common.symbol)
+            yield _line(f".comm {_quoted(common.symbol.name)}, {max(common.size, 1)}, {common.symbol.align}")
+        for symbol, alias in self.image.aliases:
+            yield from _linkage(symbol)
+            yield _line(f".type {_quoted(symbol.name)}, @{symbol.kind}")
+            yield _line(f".set {_quoted(symbol.name)}, {plus(_quoted(alias.target), alias.offset)}")
+        for symbol in self.image.undefined:
+            if symbol.binding == "weak" or symbol.visibility != "default":
+                yield from _linkage(symbol)
+        yield _line('.section .note.GNU-stack,"",@progbits')
+
+    def _definition(self, definition: Definition) -> Iterator[str]:
+        symbol, body = definition.symbol, definition.body
+        name = _quoted(symbol.name)
+        for text in self.comments.get(body.name, ()) if isinstance(body, Code) else ():
+            yield from _comment(text)
+        yield from _linkage(symbol)
+        if symbol.align > 1:
+            yield _line(f".p2align {symbol.align.bit_length() - 1}")
+        yield _line(f".type {name}, @{symbol.kind}")
+        yield f"{name}:"
+        yield from self._function(body) if isinstance(body, Code) else _data(body)
+        yield _line(f".size {name}, .-{name}")
+
+    def _function(self, code: Code) -> Iterator[str]:
+        def name(symbol: str | int) -> str:
+            return _quoted(self.image.name(symbol, code))
+
+        before = {
+            offset: [f"{name(label)}:" for label in labels] for offset, labels in used_labels(code).items()
+        }
+        for offset, note in code.notes:
+            before.setdefault(offset, []).append(_note(note))
+        yield _line(".cfi_startproc")
+        for placed, text in statements(code, self.target, name):
+            yield from before.get(placed.offset, ())
+            directive = self._directive(placed, code)
+            yield f"{_line(directive)}\t# {text}" if directive else _line(text)
+        yield from before.get(len(code.data), ())
+        yield _line(".cfi_endproc")
+
+    def _directive(self, placed: Placed, code: Code) -> str | None:
+        """For an instruction whose name the assembler may not know."""
+        instruction = self.table[placed.op.name]
+        word = int.from_bytes(code.data[placed.offset : placed.offset + placed.size], "little")
+        if placed.size == 2:
+            compressed = compress(placed.op, self.target) if self.target.has("zcb") else None
+            return f".insn 2, {word:#06x}" if compressed and compressed[0].extension == "zcb" else None
+        if instruction.custom or (
+            instruction.extensions and self.extensions.isdisjoint(instruction.extensions)
+        ):
+            return insn_directive(instruction, placed.op, word)
+        return None

@@ -1,0 +1,98 @@
+"""An assembled function, and what it costs."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from isel.machine import RA, ZERO, FrameNote, Op
+from isel.table import instructions
+from isel.target import Options, Target
+
+RETURN = Op("jalr", ZERO, (RA,), 0)
+CALL_COST = 30  # Stands for the callee's work, where a function is priced without running it.
+POOL_ENTRY_BYTES = 8
+_POOL_PREFIX = "\0pool."  # No symbol's name holds a null.
+
+# As the psABI names relocations, less R_RISCV_.
+ReferenceKind = Literal[
+    "hi20", "lo12_i", "lo12_s", "pcrel_hi20", "got_hi20", "pcrel_lo12_i", "call_plt",
+    "branch", "jal", "rvc_branch", "rvc_jump",
+]  # fmt: skip
+BRANCH_KINDS = frozenset({"branch", "jal", "rvc_branch", "rvc_jump"})
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What an immediate refers to. That of `pcrel_lo12_i` is the label on its auipc."""
+
+    kind: ReferenceKind
+    symbol: str | int  # An integer is one of the function's labels.
+    addend: int = 0
+
+    @property
+    def relaxable(self) -> bool:
+        """Whether a linker may shorten or delete the instruction."""
+        return self.kind not in BRANCH_KINDS
+
+
+@dataclass(frozen=True)
+class Placed:
+    offset: int
+    size: int
+    op: Op  # A table row. Its immediate is a number: 0 where the linker supplies it.
+    reference: Reference | None = None
+
+
+@dataclass(frozen=True)
+class Code:
+    name: str
+    data: bytes
+    instructions: tuple[Placed, ...]
+    labels: dict[int, int]  # Their offsets. Those that the assembler adds are negative.
+    notes: tuple[tuple[int, FrameNote], ...]  # With their offsets.
+    tables: dict[str, tuple[int, ...]]
+
+    @cached_property
+    def _relaxable_offsets(self) -> list[int]:
+        return [each.offset for each in self.instructions if each.reference and each.reference.relaxable]
+
+    def may_shrink(self, start: int, end: int) -> bool:
+        """Whether linker relaxation can change the distance between two offsets."""
+        return bisect_left(self._relaxable_offsets, start) != bisect_left(self._relaxable_offsets, end)
+
+    @property
+    def symbols(self) -> list[str]:
+        """The symbols that it refers to, each once: not its labels or its jump tables."""
+        found = dict.fromkeys(each.reference.symbol for each in self.instructions if each.reference)
+        return [name for name in found if isinstance(name, str) and name not in self.tables]
+
+
+def pool_symbol(value: int) -> str:
+    """A symbol for a 64-bit constant in memory. Each writer defines those that the code refers to."""
+    return f"{_POOL_PREFIX}{value % 2**64:016x}"
+
+
+def pooled_value(symbol: str) -> int | None:
+    return int(symbol.removeprefix(_POOL_PREFIX), 16) if symbol.startswith(_POOL_PREFIX) else None
+
+
+def cycles(ops: Iterable[Op], target: Target, options: Options) -> int:
+    """The sum of the latencies. Returns are free."""
+    table, tuned = instructions(target), dict(options.latencies)
+    return sum(tuned.get(op.name, table[op.name].latency) for op in ops if op != RETURN)
+
+
+def cost(code: Code, target: Target, options: Options) -> int:
+    """Cycles with each instruction run once, or for size, bytes with the constants that it loads."""
+    if options.objective == "size":
+        return len(code.data) + POOL_ENTRY_BYTES * sum(
+            pooled_value(name) is not None for name in code.symbols
+        )
+    calls = sum(
+        each.reference is not None and each.reference.kind == "call_plt" for each in code.instructions
+    )
+    return cycles((each.op for each in code.instructions), target, options) + CALL_COST * calls

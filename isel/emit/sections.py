@@ -1,0 +1,201 @@
+"""Decides the section and the name of everything in a module, for assembly and objects alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from isel.emit.code import POOL_ENTRY_BYTES, Code, pooled_value
+from isel.target import Target
+from rewrite.errors import InputError
+from rewrite.module import Address, Alias, Data, Module, Symbol
+
+Contents = tuple[bytes | int | Address, ...]
+
+# What assemblers and linkers take a section's name to say: (flags, type).
+_CONVENTIONS = {
+    ".text": ("ax", "progbits"),
+    ".data": ("aw", "progbits"),
+    ".sdata": ("aw", "progbits"),
+    ".bss": ("aw", "nobits"),
+    ".sbss": ("aw", "nobits"),
+    ".note": ("a", "note"),
+    **{f".{name}": ("aw", name) for name in ("init_array", "fini_array", "preinit_array")},
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    function_sections: bool = False
+    data_sections: bool = False
+    unwind_tables: bool = (
+        True  # Call-frame information goes in .eh_frame; otherwise in .debug_frame, unloaded.
+    )
+
+
+@dataclass(frozen=True)
+class Definition:
+    symbol: Symbol
+    body: Code | Contents
+
+    @property
+    def size(self) -> int:
+        if isinstance(self.body, Code):
+            return len(self.body.data)
+        return sum(
+            p.size if isinstance(p, Address) else p if isinstance(p, int) else len(p) for p in self.body
+        )
+
+
+@dataclass
+class Section:
+    name: str
+    flags: str  # As assembly writes them: a, w, x, and M for entries that the linker may merge.
+    type: str
+    group: str
+    definitions: list[Definition] = field(default_factory=list)
+
+
+def _unused_prefix(prefix: str, names: Sequence[str]) -> str:
+    while any(name.startswith(prefix) for name in names):
+        prefix += "_"
+    return prefix
+
+
+class Image:
+    """Every symbol here has its name in the output: that of a private one starts with `.L`."""
+
+    def __init__(self, module: Module, codes: Sequence[Code], target: Target, layout: Layout) -> None:
+        self._module, self._target, self._layout = module, target, layout
+        visible = [name for name, symbol in module.symbols.items() if symbol.binding != "private"]
+        self._private_prefix = _unused_prefix(".L", visible)
+        self._label_prefix = _unused_prefix(".LB", [self.name(name) for name in module.symbols])
+        self._numbers = {code.name: number for number, code in enumerate(codes)}
+        self._sections: dict[tuple[str, str], Section] = {}
+        self.commons: list[Definition] = []
+
+        for code in codes:
+            self._add_function(code)
+        for data in module.data:
+            self._add_data(data)
+        used = [name for code in codes for name in code.symbols]
+        for name in dict.fromkeys(used):
+            if (value := pooled_value(name)) is not None:
+                entry = Symbol(self.name(name), "object", binding="private", align=POOL_ENTRY_BYTES)
+                self._place(".rodata.cst8", "aM", entry, (value.to_bytes(POOL_ENTRY_BYTES, "little"),))
+        self.sections = list(self._sections.values())
+        self.definitions = {
+            each.symbol.name: each for section in self.sections for each in section.definitions
+        }
+        self.aliases = [(self._symbol(each.name), self._resolve(each)) for each in module.aliases]
+
+        parts = [part for data in module.data for part in data.contents if isinstance(part, Address)]
+        used += [name for part in parts for name in (part.symbol, part.base) if name]
+        defined = {*self.definitions, *(each.symbol.name for each in self.commons)}
+        defined.update(symbol.name for symbol, _ in self.aliases)
+        self.undefined = [
+            self._external(name) for name in dict.fromkeys(used) if self.name(name) not in defined
+        ]
+
+    def name(self, symbol: str | int, code: Code | None = None) -> str:
+        """The name in the output of a symbol, or of a label or a jump table of `code`."""
+        if code is not None and (isinstance(symbol, int) or symbol in code.tables):
+            local = (
+                local_name(symbol) if isinstance(symbol, int) else f"table{list(code.tables).index(symbol)}"
+            )
+            return self.label(code, local)
+        assert isinstance(symbol, str)
+        if (value := pooled_value(symbol)) is not None:
+            return f"{self._label_prefix}_{value:016x}"
+        known = self._module.symbols.get(symbol)
+        return self._private_prefix + symbol if known and known.binding == "private" else symbol
+
+    def label(self, code: Code, local: str) -> str:
+        return f"{self._label_prefix}{self._numbers[code.name]}_{local}"
+
+    def _symbol(self, name: str) -> Symbol:
+        return replace(self._module.symbols.get(name) or Symbol(name, "function"), name=self.name(name))
+
+    def _external(self, name: str) -> Symbol:
+        symbol = self._symbol(name)
+        if symbol.binding in ("local", "private"):
+            raise InputError(
+                f"{self._module.source_name}: '{name}' is used, but is local and not in the output"
+            )
+        return replace(
+            symbol, binding="weak" if symbol.binding == "weak" and not symbol.defined else "global"
+        )
+
+    def _resolve(self, alias: Alias) -> Alias:
+        """The alias in terms of a definition, through any others."""
+        others = {each.name: each for each in self._module.aliases}
+        while alias.target in others:
+            inner = others.pop(alias.target)
+            alias = Alias(alias.name, inner.target, alias.offset + inner.offset)
+        if self.name(alias.target) not in self.definitions:
+            raise InputError(
+                f"{self._module.source_name}: the alias '{alias.name}' is for '{alias.target}', "
+                "which is not in the output"
+            )
+        return Alias(self.name(alias.name), self.name(alias.target), alias.offset)
+
+    def _add_function(self, code: Code) -> None:
+        symbol = self._symbol(code.name)
+        symbol = replace(symbol, align=max(symbol.align, instruction_alignment(self._target)))
+        suffix = f".{symbol.name}" if self._layout.function_sections or symbol.comdat else ""
+        self._place(symbol.section or ".text" + suffix, "ax", symbol, code)
+        for table, labels in code.tables.items():
+            name = self.name(table, code)
+            base = "" if self._target.code_model == "medlow" else name
+            entries = tuple(Address(self.name(label, code), 0, 4, base) for label in labels)
+            table_symbol = Symbol(name, "object", binding="private", align=4, comdat=symbol.comdat)
+            self._place(".rodata" + suffix, "a", table_symbol, entries)
+
+    def _add_data(self, data: Data) -> None:
+        symbol = self._symbol(data.name)
+        contents = tuple(
+            replace(part, symbol=self.name(part.symbol), base=part.base and self.name(part.base))
+            if isinstance(part, Address)
+            else part
+            for part in data.contents
+        )
+        if symbol.binding == "common":
+            self.commons.append(Definition(symbol, contents))
+            return
+        if not data.constant:
+            name, flags = ".bss" if _all_zero(contents) else ".data", "aw"
+        elif self._target.code_model == "pic" and any(
+            isinstance(p, Address) and not p.base for p in contents
+        ):
+            name, flags = ".data.rel.ro", "aw"  # The loader writes the addresses.
+        else:
+            name, flags = ".rodata", "a"
+        suffix = f".{symbol.name}" if self._layout.data_sections or symbol.comdat else ""
+        self._place(symbol.section or name + suffix, flags, symbol, contents)
+
+    def _place(self, name: str, flags: str, symbol: Symbol, body: Code | Contents) -> None:
+        usual_flags, kind = _CONVENTIONS.get(".".join(name.split(".")[:2]), ("", "progbits"))
+        if kind == "nobits" and (isinstance(body, Code) or not _all_zero(body)):
+            raise InputError(
+                f"{self._module.source_name}: '{symbol.name}' is in {name}, which holds only zeros"
+            )
+        section = self._sections.setdefault((name, symbol.comdat), Section(name, flags, kind, symbol.comdat))
+        merged = "M" if "M" in flags and "M" in section.flags else ""
+        section.flags = (
+            "".join(flag for flag in "awx" if flag in section.flags + flags + usual_flags) + merged
+        )
+        section.definitions.append(Definition(symbol, body))
+
+
+def local_name(label: int) -> str:
+    return str(label) if label >= 0 else f"x{-label}"
+
+
+def instruction_alignment(target: Target) -> int:
+    return 2 if target.has("zca") else 4
+
+
+def _all_zero(contents: Iterable[bytes | int | Address]) -> bool:
+    return all(
+        isinstance(part, int) or (isinstance(part, bytes) and not part.strip(b"\0")) for part in contents
+    )
