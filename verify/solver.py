@@ -21,6 +21,7 @@ class Query:
 @dataclass(frozen=True)
 class Answer:
     status: Literal["unsat", "sat", "unknown"]
+    spent: int
     model: tuple[int, ...] = ()
 
 
@@ -56,8 +57,11 @@ def solve(query: Query, budget: int) -> Answer:
         api.Z3_solver_set_params(context, solver, parameters)
         api.Z3_solver_from_string(context, solver, query.text)
         result = api.Z3_solver_check(context, solver)
+        counts = held("stats_", api.Z3_solver_get_statistics(context, solver))
+        keys = [api.Z3_stats_get_key(context, counts, at) for at in range(api.Z3_stats_size(context, counts))]
+        spent = api.Z3_stats_get_uint_value(context, counts, keys.index("rlimit count"))
         if result != 1:
-            return Answer("unsat" if result == -1 else "unknown")
+            return Answer("unsat" if result == -1 else "unknown", spent)
         model = held("model_", api.Z3_solver_get_model(context, solver))
         values = {}
         for index in range(api.Z3_model_get_num_consts(context, model)):
@@ -66,7 +70,7 @@ def solve(query: Query, budget: int) -> Answer:
             if name in query.wanted:
                 number = held("", api.Z3_model_get_const_interp(context, model, constant))
                 values[name] = int(api.Z3_get_numeral_string(context, number))
-        return Answer("sat", tuple(values.get(name, 0) for name in query.wanted))
+        return Answer("sat", spent, tuple(values.get(name, 0) for name in query.wanted))
     finally:
         for release, handle in reversed(releases):
             release(context, handle)

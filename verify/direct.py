@@ -1,0 +1,115 @@
+"""The methods that take a goal whole: the normal form, and one query in either translation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+from rewrite.term import Term
+from verify.arithmetic import integer_query
+from verify.bits import bit_query
+from verify.conditions import Interval, intervals, literals
+from verify.goal import PROVED, UNDECIDED, Budget, Goal, Verdict
+from verify.integers import Integers
+from verify.polynomial import Polynomial
+from verify.solver import Query, solve
+
+_QUERY_COST = 10_000  # A fresh context.
+_TERM_COST = 150  # A term's normal form.
+_INTEGER_WEIGHT = 8  # Z3 counts arithmetic on long numbers as it does a step of the SAT solver.
+_MOST_INPUT_BITS = 256  # For the bitwise normal form.
+
+
+def is_hard(term: Term) -> bool:
+    """Whether bit-blasting makes a multiplier or a divider of it."""
+    if term.op not in ("mul", "udiv", "urem", "sdiv", "srem"):
+        return False
+    operands = term.args if term.op == "mul" else term.args[1:]
+    return not any(arg.is_const and abs(arg.signed_value).bit_count() <= 1 for arg in operands)
+
+
+def _mixes_bits(term: Term) -> bool:
+    if term.op in ("shl", "lshr", "ashr", "udiv", "urem", "sdiv", "srem"):
+        return not term.args[1].is_const
+    return term.op == "mul" and not any(arg.is_const for arg in term.args)
+
+
+class _Translation:
+    def __init__(self, goal: Goal, bitwise: bool) -> None:
+        parts = literals(goal.given)
+        ops = [term.op for term in goal.terms]
+        signed_uses = sum(map(ops.count, ("sext", "ashr", "slt", "sdiv", "srem")))
+        unsigned_uses = sum(map(ops.count, ("zext", "lshr", "ult", "udiv", "urem")))
+        integers = Integers(goal.inputs, intervals(parts), signed_uses > unsigned_uses, bitwise)
+        self.integers = integers
+        wanted = [(integers.equal(goal.left, goal.right), (0, 0))]
+        if wanted[0][0].least == 0:
+            wanted += [(integers.is_zero(term), (1 - holds, 1 - holds)) for term, holds in parts]
+        self.constraints: list[tuple[Polynomial, Interval]] = wanted + integers.bounds
+
+    @property
+    def is_impossible(self) -> bool:
+        return any(max(e.least, least) > min(e.most, most) for e, (least, most) in self.constraints)
+
+
+class Direct:
+    def __init__(self, goal: Goal, budget: Budget) -> None:
+        self.goal = goal
+        self.budget = budget
+        self._settled: set[str] = set()  # Queries that a larger limit would not help.
+
+    @cached_property
+    def is_hard(self) -> bool:
+        return any(map(is_hard, self.goal.terms))
+
+    @cached_property
+    def _translation(self) -> _Translation:
+        self.budget.left -= _TERM_COST * len(self.goal.terms)
+        return _Translation(self.goal, bitwise=False)
+
+    def by_normal_form(self) -> Verdict:
+        return PROVED if self.goal.left is self.goal.right or self._translation.is_impossible else UNDECIDED
+
+    def by_bitwise_normal_form(self) -> Verdict:
+        bits = sum(term.width for term in self.goal.inputs)
+        if bits > _MOST_INPUT_BITS or any(map(_mixes_bits, self.goal.terms)) or self.budget.left <= 0:
+            return UNDECIDED
+        self.budget.left -= _TERM_COST * len(self.goal.terms) * bits // 8
+        return PROVED if _Translation(self.goal, bitwise=True).is_impossible else UNDECIDED
+
+    def by_bits(self, limit: int) -> Verdict:
+        goal = self.goal
+        return self._ask("bits", lambda: bit_query(goal.left, goal.right, goal.given, goal.inputs), limit, 1)
+
+    def by_integers(self, limit: int, linear: bool = True) -> Verdict:
+        def query() -> Query:
+            integers = self._translation.integers
+            inputs = [integers.value(term) for term in self.goal.inputs]
+            made, has_products = integer_query(integers.algebra, self._translation.constraints, inputs, linear)
+            if not has_products:
+                self._settled.add("products")
+            return made
+
+        return self._ask("linear" if linear else "products", query, limit, _INTEGER_WEIGHT)
+
+    def _ask(self, name: str, query: Callable[[], Query], limit: int, weight: int) -> Verdict:
+        if name in self._settled or self.budget.left <= 0:
+            return UNDECIDED
+        answer = solve(query(), max(min(limit, self.budget.left), _QUERY_COST) // weight)
+        self.budget.left -= answer.spent * weight + _QUERY_COST
+        if answer.status == "sat":
+            self._settled.add(name)
+            return self.goal.tested(answer.model)
+        return PROVED if answer.status == "unsat" else UNDECIDED
+
+    def by_queries(self, limit: int) -> Verdict:
+        """Each translation in turn, the likelier first."""
+        bits, linear = partial(self.by_bits, limit), partial(self.by_integers, limit)
+        return first_decided([linear, partial(linear, linear=False), bits] if self.is_hard else [bits, linear])
+
+
+def first_decided(attempts: list[Callable[[], Verdict]]) -> Verdict:
+    for attempt in attempts:
+        if (verdict := attempt()).status != "undecided":
+            return verdict
+    return UNDECIDED
