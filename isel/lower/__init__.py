@@ -1,0 +1,71 @@
+"""From a function as the source has it to instructions over virtual registers: the passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from isel.costs import Costs
+from isel.lower.bulk_memory import lower_bulk_memory
+from isel.lower.context import Context
+from isel.lower.division import lower_wide_division
+from isel.lower.edges import add_entrances, split_costly_edges
+from isel.lower.hoisting import hoist
+from isel.lower.instructions import Builder
+from isel.lower.references import pass_by_reference
+from isel.lower.regions import cut_regions
+from isel.lower.schedule import schedule
+from isel.lower.shape import Shape
+from isel.lower.sharing import share
+from isel.lower.switches import lower_switches
+from isel.lower.tables import read_tables
+from isel.lower.vectors import refuse_vectors
+from isel.lower.words import simplify_words, to_words
+from isel.machine import MachineFunction, Register
+from isel.region import Region
+from isel.selector import Selection, select
+from isel.target import Options, Target
+from rewrite.facts import Facts
+from rewrite.function import Function
+from rewrite.module import Symbol
+from rewrite.term import Term
+
+_PASSES = (
+    refuse_vectors,
+    lower_switches,
+    pass_by_reference,
+    lower_bulk_memory,
+    lower_wide_division,
+    to_words,
+    simplify_words,
+    read_tables,
+    add_entrances,
+    split_costly_edges,
+)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    function: MachineFunction
+    words: Function  # The same blocks, before selection.
+    known: dict[Term, Facts]
+    regions: dict[int, Region]  # By block, for those that have roots.
+    selections: dict[int, Selection]
+    meanings: dict[Term, Term]  # The term of `words` for which each of the regions' own variables stands.
+    registers: dict[Term, Register]  # Of the variables of `words` and of the regions.
+
+
+def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, options: Options) -> Lowered:
+    context = Context(function, symbols, target, options)
+    for step in _PASSES:
+        function = step(function, context)
+    shape = Shape(function)
+    cut = cut_regions(function, shape, context)
+    chosen = select(list(cut.regions.values()), context.known, target, options)
+    selections = dict(zip(cut.regions, chosen, strict=True))
+    builder = Builder(
+        function, cut.answered({label: each.terms for label, each in selections.items()}), shape, context
+    )
+    costs = Costs(target, options)
+    machine = share(hoist(schedule(builder.build(), costs), shape, costs), shape, costs)
+    return Lowered(machine, function, context.known, cut.regions, selections, cut.meanings, builder.registers)

@@ -1,0 +1,93 @@
+"""What the passes over one function share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import count
+
+from isel.machine import Register
+from isel.target import Options, Target
+from rewrite.errors import UnsupportedError
+from rewrite.facts import Facts
+from rewrite.function import Block, Call, Effect, Function, Passed, Slot, Terminator, results
+from rewrite.module import Symbol
+from rewrite.term import Term, const, slot, symbol, var
+
+
+class Context:
+    """The target, and the supply of new variables, labels and slots."""
+
+    def __init__(
+        self, function: Function, symbols: Mapping[str, Symbol], target: Target, options: Options
+    ) -> None:
+        self.name, self.symbols, self.target, self.options = function.name, symbols, target, options
+        self.xlen, self.word_bytes = target.xlen, target.word_bytes
+        self.for_size = options.objective == "size"
+        self.slots = list(function.slots)
+        self.known: dict[Term, Facts] = {}
+        self.first_variadic: Register | None = None  # Set once the function is seen to read them.
+        self._names = {term.name for term in definitions(function)}
+        self._numbers = count()
+        self._labels = count(max(function.blocks) + 1)
+
+    def variable(self, width: int = 0, name: str = "t") -> Term:
+        """A new variable, by default a word."""
+        while (fresh := f"{name}.{next(self._numbers)}") in self._names:
+            pass
+        return var(fresh, width or self.xlen)
+
+    def label(self) -> int:
+        return next(self._labels)
+
+    def slot(self, size: int, align: int) -> Term:
+        self.slots.append(Slot(size, align))
+        return slot(len(self.slots) - 1, self.xlen)
+
+    def word(self, value: int) -> Term:
+        return const(value, self.xlen)
+
+    def library_call(self, name: str, result: Term | None, *arguments: Term) -> Call:
+        returned = () if result is None else (Passed(result),)
+        return Call(returned, symbol(name, self.xlen), tuple(map(Passed, arguments)))
+
+    def refuse(self, cause: str) -> UnsupportedError:
+        return UnsupportedError(f"in function {self.name}: {cause}")
+
+
+def definitions(function: Function) -> dict[Term, int]:
+    """The block that defines each variable."""
+    defined = {parameter.term: function.entry for parameter in function.parameters}
+    for label, block in function.blocks.items():
+        defined.update(dict.fromkeys(block.parameters, label))
+        for effect in block.effects:
+            defined.update(dict.fromkeys(results(effect), label))
+    return defined
+
+
+class Writer:
+    """Writes blocks one effect at a time, so that an effect can grow into several blocks."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[int, Block] = {}
+
+    def start(self, label: int, *parameters: Term) -> None:
+        self._label, self._parameters = label, parameters
+        self._effects: list[Effect] = []
+
+    def add(self, *effects: Effect) -> None:
+        self._effects += effects
+
+    def end(self, terminator: Terminator) -> None:
+        self.blocks[self._label] = Block(self._parameters, tuple(self._effects), terminator)
+
+
+def expand_effects(function: Function, expand: Callable[[Effect, Writer], None]) -> Function:
+    """The function with whatever `expand` writes in the place of each effect."""
+    writer = Writer()
+    for label, block in function.blocks.items():
+        writer.start(label, *block.parameters)
+        for effect in block.effects:
+            expand(effect, writer)
+        writer.end(block.terminator)
+    return replace(function, blocks=writer.blocks)

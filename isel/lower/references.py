@@ -1,0 +1,97 @@
+"""What the psABI passes through memory: byval copies, and arguments and results of over two words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from isel.lower.addresses import displaced
+from isel.lower.context import Context, Writer, expand_effects
+from rewrite.function import Block, Call, Effect, Function, Intrinsic, Load, Passed, Return, Store
+from rewrite.term import Term
+
+
+def word_count(term: Term, xlen: int) -> int:
+    return -(-term.width // xlen)
+
+
+def pass_by_reference(function: Function, context: Context) -> Function:
+    """Afterwards, each argument and each call's results together fit two registers."""
+    function = expand_effects(function, lambda effect, writer: _call(effect, writer, context))
+    parameters: list[Passed] = []
+    loads: list[Effect] = []
+    for parameter in function.parameters:
+        if _in_memory([parameter], context):
+            parameters.append(Passed(context.variable(name=parameter.term.name)))
+            loads += _Record([parameter], context).loads(parameters[-1].term)
+        else:
+            parameters.append(parameter)
+    blocks = dict(function.blocks)
+    entry = blocks[function.entry]
+    blocks[function.entry] = replace(entry, effects=(*loads, *entry.effects))
+    ends = (block.terminator for block in blocks.values())
+    if any(isinstance(end, Return) and _in_memory(end.values, context) for end in ends):
+        answer = context.variable(name="result")
+        parameters.insert(0, Passed(answer))
+        for label, block in blocks.items():
+            if isinstance(block.terminator, Return):
+                stores = _Record(block.terminator.values, context).stores(answer)
+                blocks[label] = Block(block.parameters, (*block.effects, *stores), Return())
+    return replace(function, parameters=tuple(parameters), blocks=blocks)
+
+
+def _in_memory(values: Sequence[Passed], context: Context) -> bool:
+    return sum(word_count(value.term, context.xlen) for value in values) > 2
+
+
+class _Record:
+    """Values laid out as the members of a struct."""
+
+    def __init__(self, values: Sequence[Passed], context: Context) -> None:
+        self.members: list[tuple[Term, int, int, int]] = []  # With the offset, size and alignment.
+        self.size, self.align = 0, 1
+        for value in values:
+            size = -(-value.term.width // 8)
+            align = min(1 << (size - 1).bit_length(), 2 * context.word_bytes)
+            offset = self.size + -self.size % align
+            self.members.append((value.term, offset, size, align))
+            self.size, self.align = offset + size + -size % align, max(self.align, align)
+
+    def loads(self, address: Term) -> list[Effect]:
+        return [Load(term, displaced(address, at), size, align) for term, at, size, align in self.members]
+
+    def stores(self, address: Term) -> list[Effect]:
+        return [Store(displaced(address, at), term, size, align) for term, at, size, align in self.members]
+
+
+def _call(call: Effect, writer: Writer, context: Context) -> None:
+    if not isinstance(call, Call):
+        writer.add(call)
+        return
+    slots_before = len(context.slots)
+    arguments = []
+    for argument in call.arguments:
+        if argument.byval_size:
+            align = argument.byval_align
+            copy = context.slot(argument.byval_size, max(align, context.word_bytes))
+            operands = copy, argument.term, context.word(argument.byval_size)
+            writer.add(Intrinsic("memcpy", (), operands, (align, align)))
+            argument = Passed(copy)
+        elif _in_memory([argument], context):
+            record = _Record([argument], context)
+            # LLVM reads such an integer as if its width were a power of two.
+            argument = Passed(context.slot(1 << (record.size - 1).bit_length(), record.align))
+            writer.add(*record.stores(argument.term))
+        arguments.append(argument)
+    loads: list[Effect] = []
+    if _in_memory(call.results, context):
+        record = _Record(call.results, context)
+        answer = context.slot(record.size, record.align)
+        arguments.insert(0, Passed(answer))
+        loads = record.loads(answer)
+        call = replace(call, results=(), fixed=None if call.fixed is None else call.fixed + 1)
+    if len(context.slots) > slots_before:
+        if call.tail == "must":
+            raise context.refuse("a musttail call cannot pass or return values through memory")
+        call = replace(call, tail="")
+    writer.add(replace(call, arguments=tuple(arguments)), *loads)

@@ -1,0 +1,235 @@
+"""Every value becomes words, every access one that the machine has, and every argument finds its place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+
+from isel.lower.addresses import INCOMING, OUTGOING, best_alignment, displaced, leaf_alignment, pieces
+from isel.lower.context import Context
+from isel.lower.convention import Convention
+from isel.lower.references import word_count
+from isel.lower.signedness import signed_loads, usual_extension
+from isel.machine import A0, RA, Register
+from isel.selector import legalizer
+from rewrite.facts import Facts
+from rewrite.flow import reverse_postorder, successors
+from rewrite.function import (
+    Block,
+    Call,
+    Edge,
+    Effect,
+    Function,
+    Intrinsic,
+    Load,
+    Passed,
+    Return,
+    Store,
+    Terminator,
+    map_edges,
+    map_own_operands,
+)
+from rewrite.simplify import simplify
+from rewrite.term import Term, apply, resize, slot, transform
+from rewrite.words import join
+
+
+@dataclass(frozen=True)
+class InRegister(Passed):
+    """A word that the calling convention has placed. `trunc(word)` says that only its low bits matter."""
+
+    register: Register = A0
+
+
+def register_of(value: Passed) -> Register:
+    assert isinstance(value, InRegister)
+    return value.register
+
+
+def to_words(function: Function, context: Context) -> Function:
+    """Stack arguments become loads from the slot INCOMING and stores to the slot OUTGOING."""
+    return _Words(function, context).run()
+
+
+def simplify_words(function: Function, context: Context) -> Function:
+    function, known = simplify(function, context.known)
+    context.known = context.known | known
+    return function
+
+
+class _Words:
+    def __init__(self, function: Function, context: Context) -> None:
+        self.function, self.context, self.xlen = function, context, context.xlen
+        self.convention = Convention.of(context.target)
+        self.legalizer = legalizer(context.target)
+        self.signed = signed_loads(function, self.xlen)
+        self.joined: dict[Term, Term] = {}  # Each term, over variables that are words.
+        self.effects: list[Effect] = []
+        self.parameters: list[Passed] = []
+        self.attributes = set(function.attributes)
+        self.positions = self._positions(function.parameters)
+
+    def run(self) -> Function:
+        self._receive_parameters()
+        blocks = {}
+        for label in reverse_postorder(successors(self.function)):
+            block = self.function.blocks[label]
+            parameters = tuple(word for each in block.parameters for word in self._define(each))
+            for effect in block.effects:
+                self._effect(effect)
+            blocks[label] = Block(parameters, tuple(self.effects), self._terminator(block.terminator))
+            self.effects = []
+        return replace(
+            self.function,
+            parameters=tuple(self.parameters),
+            blocks={label: blocks[label] for label in self.function.blocks if label in blocks},
+            slots=tuple(self.context.slots),
+            attributes=frozenset(self.attributes),
+        )
+
+    def _define(self, variable: Term, extension: str = "") -> list[Term]:
+        """New variables for the words of this one, the last being known to be so extended."""
+        if variable.width == self.xlen:
+            return [variable]
+        words = [self.context.variable(name=variable.name) for _ in range(word_count(variable, self.xlen))]
+        self.joined[variable] = join(words, variable.width)
+        if extension and variable.width % self.xlen:
+            self.context.known[words[-1]] = Facts.extended(self.xlen, variable.width % self.xlen, extension)
+        return words
+
+    def _split(self, term: Term, extension: str = "") -> list[Term]:
+        return self.legalizer.split(transform(term, self._note_alignment, self.joined), extension)
+
+    def _note_alignment(self, term: Term) -> Term:
+        if not term.args and (align := leaf_alignment(term, self.context)) > 1:
+            self.context.known[term] = Facts.unknown(term.width)._replace(zeros=align - 1)
+        return term
+
+    def _word(self, term: Term) -> Term:
+        return self._split(term, "zext")[0]
+
+    def _positions(self, values: Sequence[Passed], fixed: int | None = None) -> list[int]:
+        return self.convention.positions([word_count(value.term, self.xlen) for value in values], fixed)
+
+    def _stack(self, area: int, position: int) -> Term:
+        return displaced(slot(area, self.xlen), self.convention.stack_offset(position))
+
+    def _receive_parameters(self) -> None:
+        size = self.context.word_bytes
+        for parameter, first in zip(self.function.parameters, self.positions, strict=False):
+            width = parameter.term.width
+            if first >= self.convention.registers and width in (8, 16, 32):
+                self._load(Load(parameter.term, self._stack(INCOMING, first), width // 8, size))
+                continue
+            for position, word in enumerate(self._define(parameter.term, parameter.extension), first):
+                if (register := self.convention.register(position)) is not None:
+                    self.parameters.append(InRegister(word, register=register))
+                else:
+                    self.effects.append(Load(word, self._stack(INCOMING, position), size, size))
+
+    def _passed_words(self, value: Passed) -> list[Term]:
+        *low, top = self._split(value.term, value.extension)
+        return [*low, top if value.extension else resize(top, value.term.width % self.xlen or self.xlen)]
+
+    def _effect(self, effect: Effect) -> None:
+        match effect:
+            case Load():
+                self._load(effect)
+            case Store():
+                self._store(effect)
+            case Call():
+                self._call(effect)
+            case Intrinsic():
+                self._intrinsic(effect)
+
+    def _pieces(self, access: Load | Store) -> list[tuple[Term, int, int]]:
+        address = self._word(access.address)
+        align = best_alignment(address, access.align, self.context)
+        found = pieces(access.size, align, self.context.word_bytes)
+        return [(displaced(address, offset), offset, size) for offset, size in found]
+
+    def _load(self, load: Load) -> None:
+        signed = load.signed if load.result.width > 8 * load.size else load.result in self.signed
+        parts = self._pieces(load)
+        words: list[Term] = []
+        for address, offset, size in parts:
+            whole = len(parts) == 1 and load.result.width == self.xlen
+            piece = load.result if whole else self.context.variable(name=load.result.name)
+            is_top = offset + size == load.size and size < self.context.word_bytes
+            self.effects.append(Load(piece, address, size, size, load.volatile, signed and is_top))
+            if shift := 8 * offset % self.xlen:
+                words[-1] |= piece << shift
+            else:
+                words.append(piece)
+        if load.result.width == 1:  # Only a store of one bit may have written it.
+            self.context.known[words[0]] = Facts.extended(self.xlen, 1, "zext")
+        loaded = join(words, min(load.result.width, len(words) * self.xlen))
+        self.joined[load.result] = resize(loaded, load.result.width, "sext" if load.signed else "zext")
+
+    def _store(self, store: Store) -> None:
+        words = self._split(resize(store.value, max(store.value.width, 8 * store.size)))
+        for address, offset, size in self._pieces(store):
+            index, shift = divmod(8 * offset, self.xlen)
+            value = apply("lshr", words[index], shift) if shift else words[index]
+            self.effects.append(Store(address, value, size, size, store.volatile))
+
+    def _call(self, call: Call) -> None:
+        positions = self._positions(call.arguments, call.fixed)
+        tail, area, size = call.tail, OUTGOING, self.context.word_bytes
+        if tail == "must":
+            if self.function.variadic or positions[-1] > max(self.positions[-1], self.convention.registers):
+                raise self.context.refuse(
+                    "a musttail call cannot pass more than the caller's named arguments"
+                )
+            area = INCOMING
+        elif positions[-1] > self.convention.registers or "returns-twice" in self.attributes:
+            tail = ""
+        arguments = []
+        for argument, first in zip(call.arguments, positions, strict=False):
+            for position, word in enumerate(self._passed_words(argument), first):
+                if (register := self.convention.register(position)) is not None:
+                    arguments.append(InRegister(word, register=register))
+                else:
+                    word = word if word.width == self.xlen else word.args[0]
+                    self.effects.append(Store(self._stack(area, position), word, size, size))
+        callee = self._word(call.callee)
+        words = [word for result in call.results for word in self._define(result.term, result.extension)]
+        self.effects.append(Call(_in_registers(words), callee, tuple(arguments), tail=tail))
+
+    def _intrinsic(self, effect: Intrinsic) -> None:
+        if effect.name == "varargs":
+            self.context.first_variadic = self.convention.register(self.positions[-1])
+            value = self._stack(INCOMING, self.positions[-1])
+        elif effect.name == "frameaddress":
+            self.attributes.add("frame-pointer")
+            value = slot(INCOMING, self.xlen)
+        elif effect.name == "returnaddress":
+            value = next((each.term for each in self.parameters if register_of(each) == RA), None)
+            if value is None:
+                value = self.context.variable(name="ra")
+                self.parameters.append(InRegister(value, register=RA))
+        else:
+            effect = map_own_operands(effect, self._word)
+            if effect.name == "alloca":
+                effect = replace(effect, operands=(effect.operands[0] + 15 & -16,))
+            results = tuple(word for result in effect.results for word in self._define(result))
+            self.effects.append(replace(effect, results=results))
+            return
+        self.joined[effect.results[0]] = resize(value, effect.results[0].width)
+
+    def _edge(self, edge: Edge) -> Edge:
+        split = (self._split(each, usual_extension(each.width, self.xlen)) for each in edge.arguments)
+        return Edge(edge.target, tuple(word for words in split for word in words))
+
+    def _terminator(self, end: Terminator) -> Terminator:
+        if isinstance(end, Return):
+            return Return(_in_registers([word for value in end.values for word in self._passed_words(value)]))
+        return map_edges(
+            map_own_operands(end, lambda term: reduce(or_, self._split(term, "zext"))), self._edge
+        )
+
+
+def _in_registers(words: Sequence[Term]) -> tuple[Passed, ...]:
+    return tuple(InRegister(word, register=register) for register, word in enumerate(words, A0))
