@@ -42,7 +42,9 @@ def evaluate(term: Term, values: Mapping[Term, int]) -> int:
 
 
 def fold(term: Term) -> Term:
-    """A constant, if the term is an operator applied to constants; else the term."""
+    """The term, less its own operator where constant operands settle it."""
+    if term.op == "select" and term.args[0].is_const:
+        return term.args[1 if term.args[0].value else 2]
     if term.op not in ARITY or not all(arg.is_const for arg in term.args):
         return term
     if term.op in PRIMITIVES:

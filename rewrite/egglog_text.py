@@ -1,0 +1,200 @@
+"""Rules as egglog text.
+
+Each operator has a table for each width. Constants are unsigned BigInts. Signed bounds are stored with
+their sign bit flipped, so that egglog's `min` and `max` merge them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rewrite.integers import BigIntText, biased, integer, literal
+from rewrite.match import computed_parts
+from rewrite.rule import Instance, is_constant_variable
+from rewrite.term import Term, mask, postorder
+from rewrite.widths import FACTS
+
+USES = ("address", "test")
+
+
+class Table(NamedTuple):
+    op: str
+    width: int
+    operand_widths: tuple[int, ...]
+
+    @staticmethod
+    def of(term: Term) -> Table:
+        return Table(term.op, term.width, tuple([arg.width for arg in term.args]))
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, (f"t_{self.op}", self.width, *self.operand_widths)))
+
+    @property
+    def is_instruction(self) -> bool:
+        return self.op.startswith("rv.")
+
+
+def width_commands(width: int) -> Iterator[str]:
+    """The tables of constants and facts for one width, and the rules that tie them together."""
+    yield f"(constructor const{width} (BigInt) E)"
+    for fact, merge in zip(FACTS, ("|", "|", "max", "min"), strict=True):
+        yield f"(function {fact}{width} (E) BigInt :merge ({merge} old new))"
+    ones, half = literal(mask(width)), literal(1 << width - 1)
+    exact = _set_facts(width, "e", [f"(^ c {ones})", "c", f"(^ c {half})", f"(^ c {half})"])
+    yield f"(rule ((= e (const{width} c))) ({exact}) :ruleset prune)"
+    known = f"(= c (least{width} e)) (= c (most{width} e))"
+    yield f"(rule ({known}) ((union e (const{width} (^ c {half})))) :ruleset tidy)"
+    given = _set_facts(width, "(term i)", [f"(from-string {name})" for name in "abcd"])
+    yield f"(rule ((facts i {width} a b c d)) ({given}) :ruleset input)"
+    constant = f"(union (term i) (const{width} (from-string b)))"
+    yield f"(rule ((facts i {width} a b c c)) ({constant}) :ruleset input)"
+    yield from _clear(f"const{width}", "c")
+    for fact in FACTS:
+        yield from _clear(f"{fact}{width}", "c")
+
+
+def _set_facts(width: int, term: str, values: list[str]) -> str:
+    return " ".join(f"(set ({fact}{width} {term}) {value})" for fact, value in zip(FACTS, values, strict=True))
+
+
+def _clear(name: str, columns: str) -> Iterator[str]:
+    yield f"(rule ((= e ({name} {columns}))) ((delete ({name} {columns}))) :ruleset clear)"
+
+
+def relation_commands(name: str, sorts: list[str]) -> Iterator[str]:
+    row = " ".join([name, *(f"c{index}" for index in range(len(sorts)))])
+    yield f"(relation {name} ({' '.join(sorts)}))"
+    yield f"(rule (({row})) ((delete ({row}))) :ruleset clear)"
+
+
+def start_commands() -> Iterator[str]:
+    yield "(sort E)"
+    for ruleset in ("input", "clear", "prune", "tidy", "rule", "expand", "lower"):
+        yield f"(ruleset {ruleset})"
+    yield "(constructor term (i64) E)"
+    yield from _clear("term", "i")
+    yield from relation_commands("nodes", ["i64"] * 5)
+    yield from relation_commands("facts", ["i64", "i64", *["String"] * 4])
+    yield "(rule ((nodes i 0 a b c)) ((union (term i) (term a))) :ruleset input)"
+
+
+def table_commands(table: Table) -> Iterator[str]:
+    columns = " ".join("abc"[: len(table.operand_widths)])
+    yield f"(constructor {table.name} ({' '.join(['E'] * len(table.operand_widths))}) E)"
+    yield from _clear(table.name, columns)
+
+
+def input_command(table: Table, code: int) -> str:
+    operands = " ".join(f"(term {name})" for name in "abc"[: len(table.operand_widths)])
+    return f"(rule ((nodes i {code} a b c)) ((union (term i) ({table.name} {operands}))) :ruleset input)"
+
+
+def upkeep_commands(table: Table) -> Iterator[str]:
+    """Every class has facts. A node that is a known constant, or is its own operand, only feeds growth."""
+    names, width = "abc"[: len(table.operand_widths)], table.width
+    node = f"({table.name} {' '.join(names)})"
+    nothing = _set_facts(width, "e", [literal(0)] * 3 + [literal(mask(width))])
+    yield f"(rule ((= e {node})) ({nothing}) :ruleset prune)"
+    yield f"(rule ((= e {node}) (= e (const{width} k))) ((delete {node})) :ruleset prune)"
+    for name in names:
+        yield f"(rule ((= {name} {node})) ((delete {node})) :ruleset prune)"
+
+
+@dataclass(frozen=True)
+class RuleText:
+    """A rule's query and actions, and the variables by which a match can be recorded and taken up later."""
+
+    query: str
+    actions: str
+    classes: dict[Term, str]
+    integers: tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[list[str], list[str]]:
+        names = [*self.classes.values(), *self.integers]
+        return names, ["E"] * len(self.classes) + ["BigInt"] * len(self.integers)
+
+
+def rule_text(instance: Instance) -> RuleText:
+    is_fact = instance.kind == "fact"
+    pattern = instance.left.args[0] if is_fact else instance.left
+    query: list[str] = []
+    classes: dict[Term, str] = {}
+    inputs: dict[Term, Term] = {}
+    computed = computed_parts(pattern)
+    fixed: list[tuple[Term, Term]] = []
+    everything = postorder([pattern, instance.right, instance.given])
+    for term in postorder([pattern]):
+        name = classes[term] = f"e{len(classes)}"
+        if term.is_const:
+            query.append(f"(= {name} (const{term.width} k{name})) (= k{name} {literal(term.value)})")
+        elif is_constant_variable(term):
+            query.append(f"(= {name} (const{term.width} k{name}))")
+            inputs[term] = integer(f"k{name}")
+        elif term.args and term in computed and term is not pattern:
+            query.append(f"(= {name} (const{term.width} k{name}))")
+            fixed.append((term, integer(f"k{name}")))
+        elif term.args:
+            query.append(f"(= {name} ({Table.of(term).name} {' '.join(classes[arg] for arg in term.args)}))")
+    integers = [each.name for each in inputs.values()]
+    for term in everything:
+        if term.op in FACTS:
+            integers.append(f"{term.op}_{classes[term.args[0]]}")
+            query.append(f"(= {integers[-1]} ({term.op}{term.width} {classes[term.args[0]]}))")
+            stored = integer(integers[-1])
+            inputs[term] = biased(term.width, stored) if term.op in FACTS[2:] else stored
+    _add_condition(instance.given, fixed, BigIntText(inputs, "q"), query)
+    actions = _actions(instance, classes, BigIntText(inputs, "n"))
+    return RuleText(" ".join(query), actions, classes, tuple(integers))
+
+
+def _add_condition(given: Term, fixed: list[tuple[Term, Term]], formulas: BigIntText, query: list[str]) -> None:
+    def text(formula: Term) -> str:
+        return formulas.text(formula, lambda name, value: query.append(f"(= {name} {value})"))
+
+    for term, value in fixed:
+        query.append(f"(= {value.name} {text(formulas.formula(term))})")
+    pending = [given]
+    while pending:
+        test = pending.pop()
+        holds = not (test.op == "xor" and test.args[1] is test.like(1))
+        inner = test if holds else test.args[0]
+        if test.op == "and":
+            pending += test.args[::-1]
+        elif inner.op in ("eq", "ult", "slt"):
+            sides = [formulas.formula(arg) for arg in inner.args]
+            sides = [biased(inner.args[0].width, side) for side in sides] if inner.op == "slt" else sides
+            sign = ("!=", "=")[holds] if inner.op == "eq" else (">=", "<")[holds]
+            left, right = text(sides[0]), text(sides[1])
+            query.append(f"({sign} {left} {right})" if sign != "=" else f"(guard (bool-= {left} {right}))")
+        elif not (test.is_const and test.value):
+            value_text = text(formulas.formula(test))
+            query.append(f"(!= {value_text} {literal(0)})")
+
+
+def _actions(instance: Instance, classes: dict[Term, str], formulas: BigIntText) -> str:
+    actions: list[str] = []
+
+    def text(formula: Term) -> str:
+        return formulas.text(formula, lambda name, value: actions.append(f"(let {name} {value})"))
+
+    left, right = instance.left, instance.right
+    if instance.kind == "fact":
+        value = formulas.formula(right)
+        stored = text(biased(left.width, value) if left.op in FACTS[2:] else value)
+        return " ".join([*actions, f"(set ({left.op}{left.width} {classes[left.args[0]]}) {stored})"])
+    computed = computed_parts(right)
+    names = {term: name for term, name in classes.items() if term is not left or not term.args}
+    operations = postorder([right], computed.keys() | names.keys())
+    for term in [*(arg for each in operations for arg in each.args if arg in computed), *operations, right]:
+        if term not in names:
+            if term in computed:
+                node = f"(const{term.width} {text(formulas.formula(term))})"
+            else:
+                node = f"({Table.of(term).name} {' '.join(names[arg] for arg in term.args)})"
+            names[term] = f"r{len(names)}"
+            actions.append(f"(let {names[term]} {node})")
+    return " ".join([*actions, f"(union {classes[left]} {names[right]})"])

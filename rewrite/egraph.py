@@ -1,0 +1,246 @@
+"""Runs rules in egglog under a budget, and reads the result back.
+
+One egglog instance serves many graphs: it is emptied between them, which is far quicker than push and pop.
+A rule is loaded when the tables that it reads first have rows. Neither changes what a graph becomes.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rewrite import egglog_text
+from rewrite.egglog_text import USES, RuleText, Table
+from rewrite.facts import Analysis, transfer_rules
+from rewrite.match import computed_parts
+from rewrite.operators import ARITY
+from rewrite.rule import Instance
+from rewrite.snapshot import Snapshot, read_snapshot
+from rewrite.term import Term, const, postorder, var
+
+# The rules whose left side has this outermost operator and this width.
+RuleSource = Callable[[str, int], Iterable[Instance]]
+
+RULESETS = {"rule": "rule", "axiom": "tidy", "fact": "tidy", "expand": "expand", "lower": "lower"}
+EXPANSION_DEPTH = 4
+# egglog never frees a number or an identifier, so an instance is replaced after this many terms.
+TERMS_PER_INSTANCE = 60_000
+
+
+@dataclass(frozen=True)
+class Budget:
+    rounds: int
+    nodes: int  # Rules stop once the graph has this many.
+    explore: int  # How many matches of the explosive rules may fire in all.
+
+
+@dataclass(frozen=True)
+class Problem:
+    terms: Sequence[Term]
+    analysis: Analysis
+    equalities: Sequence[tuple[Term, Term]] = ()  # Each already proved.
+
+
+class EGraph:
+    """With `record`, the snapshot has every node and every firing of a rule, not only the instructions."""
+
+    def __init__(self, rules: RuleSource, record: bool = False) -> None:
+        self._rules, self._record = rules, record
+        self._restart()
+
+    def _restart(self) -> None:
+        # More threads make the graph vary from run to run.
+        os.environ["RAYON_NUM_THREADS"] = "1"
+        from egglog import bindings
+
+        self._bindings: Any = bindings
+        self._egglog: Any = bindings.EGraph()
+        self._parsed: dict[str, list[Any]] = {}
+        self._widths: set[int] = set()
+        self._tables: dict[str, Table] = {}
+        self._input_codes: dict[Table, int] = {}
+        self._active: set[str] = set()
+        self._asked: set[tuple[str, int]] = set()
+        self._waiting: list[tuple[Instance, set[str]]] = []
+        self._recorded: dict[str, tuple[Instance, RuleText]] = {}
+        self._explosive: dict[str, str] = {}
+        self._sizes: dict[str, int] = {}
+        self._terms_seen = self._rule_count = 0
+        self._define(egglog_text.start_commands())
+
+    def _define(self, commands: Iterable[str]) -> None:
+        # One at a time, as egglog's parser takes time quadratic in a program's length.
+        for command in commands:
+            self._egglog.run_program(*self._egglog.parse_program(command))
+
+    def _do(self, command: str) -> list[Any]:
+        if command not in self._parsed:
+            self._parsed[command] = self._egglog.parse_program(command)
+        outputs: list[Any] = self._egglog.run_program(*self._parsed[command])
+        return outputs
+
+    def _declare(self, terms: Iterable[Term]) -> None:
+        for term in terms:
+            if term.width not in self._widths:
+                self._widths.add(term.width)
+                self._define(egglog_text.width_commands(term.width))
+                self._wait(transfer_rules(None, term.width))
+                self._wait(self._rules("name", term.width))
+            if term.args and (table := Table.of(term)).name not in self._tables:
+                self._tables[table.name] = table
+                self._define(egglog_text.table_commands(table))
+
+    def _wait(self, instances: Iterable[Instance]) -> None:
+        for instance in instances:
+            pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
+            parts = [pattern, *postorder(pattern.args, computed_parts(pattern))]
+            self._waiting.append((instance, {Table.of(part).name for part in parts if part.args}))
+
+    def _load(self, instance: Instance) -> None:
+        pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
+        computed = computed_parts(instance.right)
+        built = postorder([instance.right], computed)
+        self._declare(const(0, term.width) for term in postorder([pattern, *built]) if term.width > 1)
+        self._declare([*built, *([pattern] if pattern.args else [])])
+        text = egglog_text.rule_text(instance)
+        self._rule_count += 1
+        name = f"match{self._rule_count}"
+        columns, sorts = text.columns
+        row = f"({name} {' '.join(columns)})"
+        is_recorded = self._record and instance.kind != "fact"
+        if is_recorded or instance.kind == "explore":
+            self._define(egglog_text.relation_commands(name, sorts))
+        if is_recorded:
+            self._recorded[name] = instance, text
+        if instance.kind == "explore":
+            self._explosive[name] = instance.name
+            counting = f"(rule ({text.query}) ({row}) :ruleset rule)"
+            self._define([counting, f"(ruleset {name}s)", f"(rule ({row}) ({text.actions}) :ruleset {name}s)"])
+        else:
+            actions = f"{text.actions} {row}" if is_recorded else text.actions
+            self._define([f'(rule ({text.query}) ({actions}) :ruleset {RULESETS[instance.kind]} :name "{name}")'])
+
+    def _activate(self, table: Table) -> None:
+        self._active.add(table.name)
+        if table.is_instruction:
+            return
+        if table.op not in USES:
+            self._define(egglog_text.upkeep_commands(table))
+        if table.op in ARITY and table.op not in USES:
+            operands = tuple(var(f"#{index}", width) for index, width in enumerate(table.operand_widths))
+            folded = Term(table.op, table.width, operands)
+            self._wait([Instance("fold", "axiom", folded, folded, const(1, 1))])
+        if (table.op, table.width) not in self._asked:
+            self._asked.add((table.op, table.width))
+            self._wait(self._rules(table.op, table.width))
+            self._wait(transfer_rules(table.op, table.width))
+
+    def _measure(self) -> None:
+        self._sizes = dict(self._do("(print-size)")[0].sizes)
+        fresh = [table for name, table in self._tables.items() if self._sizes[name] and name not in self._active]
+        for table in fresh:
+            self._activate(table)
+        while ready := [instance for instance, needed in self._waiting if needed <= self._active]:
+            self._waiting = [entry for entry in self._waiting if not entry[1] <= self._active]
+            for instance in ready:
+                self._load(instance)
+
+    def _run(self, ruleset: str) -> None:
+        self._do(f"(run {ruleset} 1)")
+        if ruleset != "prune":
+            self._measure()
+
+    def _node_count(self) -> int:
+        return sum(self._sizes.get(name, 0) for name in self._active)
+
+    def _tidy(self, times: int) -> None:
+        self._run("prune")
+        for _ in range(times):
+            self._run("tidy")
+        self._run("prune")
+
+    def _insert(self, problem: Problem) -> list[Term]:
+        terms = postorder([*problem.terms, *(side for pair in problem.equalities for side in pair)])
+        self._declare(terms)
+        number = {term: index for index, term in enumerate(terms)}
+        nodes = [(number[left], 0, number[right], 0, 0) for left, right in problem.equalities]
+        facts = []
+        for index, term in enumerate(terms):
+            if term.args:
+                table = Table.of(term)
+                if table not in self._input_codes:
+                    self._input_codes[table] = len(self._input_codes) + 1
+                    self._define([egglog_text.input_command(table, self._input_codes[table])])
+                operands = [*(number[arg] for arg in term.args), 0, 0]
+                nodes.append((index, self._input_codes[table], operands[0], operands[1], operands[2]))
+            if term.op not in USES:
+                known, half = problem.analysis.of(term), 1 << term.width - 1
+                facts.append((index, term.width, known.zeros, known.ones, known.least + half, known.most + half))
+        # A file is the one way into egglog that does not type-check each row.
+        with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
+            for name, rows in (("nodes", nodes), ("facts", facts)):
+                path = os.path.join(folder, name)
+                with open(path, "w", encoding="ascii") as file:
+                    file.writelines("\t".join(map(str, row)) + "\n" for row in rows)
+                self._egglog.run_program(self._bindings.Input(self._bindings.RustSpan("", 0, 0), name, path))
+        self._run("input")
+        self._terms_seen += len(terms)
+        return terms
+
+    def _explore(self, fired: dict[str, int], allowed: int) -> int:
+        """Fires each explosive rule whose new matches the budget covers. Returns how many it does not."""
+        held_back = 0
+        fresh = [(self._sizes.get(name, 0) - fired.get(name, 0), rule, name) for name, rule in self._explosive.items()]
+        for count, _, name in sorted(fresh):
+            if count > 0 and sum(fired.values()) + count <= allowed:
+                fired[name] = fired.get(name, 0) + count
+                self._do(f"(run {name}s 1)")
+            else:
+                held_back += count > 0
+        self._measure()
+        return held_back
+
+    def _grow(self, budget: Budget) -> str:
+        fired: dict[str, int] = {}
+        for _ in range(EXPANSION_DEPTH):
+            before = self._node_count()
+            self._run("expand")
+            if self._node_count() == before:
+                break
+            self._tidy(2)
+        for _ in range(budget.rounds):
+            before_sizes = self._sizes
+            if self._node_count() >= budget.nodes:
+                return f"stopped by the budget of {budget.nodes} nodes"
+            self._run("rule")
+            held_back = self._explore(fired, budget.explore)
+            self._run("expand")
+            self._tidy(2)
+            if all(size == before_sizes.get(name, 0) for name, size in self._sizes.items()):
+                return f"stopped by the budget of {budget.explore} explosive matches" if held_back else "saturated"
+        return f"stopped by the budget of {budget.rounds} rounds"
+
+    def saturate(self, problem: Problem, budget: Budget) -> Snapshot:
+        if self._terms_seen > TERMS_PER_INSTANCE:
+            self._restart()
+        try:
+            terms = self._insert(problem)
+            self._tidy(1)
+            ending = self._grow(budget)
+            nodes = self._node_count()
+            # Some lowering rules give terms that others must lower in turn.
+            self._run("lower")
+            self._tidy(1)
+            self._run("lower")
+            self._tidy(1)
+            self._run("lower")
+            tables = {name: table for name, table in self._tables.items() if self._record or table.is_instruction}
+            snapshot = read_snapshot(self._egglog, tables, sorted(self._widths), terms, self._recorded)
+            self._do("(run clear 1)")
+        except BaseException:
+            self._terms_seen = TERMS_PER_INSTANCE + 1
+            raise
+        return replace(snapshot, ending=ending, node_count=nodes)

@@ -1,0 +1,149 @@
+"""Chooses a node for each class so that the roots cost least, counting shared work once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from random import Random
+from typing import Any, NamedTuple
+
+
+class Node(NamedTuple):
+    cost: int
+    children: tuple[int, ...]
+    label: Any = None  # What the caller needs to build it.
+
+
+Graph = Sequence[Sequence[Node]]  # The nodes of each class. It may have cycles.
+Choice = dict[int, Node]
+
+
+def cheapest_trees(graph: Graph, shares: Sequence[float]) -> list[Node | None]:
+    """For each class its cheapest node, where a user pays `shares[c]` of the cost of class c.
+
+    The nodes form no cycle. A class that cannot be built has None.
+    """
+    users: list[list[list[Any]]] = [[] for _ in graph]
+    heap: list[tuple[float, int, int]] = []
+    for owner, nodes in enumerate(graph):
+        for index, node in enumerate(nodes):
+            if not node.children:
+                heappush(heap, (node.cost, owner, index))
+                continue
+            children = set(node.children)
+            entry = [len(children), node.cost, owner, index]
+            for child in children:
+                users[child].append(entry)
+    best: list[Node | None] = [None] * len(graph)
+    while heap:
+        cost, owner, index = heappop(heap)
+        if best[owner] is None:
+            best[owner] = graph[owner][index]
+            paid = min(cost * shares[owner], 1e15)
+            for entry in users[owner]:
+                entry[0] -= 1
+                entry[1] += paid
+                if not entry[0] and best[entry[2]] is None:
+                    heappush(heap, (entry[1], entry[2], entry[3]))
+    return best
+
+
+def total_cost(choice: Choice) -> int:
+    return sum(node.cost for node in choice.values())
+
+
+class _Solution:
+    """A choice with reference counts, so that a change is priced by what it brings in and what it frees."""
+
+    def __init__(self, graph: Graph, roots: Sequence[int], start: Sequence[Node | None]) -> None:
+        self.graph = graph
+        self.chosen: list[Any] = list(start)
+        self.uses = [0] * len(graph)
+        self.cost = self._acquire(roots, start)
+
+    def _acquire(self, classes: Sequence[int], defaults: Sequence[Any]) -> int:
+        cost, stack, uses, chosen = 0, list(classes), self.uses, self.chosen
+        while stack:
+            each = stack.pop()
+            uses[each] += 1
+            if uses[each] == 1:
+                node = chosen[each] = defaults[each]
+                cost += node.cost
+                stack += node.children
+        return cost
+
+    def _release(self, classes: Sequence[int]) -> int:
+        cost, stack, uses, chosen = 0, list(classes), self.uses, self.chosen
+        while stack:
+            each = stack.pop()
+            uses[each] -= 1
+            if not uses[each]:
+                cost += chosen[each].cost
+                stack += chosen[each].children
+        return cost
+
+    def _reaches(self, starts: Sequence[int], goal: int) -> bool:
+        stack, seen = list(starts), set(starts)
+        while stack:
+            each = stack.pop()
+            if each == goal:
+                return True
+            for child in self.chosen[each].children:
+                if child not in seen:
+                    seen.add(child)
+                    stack.append(child)
+        return False
+
+    def attempt(self, owner: int, node: Node, defaults: Sequence[Any], allowance: int) -> bool:
+        """Switches a class to a node, if that adds less than `allowance` to the cost."""
+        old = self.chosen[owner]
+        added = node.cost + self._acquire(node.children, defaults)
+        change = added - old.cost - self._release(old.children)
+        if change < allowance and not self._reaches(node.children, owner):
+            self.chosen[owner] = node
+            self.cost += change
+            return True
+        self._acquire(old.children, self.chosen)
+        self._release(node.children)
+        return False
+
+    def sweep(self, defaults: Sequence[Any], random: Random | None = None, heat: int = 0) -> None:
+        """Tries every other node of every class in use. With `random`, it takes some that are no better."""
+        for owner, nodes in enumerate(self.graph):
+            if self.uses[owner] and len(nodes) > 1:
+                for node in nodes:
+                    if node is not self.chosen[owner]:
+                        allowance = 0 if not random or random.random() < 0.5 else 2 + int(heat * random.random() ** 3)
+                        self.attempt(owner, node, defaults, allowance)
+
+    def choice(self) -> Choice:
+        return {owner: self.chosen[owner] for owner, uses in enumerate(self.uses) if uses}
+
+
+def buildable(graph: Graph) -> list[list[Node]]:
+    best = cheapest_trees(graph, [1.0] * len(graph))
+    return [[node for node in nodes if all(best[child] for child in node.children)] for nodes in graph]
+
+
+def extract(graph: Graph, roots: Sequence[int], effort: int, start: Choice | None = None) -> Choice:
+    """Local search, for `effort` rounds, from the cheapest trees or from `start`. Every node must be buildable."""
+    trees = cheapest_trees(graph, [1.0] * len(graph))
+    solution = _Solution(graph, roots, [start.get(owner, node) for owner, node in enumerate(trees)] if start else trees)
+    best, lowest = solution.choice(), solution.cost
+    random = Random(0)
+    heat = min((node.cost for node in best.values() if node.cost), default=0) * 2
+    for step in range(effort):
+        # Work that is already paid for is free to whoever else can use it.
+        marginal = cheapest_trees(graph, [0.0 if uses else 1.0 for uses in solution.uses])
+        if step % 3 == 1:
+            # Start afresh, with each class's cost spread over its likely users.
+            shares = [1 / uses if uses else random.choice((1.0, 1.0, 0.5)) for uses in solution.uses]
+            marginal = cheapest_trees(graph, shares)
+            solution = _Solution(graph, roots, marginal)
+        elif step:
+            solution.sweep(marginal, random, heat if step > 2 else 0)
+        solution.sweep(marginal)
+        solution.sweep(trees)
+        if solution.cost < lowest:
+            best, lowest = solution.choice(), solution.cost
+    return best

@@ -1,0 +1,137 @@
+"""Known bits and ranges of terms. The transfer functions are rules/facts.rules, as in the e-graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from rewrite.evaluate import Program
+from rewrite.library import builtin
+from rewrite.operators import COMMUTATIVE
+from rewrite.rule import Instance, is_constant_variable
+from rewrite.term import Term, compare, const, mask, postorder, signed
+from rewrite.widths import FACTS
+
+
+class Facts(NamedTuple):
+    """Masks of the bits known to be 0 and to be 1, and the bounds of the value as a signed number."""
+
+    zeros: int
+    ones: int
+    least: int
+    most: int
+
+    @staticmethod
+    def unknown(width: int) -> Facts:
+        return Facts(0, 0, -(1 << width - 1), mask(width - 1))
+
+    @staticmethod
+    def exactly(value: int, width: int) -> Facts:
+        return Facts(~value & mask(width), value & mask(width), signed(value, width), signed(value, width))
+
+    @staticmethod
+    def extended(width: int, bits: int, extension: str) -> Facts:
+        """Of a value of `bits` bits that was extended by `zext`, by `sext`, or by anything at all."""
+        if bits >= width or not extension:
+            return Facts.unknown(width)
+        return Facts(mask(width) ^ mask(bits), 0, 0, mask(bits)) if extension == "zext" else Facts.unknown(bits)
+
+    def either(self, other: Facts) -> Facts:
+        """What holds of a value that may be one of two."""
+        least, most = min(self.least, other.least), max(self.most, other.most)
+        return Facts(self.zeros & other.zeros, self.ones & other.ones, least, most)
+
+    def both(self, other: Facts) -> Facts:
+        least, most = max(self.least, other.least), min(self.most, other.most)
+        return Facts(self.zeros | other.zeros, self.ones | other.ones, least, most)
+
+    def assumption(self, term: Term) -> Term:
+        """One bit: these facts hold of the term."""
+        unknown = Facts.unknown(term.width)
+        tests = [
+            (self.zeros | self.ones, compare("eq", term & (self.zeros | self.ones), self.ones)),
+            (self.least > unknown.least, compare("sge", term, self.least)),
+            (self.most < unknown.most, compare("sle", term, self.most)),
+        ]
+        result = const(1, 1)
+        for matters, test in tests:
+            if matters:
+                result = test if result.is_const else result & test
+        return result
+
+
+@cache
+def transfer_rules(op: str | None, width: int) -> list[Instance]:
+    """The fact rules for one operator, or with None those that derive one kind of fact from another."""
+    instances = (rule.at(width) for rule in builtin("facts") if rule.root_operator == (op or "name"))
+    return [instance for instance in instances if instance]
+
+
+class _Transfer:
+    def __init__(self, op: str | None, width: int) -> None:
+        self._width = width
+        self._rules: list[tuple[int, Program, list[tuple[int, int]], list[int]]] = []
+        for instance in transfer_rules(op, width):
+            pattern = instance.left.args[0]
+            operands = pattern.args or (pattern,)
+            self._add(instance, operands)
+            if op in COMMUTATIVE:
+                self._add(instance, operands[::-1])
+
+    def _add(self, instance: Instance, operands: tuple[Term, ...]) -> None:
+        results = [instance.given, instance.right]
+        inputs = [term for term in postorder(results) if term.op in FACTS or is_constant_variable(term)]
+        reads = [(operands.index(t.args[0]), FACTS.index(t.op)) if t.args else (operands.index(t), 1) for t in inputs]
+        constants = [place for place, operand in enumerate(operands) if is_constant_variable(operand)]
+        self._rules.append((FACTS.index(instance.left.op), Program(results, inputs), reads, constants))
+
+    def refine(self, facts: Facts, operands: tuple[Facts, ...]) -> Facts:
+        found, kept = list(facts), mask(self._width)
+        for kind, program, reads, constants in self._rules:
+            if any(operands[place].least != operands[place].most for place in constants):
+                continue
+            applies, value = program(*[operands[place][read] & kept for place, read in reads])
+            if applies and kind < 2:
+                found[kind] |= value
+            elif applies:
+                found[kind] = (max if kind == 2 else min)(found[kind], signed(value, self._width))
+        return Facts(*found)
+
+
+_transfer = cache(_Transfer)
+
+
+@lru_cache(maxsize=1 << 14)
+def _reduced(facts: Facts, width: int) -> Facts:
+    return _transfer(None, width).refine(facts, (facts,))
+
+
+@lru_cache(maxsize=1 << 15)
+def _result(op: str, width: int, operands: tuple[Facts, ...]) -> Facts:
+    return _reduced(_transfer(op, width).refine(Facts.unknown(width), operands), width)
+
+
+class Analysis:
+    """The facts of terms, given those of their leaves. Nothing is known across a change of width."""
+
+    def __init__(self, known: Mapping[Term, Facts]) -> None:
+        self._known = known
+        self._found: dict[Term, Facts] = {}
+
+    def of(self, term: Term) -> Facts:
+        found = self._found
+        if term not in found:
+            for each in [term] if all(arg in found for arg in term.args) else postorder([term], found):
+                found[each] = self._derive(each)
+        return found[term]
+
+    def _derive(self, term: Term) -> Facts:
+        width = term.width
+        if term.is_const:
+            return Facts.exactly(term.value, width)
+        if term in self._known:
+            return _reduced(self._known[term], width)
+        if not term.args or any(arg.width != width for arg in term.args):
+            return Facts.unknown(width)
+        return _result(term.op, width, tuple([self._found[arg] for arg in term.args]))
