@@ -1,0 +1,1 @@
+"""rvopt beside LLVM and GCC: `python -m benchmarks --help`."""

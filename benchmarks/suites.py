@@ -1,0 +1,216 @@
+"""What is measured, and the goal for each figure."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import slices, sources
+from benchmarks.kernels import Row, check_functions
+from benchmarks.programs import check_program
+from benchmarks.results import Quality, Result, Time
+from benchmarks.toolchain import CORPUS, RVOPT, Target, ToolError, Usage, measure, run
+
+RV64 = "rv64imc_zba_zbb_zbs_zicond"
+# By level: the cost, and the share of functions that may be worse.
+SLICE_GOALS = {
+    "speed": {"-O2": (0.98, 0.03), "-O3": (0.94, 0.01)},
+    "size": {"-O2": (1.0, None), "-O3": (0.97, None)},
+}
+SLICE_TIME_GOALS = {"-O2": 50, "-O3": 2000}
+SLICE_TARGETS = Target("rv32im"), Target(RV64), Target("rv32imc", "size")
+
+
+@dataclass(frozen=True)
+class Settings:
+    work: Path
+    levels: tuple[str, ...]
+    slices: int
+    seeds: int
+
+
+def _quality(
+    name: str, target: Target, level: str, rows: Sequence[Row], goal: float | None = None
+) -> Quality:
+    faults = [f"{row.name}: {row.fault}" for row in rows if row.fault]
+    result = Quality(name, target.march, target.objective, level, len(rows), faults, goal=goal)
+    if name != "Csmith":
+        result.price(rows, whole_programs=name == "programs")
+    return result
+
+
+def _time(name: str, ours: Usage, beside: str, theirs: Usage, goal: float | None = None) -> Time:
+    rounded = [round(figure, 3) for figure in ours]
+    return Time(name, rounded[0], rounded[1], rounded[2], beside, round(theirs.seconds, 3), goal)
+
+
+def _sliced(
+    name: str, source: Callable[[Target, Path], list[str]], settings: Settings, most: int
+) -> Iterator[Result]:
+    for target in SLICE_TARGETS:
+        file = slices.cut(
+            source(target, settings.work), target, most, settings.work, settings.work / "slices.ll"
+        )
+        for level in settings.levels:
+            rows, usage = check_functions(file, target, [level], settings.work)
+            cost, worse = SLICE_GOALS[target.objective][level]
+            result = _quality(name, target, level, rows, cost)
+            result.goal_worse = worse
+            yield result
+            if usage.seconds and target.objective == "speed" and source is sources.tuned_on:
+                label = f"{len(rows)} slices, {target.march}, {level}"
+                yield _time(label, usage, "llc -O3", target.llc_usage(file), SLICE_TIME_GOALS[level])
+
+
+def tuned_slices(settings: Settings) -> Iterator[Result]:
+    """expressions cut from xxHash and stb, and the time to compile them"""
+    return _sliced("slices", sources.tuned_on, settings, settings.slices)
+
+
+def held_out_slices(settings: Settings) -> Iterator[Result]:
+    """half as many from zlib, libiberty and newlib, on which nothing is tuned"""
+    return _sliced("held-out slices", sources.held_out, settings, settings.slices // 2)
+
+
+def _files(
+    name: str, files: Sequence[Path], target: Target | None, level: str, goal: float | None, work: Path
+) -> Quality:
+    """Without a target, each file is named for its own."""
+    rows = [
+        row for file in files for row in check_functions(file, target or Target(file.stem), [level], work)[0]
+    ]
+    return _quality(name, target or Target("several"), level, rows, goal)
+
+
+def kernels(settings: Settings) -> Iterator[Result]:
+    """bit tricks, hash steps and fixed-point arithmetic"""
+    for march in ("rv32im", RV64):
+        for level in settings.levels:
+            goal = {"-O2": 1.0, "-O3": 0.93}[level]
+            yield _files("kernels", [CORPUS / "kernels/bits.c"], Target(march), level, goal, settings.work)
+    target, flags = Target("rv32im", custom=True), ["-O2", "--isa", str(CORPUS / "rules/custom.toml")]
+    rows, _ = check_functions(CORPUS / "kernels/bits.c", target, flags, settings.work)
+    yield _quality("kernels, two custom instructions", target, "-O2", rows)
+
+
+def missed(settings: Settings) -> Iterator[Result]:
+    """functions for which shorter code than LLVM's is known"""
+    for level in settings.levels:
+        files, goal = sorted(CORPUS.glob("missed/*.c")), {"-O2": 0.92, "-O3": 0.83}[level]
+        yield _files("missed", files, None, level, goal, settings.work)
+
+
+def traps(settings: Settings) -> Iterator[Result]:
+    """every basic operation, and shapes that other compilers have miscompiled"""
+    for march in ("rv32i", "rv64im"):
+        yield _files("basics", [CORPUS / "basics/arithmetic.c"], Target(march), "-O2", None, settings.work)
+    yield _files("traps", sorted(CORPUS.glob("traps/*.ll")), None, "-O2", None, settings.work)
+
+
+def vectors(settings: Settings) -> Iterator[Result]:
+    """fixed-length vectors, with and without the V extension"""
+    for march, goal in (("rv32gcv", 0.95), ("rv64gcv", 0.95), ("rv32im", None)):
+        yield _files("vectors", [CORPUS / "vector/lanes.c"], Target(march), "-O2", goal, settings.work)
+    yield _files(
+        "vector traps", sorted(CORPUS.glob("vector/*.ll")), Target("rv64gcv"), "-O2", None, settings.work
+    )
+    files = sorted(CORPUS.glob("vector/missed/*.ll"))
+    yield _files("vectors missed", files, Target("rv64gcv"), "-O2", 0.85, settings.work)
+
+
+def programs(settings: Settings) -> Iterator[Result]:
+    """whole programs: executed cost, and bytes"""
+    for march in ("rv32imc", RV64):
+        for objective, goal in (("speed", 1.05), ("size", 1.10)):
+            target, files = Target(march, objective), sorted(CORPUS.glob("programs/*.c"))
+            rows = [check_program(file, target, ["-O2"], settings.work)[0] for file in files]
+            yield _quality("programs", target, "-O2", rows, goal)
+
+
+def csmith(settings: Settings) -> Iterator[Result]:
+    """random programs, for correctness alone"""
+    work = settings.work
+    for target in (Target("rv32imc"), Target(RV64), Target("rv32imc", unoptimized=True)):
+        rows = []
+        for seed in range(1, 1 + max(1, settings.seeds // (6 if target.unoptimized else 1))):
+            file = work / f"seed_{seed}.c"
+            run("env", "-C", work, "csmith", "--seed", seed, "--max-funcs", 4, "-o", file)
+            try:
+                rows.append(check_program(file, target, ["-O2"], work, measure=False)[0])
+            except ToolError as error:  # Some never end, or trap, in LLVM's build too.
+                if not str(error).startswith("qemu"):
+                    raise
+        yield _quality("Csmith", target, "-O2, from clang -O0" if target.unoptimized else "-O2", rows)
+
+
+def times(settings: Settings) -> Iterator[Result]:
+    """cold start, a large program, and ten times the input"""
+    work, target = settings.work, Target("rv32im")
+    expression = *RVOPT, "compile", "-e", "x * 10 + y"
+    baseline = min(measure(sys.executable, "-c", "import egglog") for _ in range(5))
+    yield _time("cold start", min(measure(*expression) for _ in range(5)), "import egglog", baseline, 4)
+    png = Target("rv32imc").c_to_ir(CORPUS / "programs/png.c", work / "png.ll")
+    for level, goal in (("-O1", 20), ("-O2", 60)):
+        usage = Target("rv32imc").rvopt_object(png, work / "png.o", [level])
+        yield _time(f"png.c, rv32imc, {level}", usage, "llc -O3", target.llc_usage(png), goal)
+    for name, small, large in (
+        ("functions", (20, 12), (200, 12)),
+        ("operations in a function", (1, 300), (1, 3000)),
+    ):
+        usages = []
+        for functions, operations in (small, large):
+            (work / "scale.ll").write_text(random_module(functions, operations))
+            usages.append(target.rvopt_object(work / "scale.ll", work / "scale.o", ["-O2", "-j", 1]))
+        yield _time(
+            f"{max(large)} {name}, -j 1",
+            usages[1],
+            f"a tenth, in {usages[0].megabytes:.0f} MB",
+            usages[0],
+            12,
+        )
+
+
+def random_module(functions: int, operations: int) -> str:
+    """Straight-line functions in which every value is used. No two are alike, so no cache helps."""
+    chooser, lines = random.Random(1), []
+    for index in range(functions):
+        lines.append(f"define i32 @f{index}(i32 %v0, i32 %v1, i32 %v2) {{")
+        for at in range(3, operations + 3):
+            op = chooser.choice(["add", "add", "sub", "xor", "xor", "or", "and", "mul", "shl", "lshr"])
+            earlier = f"%v{chooser.randrange(max(0, at - 12), at - 1)}"
+            constant = chooser.randrange(1, 6) if "sh" in op else chooser.randrange(1 << 14) | 1
+            operand = (
+                constant
+                if "sh" in op or (op in ("add", "xor", "mul") and chooser.random() < 0.4)
+                else earlier
+            )
+            lines.append(f"  %v{at} = {op} i32 %v{at - 1}, {operand}")
+        lines += [f"  ret i32 %v{operations + 2}", "}"]
+    return "\n".join(lines) + "\n"
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else os.uname().machine
+    llvm = re.findall(r"version (\S+)", run("llc-22", "--version"))[0]
+    gcc = run("riscv64-unknown-elf-gcc", "-dumpfullversion").strip()
+    tools = f"Python {sys.version.split()[0]}, LLVM {llvm}, GCC {gcc}"
+    return f"{processor}, {len(os.sched_getaffinity(0))} cores; {tools}"
+
+
+SUITES: dict[str, Callable[[Settings], Iterator[Result]]] = {
+    "slices": tuned_slices,
+    "held-out": held_out_slices,
+    "kernels": kernels,
+    "missed": missed,
+    "traps": traps,
+    "programs": programs,
+    "vectors": vectors,
+    "csmith": csmith,
+    "time": times,
+}

@@ -1,0 +1,231 @@
+"""Recognizes the terms worth reducing, and keeps the cheapest candidates that can be proved."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cache
+
+from isel.constants import setting
+from isel.costs import Costs
+from isel.strength import cones, counting, division, fitting
+from isel.strength.estimate import WORD, Estimator
+from rewrite.evaluate import Program
+from rewrite.facts import Analysis, Facts
+from rewrite.term import Term, apply, mask, postorder, signed, substitute, var
+from verify.prove import prove
+
+TABLE = 256  # The most values of an operand for which a term is tabulated.
+CONE = 48  # The most operators and constants between a term and that operand.
+ATTEMPTS = 3  # Proofs tried for one term.
+
+
+def alternatives(term: Term, analysis: Analysis, costs: Costs) -> list[Term]:
+    """A few proved forms of a word-wide term, given the analysis's facts about its operands."""
+    if not term.args or term.lanes:
+        return []
+    key = setting(costs)
+    reducer = _reducers.get(key) or _reducers.setdefault(key, _Reducer(costs))
+    found = reducer.by_shape(term, analysis)
+    return found + reducer.by_table(term, analysis) if costs.options.level >= 2 else found
+
+
+_reducers: dict[Hashable, _Reducer] = {}
+
+
+def _constant_operand(term: Term, *ops: str) -> int | None:
+    return term.args[1].value if term.op in ops and term.args[1].is_const else None
+
+
+def _bounds(facts: Facts, width: int, is_signed: bool) -> tuple[int, int]:
+    """The range that the forms may count on: signed, or else from zero."""
+    if facts.least >= 0:
+        return 0, facts.most
+    return (facts.least, facts.most) if is_signed else (0, mask(width) & ~facts.zeros)
+
+
+def _as_facts(least: int, most: int, width: int) -> Facts:
+    if most >> width - 1 > 0:
+        return Facts(mask(width) & ~_smear(most), 0, -(1 << width - 1), mask(width - 1))
+    return Facts(0, 0, least, most)
+
+
+def _smear(number: int) -> int:
+    return mask(number.bit_length())
+
+
+class _Reducer:
+    def __init__(self, costs: Costs) -> None:
+        self.estimator, self.xlen = Estimator(costs), costs.target.xlen
+        self.x = var("operand", self.xlen)
+        self.shaped, self.tabulated = cache(self._shaped), cache(self._tabulated)
+
+    def by_shape(self, term: Term, analysis: Analysis) -> list[Term]:
+        inner = self._inner(term)
+        if inner is None:
+            return []
+        operand = inner.args[0]
+        whole = -(1 << self.xlen - 1), mask(self.xlen - 1)
+        uses_range = inner.op != "mul" or term.op == "lshr"
+        bounds = (
+            _bounds(analysis.of(operand), self.xlen, inner.op in ("sdiv", "srem")) if uses_range else whole
+        )
+        # A zero extension is often free, as part of a shift: the forms get to see it.
+        if uses_range and self.xlen == 64 and _constant_operand(operand, "and") == WORD:
+            operand = operand.args[0]
+        shape = substitute(term, {operand: self.x})
+        return [substitute(form, {self.x: operand}) for form in self.shaped(shape, *bounds)]
+
+    def _inner(self, term: Term) -> Term | None:
+        """The operation to reduce, in a term of one of the shapes that `_candidates` knows."""
+        first, last = term.args[0], term.args[-1]
+        if term.op == "popcount":
+            return None if self.estimator.has("cpop") else term
+        if not last.is_const or first.is_const:
+            return None
+        if term.op in ("mul", "udiv", "urem", "sdiv", "srem"):
+            return term if last.value else None
+        if term.op == "eq":
+            if _constant_operand(first, "and") == WORD or _constant_operand(first, "signext") == 32:
+                first = first.args[0]
+            return first if _constant_operand(first, "urem", "srem") and last.signed_value >= 0 else None
+        if term.op in ("lshr", "signext", "and") and _constant_operand(first, "mul"):
+            return first if term.op != "and" or last.value & last.value + 1 == 0 else None
+        if (term.op, first.op, last.value) == ("and", "popcount", 1):
+            return None if self.estimator.has("cpop") else first
+        if (term.op, first.op) == ("lshr", "bitreverse") and self.xlen - last.value in (
+            4,
+            8,
+            16,
+            self.xlen // 2,
+        ):
+            return first
+        return None
+
+    def _candidates(self, term: Term, inner: Term, least: int, most: int) -> Iterator[Term]:
+        x, number, last = inner.args[0], inner.args[-1].value, term.args[-1].value
+        if inner.op in ("sdiv", "srem"):
+            number = signed(number, self.xlen)
+        if inner.op == "mul" and term.op == "lshr":
+            if number * most >> self.xlen == 0 and last < self.xlen and most:
+                yield from division.rescalings(x, number, last, most)
+        elif inner.op == "mul":
+            # Where only low bits count, the multiplier may be the nearest to zero that agrees in those.
+            bits = {"signext": last, "and": last.bit_length()}.get(term.op, self.xlen)
+            if term is inner:
+                yield x * number
+            elif 0 < bits < self.xlen and signed(number, bits) != signed(number, self.xlen):
+                yield term.with_args((x * signed(number, bits), term.args[1]))
+        elif inner.op == "popcount":
+            yield from (counting.populations if term is inner else counting.parities)(
+                x, max(1, most.bit_length())
+            )
+        elif inner.op == "bitreverse":
+            yield from counting.reversals(x, self.xlen - last)
+        elif term.op == "eq":
+            yield from division.remainder_tests(x, number, last, least, most)
+        elif term.op in ("udiv", "sdiv"):
+            yield from division.quotients(x, number, least, most, self.estimator)
+        else:
+            # The very quotients that a division gets, so that the two share them.
+            quotient = apply("sdiv" if least < 0 else "udiv", x, abs(number))
+            yield from division.remainders(x, number, least, most, self.shaped(quotient, least, most))
+
+    def _shaped(self, term: Term, least: int, most: int) -> list[Term]:
+        inner = self._inner(term)
+        assert inner
+        x = inner.args[0]
+        given = _as_facts(least, most, self.xlen).assumption(x)
+        return self._cheapest(term, self._candidates(term, inner, least, most), given)
+
+    def _cheapest(self, term: Term, candidates: Iterable[Term], given: Term) -> list[Term]:
+        """The best proved candidate, and the best for a loop, where constants are in registers already."""
+        estimate = self.estimator.of
+        plain = list(dict.fromkeys(candidates))
+        forms = [
+            form
+            for form in dict.fromkeys([*map(self.estimator.with_chains, plain), *plain])
+            if form is not term
+        ]
+        if not forms:
+            return []
+        costs = {form: (estimate(form), estimate(form, constants=False)) for form in [term, *forms]}
+        chosen: list[Term] = []
+        attempts = ATTEMPTS
+        for side in (0, 1) if self.estimator.speed else (0,):
+            limit = min(costs[each][side] for each in [term, *chosen])
+            for form in sorted(forms, key=lambda form: (costs[form][side], costs[form])):
+                if costs[form][side] >= limit - self.estimator.simple // 2 * side or not attempts:
+                    break
+                attempts -= 1
+                if prove(term, form, given).status == "proved":
+                    chosen.append(form)
+                    break
+                forms.remove(form)
+        return chosen
+
+    def by_table(self, term: Term, analysis: Analysis) -> list[Term]:
+        """For a function of one operand that has few values, or that is only compared with a few."""
+        for operand in reversed(cones.sole_operands(term)):
+            cone = self._cone(term, operand)
+            if cone is None:
+                continue
+            facts = analysis.of(operand)
+            free = mask(self.xlen) & ~(facts.zeros | facts.ones)
+            read = cones.bits_read(cone, operand)
+            compared = sum(each.op in ("eq", "ult") for each in cone)
+            if facts.most - facts.least < TABLE or 1 << (free & read).bit_count() <= TABLE or compared > 1:
+                forms = self.tabulated(substitute(term, {operand: self.x}), facts, read)
+                if forms:
+                    return [substitute(form, {self.x: operand}) for form in forms]
+        return []
+
+    @staticmethod
+    def _cone(term: Term, operand: Term) -> list[Term] | None:
+        """The terms between, unless they are too many, or a plain run of cheap steps that rules handle."""
+        seen, pending, uses = {term}, [term], 0
+        while pending and len(seen) <= CONE:
+            for arg in pending.pop().args:
+                uses += not arg.is_const
+                if arg not in seen and arg is not operand:
+                    seen.add(arg)
+                    pending.append(arg)
+        steps = [each.op for each in seen if each.args]
+        dear = any(op in ("mul", "udiv", "urem", "sdiv", "srem", "popcount", "clz", "ctz") for op in steps)
+        worth = (uses > len(steps) and len(steps) > 2) or (dear and len(steps) > 1)
+        return postorder([term], (operand,)) if worth and len(seen) <= CONE else None
+
+    def _tabulated(self, term: Term, facts: Facts, read: int) -> list[Term]:
+        x, free = self.x, mask(self.xlen) & ~(facts.zeros | facts.ones)
+        parts = [each for each in postorder([term]) if each.args]
+        if facts.most - facts.least < TABLE:
+            values = [
+                n for n in range(facts.least, facts.most + 1) if not (n & facts.zeros or ~n & facts.ones)
+            ]
+        elif 1 << (free & read).bit_count() <= TABLE:
+            x, values = x & read if free & ~read else x, [facts.ones & read if free & ~read else facts.ones]
+            for bit in range(self.xlen):
+                values += [n | 1 << bit for n in values] * ((free & read) >> bit & 1)
+            values = sorted(signed(n, self.xlen) for n in values)
+        else:
+            # Far from the constants, nothing is expected to change. The proof settles that.
+            marks = [_mark(each) for each in parts if each.op in ("eq", "ult")]
+            values = (
+                list(range(min(marks) - self.xlen - 2, max(marks) + 2 * self.xlen))
+                if max(marks) - min(marks) < self.xlen
+                else []
+            )
+        if len(values) < 2:
+            return []
+        program = Program(parts, [self.x])
+        rows = [program(value & mask(self.xlen)) for value in values]
+        columns = {part: [signed(row[i], self.xlen) for row in rows] for i, part in enumerate(parts)}
+        results = columns.pop(term)
+        return self._cheapest(term, fitting.formulas(x, values, results, columns), facts.assumption(self.x))
+
+
+def _mark(comparison: Term) -> int:
+    """A value of the operand near which the comparison probably changes."""
+    first, second = comparison.args
+    if first.op == "add" and first.args[1].is_const:
+        return -first.args[1].signed_value
+    return (first if first.is_const else second).signed_value

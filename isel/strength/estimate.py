@@ -1,0 +1,119 @@
+"""What a term over the generic operators would roughly cost. It ranks candidates; extraction decides."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from isel.constants import price, provides
+from isel.costs import Costs
+from isel.strength.chains import Chains
+from rewrite.term import Term, mask, postorder, signed, transform
+
+WORD = mask(32)
+_WITH_IMMEDIATE = {
+    "add": "addi", "and": "andi", "or": "ori", "xor": "xori", "ult": "sltiu", "slt": "slti",
+    "shl": "slli", "lshr": "srli", "ashr": "srai", "eq": "xori", "rotr": "rori", "rotl": "rori",
+}  # fmt: skip
+_INSTRUCTIONS = {
+    "mul": "mul", "mulhu": "mulhu", "mulhs": "mulh", "mulhsu": "mulhsu",
+    "udiv": "divu", "sdiv": "div", "urem": "remu", "srem": "rem",
+}  # fmt: skip
+# An instruction that does the operator, and how many simple ones do it otherwise.
+_OPTIONAL = {
+    "rotr": ("ror", 3), "rotl": ("ror", 3), "umin": ("minu", 4), "umax": ("maxu", 4), "smin": ("min", 4),
+    "smax": ("max", 4), "popcount": ("cpop", 18), "clz": ("clz", 20), "ctz": ("ctz", 14),
+    "bswap": ("rev8", 10), "bitreverse": ("brev8", 25), "abs": ("max", 3), "orcb": ("orc.b", 10),
+}  # fmt: skip
+
+
+class Estimator:
+    def __init__(self, costs: Costs) -> None:
+        self.costs, self.xlen = costs, costs.target.xlen
+        self.speed = costs.options.objective == "speed"
+        self.simple = costs.of("add")
+        self.fused = tuple(shift for shift in (1, 2, 3) if self.has(f"sh{shift}add"))
+        self.chains = Chains(self.fused)
+
+    def has(self, name: str) -> bool:
+        return provides(name, self.costs)
+
+    def of(self, term: Term, given: Container[Term] = (), constants: bool = True) -> int:
+        """The cost with shared work counted once. Without `constants`, they are taken to be in registers."""
+        total, seen, pending = 0, set(), [term]
+        while pending:
+            each = pending.pop()
+            if each in seen or each in given:
+                continue
+            seen.add(each)
+            if each.is_const:
+                total += price(each.value, self.costs) if constants else 0
+            elif each.args:
+                cost, operands = self._cover(each)
+                total += cost
+                pending += operands
+        return total
+
+    def _instruction(self, name: str, immediate: int | None = None) -> int:
+        return self.costs.of(name if name in self.costs.available else "__call", immediate)
+
+    def _cover(self, term: Term) -> tuple[int, tuple[Term, ...]]:
+        """The cost of the term's top, and the operands that this needs in registers."""
+        op, x, y, simple = term.op, term.args[0], term.args[-1], self.simple
+        if op in _INSTRUCTIONS:
+            # Libgcc has no multiply-high: it takes several calls.
+            return self._instruction(_INSTRUCTIONS[op]) * (
+                1 if self.has("mul") or op[:4] != "mulh" else 4
+            ), term.args
+        if op in _OPTIONAL:
+            name, otherwise = _OPTIONAL[op]
+            return simple * (1 if self.has(name) else otherwise), (x,) if op[
+                :3
+            ] == "rot" and y.is_const else term.args
+        if op == "signext":
+            merges = y.value == 32 and x.op in ("add", "sub", "shl", "mul") and not self._fuses(x)
+            return 0 if merges else simple * (1 if y.value == 32 or self.has("sext.b") else 2), (x,)
+        if op in ("shl", "lshr") and y.is_const and _is_low_word(x) and (op == "lshr" or y.value >= 32):
+            return self._instruction("slli" if op == "shl" else "srliw", y.value % 32), x.args[:1]
+        if shifted := self._fuses(term):
+            return self.costs.of("sh1add"), (shifted.args[0], x if shifted is y else y)
+        if op in _WITH_IMMEDIATE and y.is_const:
+            if -2048 <= y.signed_value < 2048:
+                return self._instruction(_WITH_IMMEDIATE[op], y.signed_value) + simple * (
+                    op == "eq" and y.value != 0
+                ), (x,)
+            if op == "and" and y.value & y.value + 1 == 0:
+                return simple * (1 if self.has({WORD: "add.uw", 0xFFFF: "zext.h"}.get(y.value, "")) else 2), (
+                    x,
+                )
+        if op == "select":
+            return 3 * simple, term.args
+        name = {"ult": "sltu", "slt": "slt", "shl": "sll", "lshr": "srl", "ashr": "sra"}.get(op, "add")
+        return self._instruction(name) + simple * (op == "eq"), term.args
+
+    def _fuses(self, term: Term) -> Term | None:
+        """The operand of a sum whose shift comes with the addition."""
+        shifts = [
+            a for a in term.args if a.op == "shl" and a.args[1].is_const and a.args[1].value in self.fused
+        ]
+        return shifts[0] if term.op == "add" and shifts else None
+
+    def chain(self, x: Term, multiplier: int) -> Term | None:
+        """Shifts and additions for a signed multiplier, if they may cost less than multiplying."""
+        limit = price(multiplier, self.costs) + self._instruction("mul")
+        unlimited = self.speed and not self.has("mul")
+        form = self.chains.times(x, multiplier, None if unlimited else (limit - 1) // self.simple)
+        return form if form and (unlimited or self.of(form, (x,)) < limit) else None
+
+    def with_chains(self, term: Term) -> Term:
+        """The term with a chain for each multiplication where that is cheaper."""
+
+        def step(each: Term) -> Term:
+            if each.op != "mul" or not each.args[1].is_const:
+                return each
+            return self.chain(each.args[0], signed(each.args[1].value, each.width)) or each
+
+        return transform(term, step, {}) if any(each.op == "mul" for each in postorder([term])) else term
+
+
+def _is_low_word(term: Term) -> bool:
+    return term.width == 64 and term.op == "and" and term.args[1].is_const and term.args[1].value == WORD
