@@ -54,6 +54,10 @@ def needs_got(name: str, symbols: Mapping[str, Symbol], target: Target) -> bool:
     )
 
 
+def word_load(target: Target) -> str:
+    return "lw" if target.xlen == 32 else "ld"
+
+
 def size(op: Op, target: Target) -> int:
     """Bytes, before the linker relaxes anything. An operand that is not settled yet rules out compression."""
     if isinstance(op.immediate, SymbolPart):
@@ -138,13 +142,7 @@ class _Assembler:
         through_got = symbol not in self.listing.tables and needs_got(symbol, self.symbols, self.target)
         if through_got and op.name != "la":
             raise ValueError(f"{self.listing.name}: {op} needs the GOT")
-        second = (
-            f"l{'w' if self.target.xlen == 32 else 'd'}"
-            if through_got
-            else "addi"
-            if op.name == "la"
-            else op.name
-        )
+        second = word_load(self.target) if through_got else "addi" if op.name == "la" else op.name
         label = next(self.fresh_labels)
         yield Label(label)
         high = Reference("got_hi20", symbol) if through_got else Reference("pcrel_hi20", symbol, offset)

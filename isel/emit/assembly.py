@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from isel.emit.assembler import needs_got, word_load
 from isel.emit.code import POOL_ENTRY_BYTES, Code, Placed
 from isel.emit.compressed import compress
 from isel.emit.sections import Contents, Definition, Image, Layout, Section
 from isel.emit.syntax import REGISTER_NAMES, insn_directive, plus, statements, used_labels
 from isel.extensions import versioned_isa
-from isel.machine import FrameNote
+from isel.machine import RA, FrameNote
 from isel.table import instructions
 from isel.target import Target
 from rewrite.errors import UnsupportedError
@@ -32,7 +33,7 @@ def write_assembly(
 ) -> str:
     """`comments` are lines of any text, to go above the function of that name."""
     layout = layout or Layout()
-    writer = _Writer(Image(module, codes, target, layout), target, comments or {})
+    writer = _Writer(Image(module, codes, target, layout), module.symbols, target, comments or {})
     try:
         return "".join(f"{line}\n" for line in writer.file(layout))
     except UnsupportedError as error:
@@ -44,9 +45,11 @@ def stack_alignment(target: Target) -> int:
 
 
 def _quoted(name: str) -> str:
-    if re.search(r'["\\\x00-\x1f\x7f\udc80-\udcff]', name) or name == ".":
+    if re.search(r"[\x00-\x1f\x7f\udc80-\udcff]", name) or name == ".":
         raise UnsupportedError(f"assemblers do not agree on how to write the name {name!r}: use --emit obj")
-    return name if re.fullmatch(r"[A-Za-z_][\w.$]*|\.[A-Za-z_][\w.$]*", name, re.ASCII) else f'"{name}"'
+    if re.fullmatch(r"\.?[A-Za-z_][\w.$]*", name, re.ASCII):
+        return name
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"'
 
 
 def _line(text: str) -> str:
@@ -67,6 +70,8 @@ def _note(note: FrameNote) -> str:
 
 
 def _linkage(symbol: Symbol) -> Iterator[str]:
+    if symbol.binding != "private" and symbol.name.startswith(".L"):
+        raise UnsupportedError(f"to an assembler the name {symbol.name!r} is that of a label: use --emit obj")
     if symbol.binding in ("global", "weak"):
         yield _line(f"{'.weak' if symbol.binding == 'weak' else '.globl'} {_quoted(symbol.name)}")
     if symbol.visibility != "default":
@@ -98,8 +103,14 @@ def _data(contents: Contents) -> Iterator[str]:
 
 
 class _Writer:
-    def __init__(self, image: Image, target: Target, comments: Mapping[str, Sequence[str]]) -> None:
-        self.image, self.target, self.comments = image, target, comments
+    def __init__(
+        self,
+        image: Image,
+        symbols: Mapping[str, Symbol],
+        target: Target,
+        comments: Mapping[str, Sequence[str]],
+    ) -> None:
+        self.image, self.symbols, self.target, self.comments = image, symbols, target, comments
         self.table = instructions(target)
         self.extensions = set(filter(ASSEMBLER_EXTENSIONS.fullmatch, target.extensions))
         if target.has("zca"):
@@ -144,7 +155,12 @@ class _Writer:
 
     def _function(self, code: Code) -> Iterator[str]:
         def name(symbol: str | int) -> str:
-            return _quoted(self.image.name(symbol, code))
+            spelled = _quoted(self.image.name(symbol, code))
+            if "\\" in spelled:
+                raise UnsupportedError(
+                    f"GNU as cannot read the name {symbol!r} in an instruction: use --emit obj"
+                )
+            return spelled
 
         before = {
             offset: [f"{name(label)}:" for label in labels] for offset, labels in used_labels(code).items()
@@ -154,10 +170,31 @@ class _Writer:
         yield _line(".cfi_startproc")
         for placed, text in statements(code, self.target, name):
             yield from before.get(placed.offset, ())
-            directive = self._directive(placed, code)
-            yield f"{_line(directive)}\t# {text}" if directive else _line(text)
+            if text.startswith(('call "', 'tail "')):
+                yield from self._quoted_call(placed, code)
+            elif directive := self._directive(placed, code):
+                yield f"{_line(directive)}\t# {text}"
+            else:
+                yield _line(text)
         yield from before.get(len(code.data), ())
         yield _line(".cfi_endproc")
+
+    def _quoted_call(self, placed: Placed, code: Code) -> Iterator[str]:
+        """llvm-mc takes no quoted name after `call` or `tail`, so this spells out a pc-relative address."""
+        assert placed.reference and isinstance(placed.reference.symbol, str)
+        label, callee = (
+            self.image.label(code, f"call{placed.offset}"),
+            _quoted(self.image.name(placed.reference.symbol)),
+        )
+        base, link = ("ra", "ra") if placed.op.result == RA else ("t1", "zero")
+        yield f"{label}:"
+        if needs_got(placed.reference.symbol, self.symbols, self.target):
+            yield _line(f"auipc {base}, %got_pcrel_hi({callee})")
+            yield _line(f"{word_load(self.target)} {base}, %pcrel_lo({label})({base})")
+            yield _line(f"jalr {link}, 0({base})")
+        else:
+            yield _line(f"auipc {base}, %pcrel_hi({callee})")
+            yield _line(f"jalr {link}, %pcrel_lo({label})({base})")
 
     def _directive(self, placed: Placed, code: Code) -> str | None:
         """For an instruction whose name the assembler may not know."""
