@@ -1,0 +1,103 @@
+"""Sweeps a block's machine terms with windows, until nothing gets cheaper or the budget is spent."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from functools import lru_cache
+
+from isel.costs import Costs
+from isel.region import Root
+from isel.search.cache import remembered
+from isel.search.efforts import STAGES, Effort
+from isel.search.graph import Cut, Graph
+from isel.search.meanings import Meanings
+from isel.search.report import Replacement, Report
+from isel.search.window import Window
+from isel.target import Options, Target
+from rewrite.facts import Analysis
+from rewrite.term import Term, substitute
+
+MAX_SWEEPS = 4
+
+
+def improve(
+    roots: Sequence[Root],
+    machine_terms: Sequence[Term],
+    analysis: Analysis,
+    costs: Costs,
+    frequency: float = 1.0,
+    invariant: Container[Term] | None = None,
+    report: Report | None = None,
+) -> list[Term] | None:
+    """Cheaper terms for the roots, equal on their demanded bits given the facts of the leaves, or None."""
+    meanings, report = meanings_for(costs), report or Report()
+    weight = min(1.0, frequency) if costs.options.objective == "speed" else 1.0
+    terms = list(machine_terms)
+    for effort, windows in STAGES.get(costs.options.level, ()):
+        sweeper = _Sweeper(meanings, effort, int(windows * weight), report)
+        for _ in range(MAX_SWEEPS):
+            graph = Graph(roots, terms, meanings, analysis, invariant)
+            if not sweeper.sweep(graph):
+                break
+            terms = graph.result()
+    return None if terms == list(machine_terms) else terms
+
+
+def meanings_for(costs: Costs) -> Meanings:
+    options = costs.options
+    return _meanings(
+        costs.target, Options(options.objective, 0, options.latencies, (), options.constant_time)
+    )
+
+
+@lru_cache(maxsize=16)
+def _meanings(target: Target, options: Options) -> Meanings:
+    return Meanings(Costs(target, options))
+
+
+def answer(window: Window, meanings: Meanings, effort: Effort) -> Term | None:
+    """A proved and cheaper term for the window's root, if the search finds one."""
+
+    def search() -> Term | None:
+        from isel.search.synthesis import search_window  # numpy takes long to import.
+
+        return search_window(window, meanings, effort)
+
+    return remembered(f"{meanings.identity} {effort} {window.text}", window.inputs, search)
+
+
+class _Sweeper:
+    def __init__(self, meanings: Meanings, effort: Effort, budget: int, report: Report) -> None:
+        self._meanings, self._effort, self._budget, self._report = meanings, effort, budget, report
+        self._seen: set[str] = set()
+
+    def sweep(self, graph: Graph) -> bool:
+        changed = False
+        for term in graph.order:
+            cut = graph.cut(term, self._effort) if graph.is_worthwhile(term) else None
+            found = cut and self._search(cut.window)
+            if cut and found and (new := graph.replace(term, cut, found)):
+                self._record(term, new, cut, found)
+                changed = True
+        return changed
+
+    def _search(self, window: Window) -> Term | None:
+        meanings, report = self._meanings, self._report
+        if not window.has_slack(meanings.costs, meanings.least_cost):
+            return None
+        if window.text not in self._seen:
+            if len(self._seen) >= self._budget:
+                report.skipped += 1
+                return None
+            self._seen.add(window.text)
+            report.windows += 1
+            report.widest = max(report.widest, len(window.dying))
+            report.longest = max(report.longest, *(each.length for each in self._effort.passes))
+        return answer(window, meanings, self._effort)
+
+    def _record(self, old: Term, new: Term, cut: Cut, found: Term) -> None:
+        window = cut.window
+        saving = window.saving(found, self._meanings.costs)
+        self._report.rewrites.append(
+            Replacement(old, new, window.demanded, substitute(window.given, cut.inputs), saving)
+        )

@@ -1,0 +1,49 @@
+"""How hard to search. Every budget is a count, so the result is the same on any machine."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Pass(NamedTuple):
+    """One enumeration, of sequences with an instruction for each quota and one more."""
+
+    quotas: tuple[int, ...]  # How many values each instruction but the last may add.
+    constants: int  # How many new constants may be put in registers, besides one that is solved for.
+    rarest: int  # Of the last instruction: see vocabulary.py.
+    endings: int = 0  # If any, the sequence is followed by each of so many likely instructions.
+
+    @property
+    def length(self) -> int:
+        return len(self.quotas) + 1 + bool(self.endings)
+
+
+class Effort(NamedTuple):
+    instructions: int  # That a window may free, apart from those that build constants.
+    shared: int  # Instructions that a window may look into, or take as operands, though they stay.
+    inputs: int
+    vectors: int
+    passes: tuple[Pass, ...]
+    proofs: int  # For one window.
+    proof_effort: float
+
+
+SHORT = Effort(4, 1, 4, 192, (Pass((400,), 1, 4),), 2, 0.1)
+MEDIUM = Effort(5, 2, 4, 512, (Pass((4000,), 8, 9), Pass((400, 30_000), 2, 9)), 6, 0.3)
+DEEP = Effort(
+    8,
+    3,
+    5,
+    1024,
+    (
+        Pass((4000,), 8, 9),
+        Pass((600, 60_000), 2, 9),
+        Pass((300, 20_000), 1, 4, 4),
+        Pass((120, 4000, 100_000), 0, 4),
+    ),
+    8,
+    0.5,
+)
+
+# By level: each effort in turn, with the most windows that it may search in a block that runs once.
+STAGES = {2: ((SHORT, 40),), 3: ((MEDIUM, 200), (DEEP, 30))}

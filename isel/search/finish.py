@@ -1,0 +1,232 @@
+"""The last instruction: tried on every choice of operands, or with its constant found by inversion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from isel.constants import build
+from isel.search.arrays import Array
+from isel.search.bank import QUICK_VECTORS, TELLING_VECTORS, Operands
+from isel.search.forms import Form, Shape
+from isel.search.goal import Goal
+from isel.search.vocabulary import RAREST
+from rewrite.term import Term, const, mask, signed
+
+_CHUNK = 1 << 14  # Values at a time, so that they stay in the processor's cache.
+MAX_SURVIVORS = 1500  # For one form, of the first vectors.
+MAX_SOLVED = 6  # For one form, of all the vectors.
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Uses of one instruction that have been right so far."""
+
+    form: Form
+    operands: Operands
+    immediates: Array | None = None
+    solved: int | None = None  # The place of an operand that is a constant yet to be found.
+
+    def take(self, chosen: Array | slice) -> Hits:
+        immediates = None if self.immediates is None else self.immediates[chosen]
+        return replace(self, operands=self.operands.take(chosen), immediates=immediates)
+
+    def all_operands(self, goal: Goal, arrays: list[Array]) -> list[Array]:
+        if self.solved is None:
+            return arrays if self.immediates is None else [*arrays, self.immediates]
+        constant = self.form.operand_for(self.solved, goal.wanted[: len(arrays[0])], arrays[0], constant=True)
+        return [*arrays, constant] if self.solved else [constant, *arrays]
+
+    def passing(self, goal: Goal, arrays: list[Array]) -> Hits:
+        """Those that are right on the vectors for which `arrays` has their operands."""
+        return self.take(goal.holds(self.form.run(*self.all_operands(goal, arrays))).all(0).nonzero()[0])
+
+    def __len__(self) -> int:
+        return len(self.operands.spent)
+
+
+class Finisher:
+    def __init__(self, goal: Goal, rarest: int) -> None:
+        self.goal, self.bank, self.words = goal, goal.bank, goal.bank.words
+        bank, vocabulary = self.bank, self.bank.vocabulary
+        self._values = bank.values[:QUICK_VECTORS]
+        results = len(set(bank.vectors.wanted[:6].tolist()))
+        # Where many vectors have the same result, it takes more of them to reject most candidates.
+        self._lead = 1 if results == 6 else 2 if results > 3 else 6
+        self._left = goal.left(1)
+        forms = [form for form in vocabulary.forms if vocabulary.rarity(form) <= rarest]
+        if bank.forms.of(bank.vectors.window.root).is_branch and not goal.ending:
+            forms = bank.forms.branches
+            self._left = goal.left(0) - min(form.least_cost for form in forms)
+        else:
+            is_flag = goal.holds(goal.wanted & self.words.one).all()
+            forms = [form for form in forms if is_flag or not form.gives_flag]
+        self._least = min(bank.forms.least_cost, *(form.least_cost for form in forms))
+        most = int(self._left.max()) + self._least
+        self._forms = [form for form in forms if form.least_cost <= most]
+        self._hits = self._find()
+
+    def _affordable(self, operands: Operands, cost: int) -> Operands:
+        """Those that leave enough for an instruction of this cost."""
+        extra = (cost - self._least) // self._least * self._least
+        return (
+            operands.take((operands.spent + extra <= self._left[operands.uses]).nonzero()[0])
+            if extra
+            else operands
+        )
+
+    def _find(self) -> list[Hits]:
+        bank, lengths, memo = self.bank, range(len(self.bank.levels)), dict[str, Operands]()
+        groups: dict[tuple[Shape, int], list[Form]] = {}
+        for form in self._forms:
+            groups.setdefault((form.shape, form.least_cost // self._least * self._least), []).append(form)
+        found: list[Hits] = []
+        for (shape, cost), forms in groups.items():
+            operands = self._affordable(bank.operands(shape, lengths, self._left, memo), cost)
+            found += self._scan([form for form in forms if not form.field or form.has_count], operands)
+            if shape == "unary":
+                found += self._solve(
+                    [(form, 1) for form in forms if form.field and not form.has_count], operands
+                )
+            elif shape in ("commutative", "ordered"):
+                operands = self._affordable(
+                    bank.operands("unary", lengths, self._left, memo), cost + self._least
+                )
+                places = (1,) if shape == "commutative" else (0, 1)
+                found += self._solve([(form, place) for form in forms for place in places], operands)
+        return [hits for hits in found if len(hits)]
+
+    def _counts(self, form: Form) -> Array:
+        """The immediates that can give the wanted values, or the likely ones if that says nothing."""
+        assert form.field is not None
+        counts, wanted = (
+            np.arange(1, 1 << form.field.bits, dtype=self.words.dtype),
+            self.goal.wanted[:QUICK_VECTORS],
+        )
+        if form.invertible(0):
+            possible = self.goal.holds(form.run(form.operand_for(0, wanted, counts[None]), counts)).all(0)
+            if not possible.all():
+                return counts[possible]  # type: ignore[no-any-return]
+        return self.words.array(self.bank.vocabulary.immediates(form, RAREST - 2))
+
+    def _scan(self, forms: Sequence[Form], operands: Operands) -> Iterator[Hits]:
+        total, lead = len(operands.spent), self._lead
+        if not total:
+            return
+        tried = [(form, self._counts(form) if form.field else None) for form in forms]
+        tried = [(form, counts) for form, counts in tried if counts is None or len(counts)]
+        ends = np.cumsum([1 if counts is None else len(counts) for _, counts in tried]).tolist()
+        starts, size = [0, *ends], _CHUNK // lead
+        found: dict[int, list[Array]] = {}
+        for start in range(0, total if tried else 0, size):
+            arrays = [
+                self._values[:lead].take(each[start : start + size], 1)[:, None] for each in operands.entries
+            ]
+            right = np.empty((lead, ends[-1], arrays[0].shape[-1]), bool)
+            for (form, counts), first, end in zip(tried, starts, ends, strict=False):
+                right[:, first:end] = self.goal.holds(
+                    form.run(*arrays, *([] if counts is None else [counts[:, None]]))
+                )
+            rows, columns = np.divmod(np.flatnonzero(right.all(0)), right.shape[-1])
+            cuts = np.searchsorted(rows, starts).tolist()
+            for index, (first, end) in enumerate(zip(cuts, cuts[1:], strict=False)):
+                if first < end:
+                    found.setdefault(index, []).append(
+                        (rows[first:end] - starts[index]) * total + columns[first:end] + start
+                    )
+        for index, parts in found.items():
+            form, counts = tried[index]
+            rows, columns = np.divmod(np.concatenate(parts), total)
+            hits = Hits(form, operands.take(columns), None if counts is None else counts[rows])
+            yield hits.passing(self.goal, [self._values.take(each, 1) for each in hits.operands.entries])
+
+    def _solve(self, holes: Sequence[tuple[Form, int]], operands: Operands) -> Iterator[Hits]:
+        if not len(operands.spent):
+            return
+        leads = [QUICK_VECTORS] if len(operands.spent) < 200 else [self._lead + 2, QUICK_VECTORS]
+        first = [self._values[: leads[0]].take(operands.entries[0], 1)]
+        for form, place in holes:
+            if form.invertible(place):
+                hits = Hits(form, operands, solved=place).passing(self.goal, first)
+                if len(hits) and len(leads) > 1:
+                    hits = hits.passing(self.goal, [self._values.take(hits.operands.entries[0], 1)])
+                yield hits
+            elif form.field:
+                for immediate in self.bank.vocabulary.immediates(form, RAREST):
+                    hits = Hits(form, operands, np.full(len(operands.spent), self.words.of(immediate)))
+                    yield hits.passing(self.goal, first)
+
+    def _slack(self, hits: Hits) -> Array:
+        operands = hits.operands
+        return self._left[operands.uses] - operands.spent + self._least - hits.form.least_cost  # type: ignore[no-any-return]
+
+    def _confirm(self, count: int, most: int) -> None:
+        """Keep the hits that are right on this many vectors."""
+        found = [
+            hits.take(np.argsort(-self._slack(hits), kind="stable")[:most]) if len(hits) > 1 else hits
+            for hits in self._hits
+        ]
+        entries = [each for hits in found for each in hits.operands.entries]
+        if entries:
+            values = self.bank.evaluate(np.concatenate(entries), count)
+            arrays = iter(np.split(values, np.cumsum([len(each) for each in entries]), 1))
+            found = [hits.passing(self.goal, [next(arrays) for _ in hits.operands.entries]) for hits in found]
+        self._hits = [hits for hits in found if len(hits)]
+
+    def candidates(self) -> Iterator[Term]:
+        """Terms that are right on all the vectors that there are now."""
+        if sum(map(len, self._hits)) > 40:
+            self._confirm(TELLING_VECTORS, MAX_SURVIVORS)
+        self._confirm(len(self.bank.vectors), MAX_SURVIVORS // 10)
+        for hits in self._hits:
+            for index in range(min(len(hits), MAX_SOLVED)):
+                if term := self._term(hits.take(slice(index, index + 1))):
+                    yield self.goal.term(term)
+
+    def _term(self, hit: Hits) -> Term | None:
+        form, operands = hit.form, [self.bank.term(int(each[0])) for each in hit.operands.entries]
+        if hit.solved is None:
+            return form.term(operands, 0 if hit.immediates is None else int(hit.immediates[0]))
+        value = self._simplest_constant(hit)
+        if form.field:
+            return form.term(operands, value) if form.field.holds(signed(value, self.words.width)) else None
+        if _instructions(value, self.words.width) * self._least > self._slack(hit)[0]:
+            return None
+        constant = build(value, self.bank.forms.costs)[0] if value else const(0, self.words.width)
+        return form.term([*operands, constant] if hit.solved else [constant, *operands])
+
+    def _simplest_constant(self, hit: Hits) -> int:
+        """Inversion gives one constant that works. Others differ in bits that matter little, and cost less."""
+        words, width, familiar = self.words, self.words.width, self.bank.vocabulary.numbers
+        other = self.bank.evaluate(hit.operands.entries[0], len(self.bank.vectors))
+        best = int(hit.all_operands(self.goal, [other])[hit.solved or 0][0, 0])
+        low = (words.one << np.arange(width, dtype=words.dtype)) - words.one
+
+        def plainness(value: int) -> tuple[int, int, int]:
+            number = signed(value, width)
+            return _instructions(value, width), familiar.get(number, RAREST), abs(number).bit_length()
+
+        for _ in range(2):
+            start = words.of(best)
+            others = np.concatenate(
+                [start & low, start | ~low, start & ~low, start + low & ~low, start | low]
+            )
+            others = np.unique(np.concatenate([others, words.array([best, *familiar])]))[None]
+            for count in (QUICK_VECTORS, len(other)):
+                operands = [other[:count], others][:: 1 if hit.solved else -1]
+                others = others[:, self.goal.holds(hit.form.run(*operands)).all(0)]
+            best = min(others[0].tolist(), key=plainness)
+            if others.size == 1:
+                break
+        return best
+
+
+def _instructions(value: int, width: int) -> int:
+    """Roughly how many it takes to build a constant."""
+    number = signed(value, width)
+    if number == signed(value, 32):
+        return (number != signed(value, 12)) + bool(value & mask(12))
+    odd = number // (number & -number)
+    return 2 if abs(odd) < 1 << 19 or value & value + 1 == 0 else 3 if abs(odd) < 1 << 31 else 4

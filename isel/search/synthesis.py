@@ -1,0 +1,111 @@
+"""Searches one window, with ever longer sequences, and has Z3 prove the winner or supply another vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+
+from isel.constants import build
+from isel.search.bank import Bank, Room
+from isel.search.efforts import Effort, Pass
+from isel.search.finish import Finisher
+from isel.search.forms import Forms
+from isel.search.goal import Goal, endings
+from isel.search.meanings import Meanings
+from isel.search.vectors import Vectors
+from isel.search.vocabulary import Vocabulary
+from isel.search.window import LEAST_SAVING, Window
+from rewrite.term import Term, const, mask, postorder
+from verify.prove import prove
+
+forms_of = cache(Forms)
+
+
+def search_window(window: Window, meanings: Meanings, effort: Effort) -> Term | None:
+    """A cheaper term that is proved equal to the root on its demanded bits."""
+    return _Search(window, forms_of(meanings), effort).run()
+
+
+class _Search:
+    def __init__(self, window: Window, forms: Forms, effort: Effort) -> None:
+        self.window, self.forms, self.effort = window, forms, effort
+        self._proofs = effort.proofs
+        self._undecided: set[Term] = set()
+
+    def run(self) -> Term | None:
+        window, forms = self.window, self.forms
+        has_three = any(form.registers == 3 and form.is_custom for form in forms.computing)
+        extra = has_three or any(term.op == "rv.pick" for term in window.dying)
+        self.vectors = vectors = Vectors(window, forms, self.effort.vectors)
+        if not len(vectors):  # The facts leave few values, or none.
+            return None
+        while found := self._best(self._present()):
+            if self._proved(found):
+                return found
+        room = Room(window, forms, vectors.essential(), extra)
+        held = [vectors.values[term] for term in window.values]
+        vocabulary = Vocabulary(window, forms, [int(each[0]) for each in held if len(each) == 1])
+        for each in self.effort.passes:
+            if not self._proofs:
+                break
+            if found := self._enumerate(each, room, vocabulary):
+                return found
+        return None
+
+    def _present(self) -> Iterator[Term]:
+        """Values that are there already, and constants, that are right on every vector."""
+        window, vectors, forms = self.window, self.vectors, self.forms
+        is_test = window.root.op in forms.meanings.branches
+        for term in (*window.inputs, *window.values):
+            fits = (term.op in forms.meanings.branches) == is_test
+            if fits and (vectors.values[term] & vectors.demanded == vectors.wanted).all():
+                yield term
+        if (vectors.wanted == vectors.wanted[0]).all() and not is_test:
+            value = int(vectors.wanted[0])
+            yield build(value, forms.costs)[0] if value else const(0, window.root.width)
+
+    def _enumerate(self, plan: Pass, room: Room, vocabulary: Vocabulary) -> Term | None:
+        length = len(plan.quotas) + 1
+        lengths = [length + 1] * bool(plan.endings) + [length] + [1] * (length == 2)
+        if all(room.left(each)[0] < 0 for each in lengths):
+            return None
+        ones = mask(self.window.root.width)
+        held = [self.vectors.values[term].tolist() for term in self.window.values]
+        constants = [value & ones for value in vocabulary.numbers if value and [value & ones] not in held]
+        bank = Bank(self.vectors, vocabulary, room, constants[: plan.constants])
+        goals = endings(bank, plan.endings) if plan.endings else [Goal(bank)]
+        if not goals:
+            return None
+        for made, quota in enumerate(plan.quotas, 1):
+            bank.grow(length + bool(plan.endings) - made, quota, last=made == len(plan.quotas))
+        finishers = [Finisher(goal, plan.rarest) for goal in goals]
+        while found := self._best(term for each in finishers for term in each.candidates()):
+            if self._proved(found):
+                return found
+            bank.refresh()
+            for goal in goals:
+                goal.refresh()
+        return None
+
+    def _best(self, candidates: Iterator[Term]) -> Term | None:
+        if not self._proofs:
+            return None
+        savings = {term: self.window.saving(term, self.forms.costs) for term in candidates}
+        worthwhile = [
+            term for term, saving in savings.items() if saving >= LEAST_SAVING and term not in self._undecided
+        ]
+        return min(worthwhile, key=lambda term: (-savings[term], len(postorder([term]))), default=None)
+
+    def _proved(self, candidate: Term) -> bool:
+        window, done = self.window, dict[Term, Term]()
+        sides = [self.forms.meanings.of(term, done) for term in (window.root, candidate)]
+        if window.demanded != mask(candidate.width):
+            sides = [side & window.demanded for side in sides]
+        verdict = prove(*sides, given=window.given, effort=self.effort.proof_effort)
+        self._proofs -= 1
+        if verdict.status == "refuted":
+            self.vectors.learn(verdict.values)
+        elif verdict.status == "undecided":
+            self._undecided.add(candidate)
+            self._proofs = min(self._proofs, 1) if len(self._undecided) == 1 else 0
+        return verdict.status == "proved"

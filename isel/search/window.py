@@ -1,0 +1,62 @@
+"""A window: a few instructions, cut out of their block and put in a form that does not depend on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from isel.costs import UNIT, Costs
+from rewrite.facts import Facts
+from rewrite.term import Term, const, postorder
+
+LEAST_SAVING = UNIT // 4  # Smaller differences in cost only break ties.
+
+
+@dataclass(frozen=True)
+class Window:
+    """Machine terms over `inputs`. The search looks for a cheaper `root`."""
+
+    root: Term
+    demanded: int
+    inputs: tuple[Term, ...]
+    facts: tuple[Facts, ...]  # Of each input.
+    values: tuple[Term, ...]  # What else is already computed and may be an operand.
+    dying: tuple[Term, ...]  # The instructions that only the root needs, and the root.
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """Everything in the window but its inputs, operands first."""
+        return postorder([self.root, *self.values], self.inputs)
+
+    @cached_property
+    def text(self) -> str:
+        """Equal for equal windows, in any process."""
+        place = {term: index for index, term in enumerate([*self.inputs, *self.terms])}
+        terms = [(term.op, term.value, *[place[arg] for arg in term.args]) for term in self.terms]
+        facts = [(each.zeros, each.ones, each.least, each.most) for each in self.facts]
+        chosen = [[place[term] for term in group] for group in (self.values, self.dying)]
+        return repr((self.demanded, facts, terms, chosen))
+
+    @property
+    def given(self) -> Term:
+        """One bit: the facts hold of the inputs."""
+        holds = const(1, 1)
+        for term, facts in zip(self.inputs, self.facts, strict=True):
+            if not (more := facts.assumption(term)).is_const:
+                holds = more if holds.is_const else holds & more
+        return holds
+
+    def cost(self, costs: Costs) -> int:
+        return sum(map(costs.of_term, self.dying))
+
+    def saving(self, replacement: Term, costs: Costs) -> int:
+        free = set(self.terms).difference(self.dying)
+        return self.cost(costs) - sum(map(costs.of_term, postorder([replacement], free)))
+
+    def has_slack(self, costs: Costs, least: int) -> bool:
+        """Whether it costs more than just bringing its inputs together would, at `least` an instruction."""
+        joins = len(self.inputs) - 1 - sum(term.op == "rv.pick" for term in self.dying)
+        for term in self.terms:
+            if term not in self.dying:
+                joins -= max(0, sum(not arg.is_const for arg in term.args) - 1)
+        return self.cost(costs) - LEAST_SAVING >= max(1, joins) * least
