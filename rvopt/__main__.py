@@ -1,0 +1,5 @@
+import sys
+
+from rvopt.cli import main
+
+sys.exit(main())

@@ -1,0 +1,55 @@
+"""Finds clang, and runs it as the front end for C."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from isel.target import Target
+from rewrite.errors import InputError
+
+_READABLE = 22  # The version of LLVM that reads the IR. A later clang may write what it cannot.
+_VERSIONS = (*range(_READABLE - 1, 10, -1), *range(_READABLE + 1, _READABLE + 10))
+# Where Debian puts RISC-V C libraries. Their headers let those of portable libraries in /usr/include work.
+_LIBRARY_HEADERS = ("/usr/lib/picolibc/riscv64-unknown-elf/include", "/usr/riscv64-linux-gnu/include")
+# rvopt selects for the vectors that the source has, and clang's own tend to need masks and scalable types.
+SCALAR_ONLY = ("-fno-vectorize", "-fno-slp-vectorize")
+
+
+def find_clang() -> str:
+    if chosen := os.environ.get("RVOPT_CLANG"):
+        if path := shutil.which(chosen):
+            return path
+        raise InputError(f"RVOPT_CLANG is {chosen!r}, which is not a program")
+    for name in (f"clang-{_READABLE}", "clang", *(f"clang-{version}" for version in _VERSIONS)):
+        if path := shutil.which(name):
+            return path
+    raise InputError("C needs clang, and there is none on the path: install it, or name it in RVOPT_CLANG")
+
+
+def clang_flags(target: Target, objective: str, level: int) -> list[str]:
+    """How C is compiled for this target."""
+    headers = [folder for folder in _LIBRARY_HEADERS if os.path.isdir(folder)][:1]
+    return [
+        f"--target=riscv{target.xlen}-unknown-elf",
+        f"-march={target.march}",
+        f"-mabi={target.abi}",
+        {"medlow": "-mcmodel=medlow", "medany": "-mcmodel=medany", "pic": "-fPIC"}[target.code_model],
+        "-O0" if not level else "-Oz" if objective == "size" else "-O2",
+        *SCALAR_ONLY,
+        *(f"-idirafter{folder}" for folder in [*headers, *["/usr/include"] * len(headers)]),
+    ]
+
+
+def c_to_ir(path: Path, flags: Sequence[str]) -> tuple[bytes, str]:
+    """The bitcode, and clang's warnings."""
+    name = os.path.join(".", path) if str(path).startswith(("-", "@")) else str(path)
+    command = [find_clang(), *flags, "-c", "-emit-llvm", "-o", "-", "-x", "c", name]
+    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    said = done.stderr.decode(errors="replace").strip()
+    if done.returncode:
+        raise InputError(f"{path}: clang cannot compile this:\n{said}")
+    return done.stdout, said

@@ -1,0 +1,123 @@
+"""The result of a compile, in each output format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from isel import emit
+from rewrite.errors import InputError
+from rvopt.errors import RefutedError
+from rvopt.pipeline import compile_functions
+from rvopt.settings import Settings, choose_options
+from rvopt.source import Source
+
+
+@dataclass(frozen=True)
+class CompiledFunction:
+    name: str
+    instructions: tuple[str, ...]
+    cost: int  # Cycles in the cost model or, for size, bytes.
+    code: bytes  # With zeros where the linker has work to do.
+    proof: str | None  # Under `verify`: "proved" or "undecided".
+    explanation: tuple[str, ...]
+
+
+class Compilation:
+    """Made by `compile_file`, `compile_ir` and `compile_expression`."""
+
+    def __init__(
+        self, source: Source, settings: Settings, title: str = "", layout: emit.Layout | None = None
+    ) -> None:
+        self._source, self._layout = source, layout or emit.Layout()
+        self._options = choose_options(settings, source.target)
+        self._compiled = compile_functions(source, self._options, settings, title)
+        self._codes = [each.code for each in self._compiled]
+        if refuted := self._proofs("refuted", ""):
+            raise RefutedError("\n".join(refuted))
+
+    def _proofs(self, status: str, prefix: str) -> list[str]:
+        return [
+            f"{self._source.name}: in function '{each.code.name}': {prefix}" + "\n  ".join(each.proof.lines())
+            for each in self._compiled
+            if each.proof and each.proof.status == status
+        ]
+
+    @property
+    def march(self) -> str:
+        return self._source.target.march
+
+    @property
+    def mabi(self) -> str:
+        return self._source.target.abi
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        own = (line for each in self._compiled for line in each.warnings)
+        return *self._source.warnings, *own, *self._proofs("undecided", "warning: ")
+
+    @property
+    def functions(self) -> tuple[CompiledFunction, ...]:
+        target = self._source.target
+        return tuple(
+            CompiledFunction(
+                each.code.name,
+                tuple(emit.instruction_texts(each.code, target)),
+                emit.cost(each.code, target, self._options),
+                each.code.data,
+                each.proof.status if each.proof else None,
+                each.explanation,
+            )
+            for each in self._compiled
+        )
+
+    def to_assembly(self) -> str:
+        comments = {
+            e.code.name: [*e.explanation, *(e.proof.lines() if e.proof else ())] for e in self._compiled
+        }
+        with self._naming_source():
+            return emit.write_assembly(
+                self._source.module, self._codes, self._source.target, self._layout, comments
+            )
+
+    def to_object(self) -> bytes:
+        with self._naming_source():
+            return emit.write_object(self._source.module, self._codes, self._source.target, self._layout)
+
+    def to_binary(self) -> bytes:
+        with self._naming_source():
+            return emit.write_raw(self._source.module, self._codes, self._source.target)
+
+    def to_hex(self) -> str:
+        with self._naming_source():
+            return emit.write_hex(self._source.module, self._codes, self._source.target)
+
+    def to_json(self) -> str:
+        functions = [
+            {
+                "name": each.name,
+                "instructions": each.instructions,
+                "cost": each.cost,
+                "bytes": len(each.code),
+                "code": each.code.hex(),
+            }
+            | ({"proof": compiled.proof.as_json()} if compiled.proof else {})
+            | ({"explanation": each.explanation} if each.explanation else {})
+            for each, compiled in zip(self.functions, self._compiled, strict=True)
+        ]
+        whole = {
+            "march": self.march,
+            "mabi": self.mabi,
+            "objective": self._options.objective,
+            "functions": functions,
+        }
+        return json.dumps(whole, indent=2) + "\n"
+
+    @contextmanager
+    def _naming_source(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise type(error)(f"{self._source.name}: {error}") from error

@@ -1,0 +1,92 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from isel.allocate import finish
+from isel.emit import Code, assemble
+from isel.lower import Lowered, lower
+from isel.machine import Listing
+from isel.target import Options
+from rewrite.errors import InputError
+from rewrite.function import Function
+from rewrite.promote import promote
+from rewrite.tidy import tidy
+from rvopt.llvm import LazyBody
+from rvopt.settings import Settings
+from rvopt.source import Source
+from rvopt.workers import run_all
+
+if TYPE_CHECKING:
+    from rvopt.verification import Proof
+
+
+@dataclass(frozen=True)
+class Stages:
+    """A function after each pass, for those who prove or explain the result."""
+
+    source: Function
+    tidied: Function
+    lowered: Lowered
+    listing: Listing
+    code: Code
+
+
+@dataclass(frozen=True)
+class Compiled:
+    code: Code
+    warnings: tuple[str, ...] = ()
+    proof: Proof | None = None
+    explanation: tuple[str, ...] = ()
+
+
+def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:
+    symbols, target = source.module.symbols, source.target
+    place = f"{source.name}: in function '{name}'"
+    function = source.module.functions[name]()
+    try:
+        promoted, unwritten = promote(function)
+        tidied = tidy(promoted)
+        lowered = lower(tidied, symbols, target, options)
+        listing = finish(lowered.function, target, options, landmarks=settings.verify)
+        code = assemble(listing, target, symbols)
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from error
+    loads = "a load reads" if unwritten == 1 else f"{unwritten} loads read"
+    compiled = Compiled(
+        code, (f"{place}: warning: {loads} stack memory that nothing wrote",) if unwritten else ()
+    )
+    return _examine(compiled, Stages(function, tidied, lowered, listing, code), source, options, settings)
+
+
+def _examine(
+    compiled: Compiled, stages: Stages, source: Source, options: Options, settings: Settings
+) -> Compiled:
+    if settings.verify:
+        from rvopt.verification import verify_function
+
+        proof = verify_function(
+            stages.source, stages.lowered, stages.listing, stages.code, source.module, source.target
+        )
+        compiled = replace(compiled, proof=proof)
+    if settings.explain:
+        from rvopt.explanation import explain_function
+
+        compiled = replace(compiled, explanation=tuple(explain_function(stages, source.target, options)))
+    return compiled
+
+
+def compile_functions(
+    source: Source, options: Options, settings: Settings, title: str = ""
+) -> list[Compiled]:
+    """Each function is compiled alone, so the code does not depend on how they are shared out."""
+    bodies = source.module.functions
+    for body in bodies.values():
+        if isinstance(body, LazyBody) and body.may_be_refused:
+            body()  # Refuse now, not after the other functions.
+    sizes = [body.size if isinstance(body, LazyBody) else 1 for body in bodies.values()]
+    tasks = [partial(compile_function, name, source, options, settings) for name in bodies]
+    return run_all(tasks, settings.jobs, sizes, title)
