@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 from isel.constants import setting
 from isel.costs import Costs
 from isel.strength import cones, counting, division, fitting
-from isel.strength.estimate import WORD, Estimator
+from isel.strength.division import Candidate, Staged, Stepped
+from isel.strength.estimate import WORD, Estimator, is_low_word
 from rewrite.evaluate import Program
 from rewrite.facts import Analysis, Facts
-from rewrite.term import Term, apply, mask, postorder, signed, substitute, var
+from rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
 from verify.prove import prove
 
 TABLE = 256  # The most values of an operand for which a term is tabulated.
 CONE = 48  # The most operators and constants between a term and that operand.
+EFFORT = 0.2
 ATTEMPTS = 3  # Proofs tried for one term.
+TRUE = const(1, 1)
+
+Claim = tuple[Term, Term, Term]  # Two terms that are equal where the third is not zero.
 
 
 def alternatives(term: Term, analysis: Analysis, costs: Costs) -> list[Term]:
@@ -26,7 +31,9 @@ def alternatives(term: Term, analysis: Analysis, costs: Costs) -> list[Term]:
     key = setting(costs)
     reducer = _reducers.get(key) or _reducers.setdefault(key, _Reducer(costs))
     found = reducer.by_shape(term, analysis)
-    return found + reducer.by_table(term, analysis) if costs.options.level >= 2 else found
+    return (
+        list(dict.fromkeys(found + reducer.by_table(term, analysis))) if costs.options.level >= 2 else found
+    )
 
 
 _reducers: dict[Hashable, _Reducer] = {}
@@ -43,14 +50,19 @@ def _bounds(facts: Facts, width: int, is_signed: bool) -> tuple[int, int]:
     return (facts.least, facts.most) if is_signed else (0, mask(width) & ~facts.zeros)
 
 
-def _as_facts(least: int, most: int, width: int) -> Facts:
-    if most >> width - 1 > 0:
-        return Facts(mask(width) & ~_smear(most), 0, -(1 << width - 1), mask(width - 1))
-    return Facts(0, 0, least, most)
+def _within(x: Term, least: int, most: int) -> Term:
+    if least < 0:
+        return Facts(0, 0, least, most).assumption(x)
+    return compare("ule", x, most) if most < mask(x.width) else TRUE
 
 
-def _smear(number: int) -> int:
-    return mask(number.bit_length())
+@lru_cache(maxsize=1 << 12)
+def _holds(left: Term, right: Term, given: Term) -> bool:
+    return (
+        left is right
+        or (left is given and right is TRUE)
+        or prove(left, right, given, EFFORT).status == "proved"
+    )
 
 
 class _Reducer:
@@ -58,6 +70,7 @@ class _Reducer:
         self.estimator, self.xlen = Estimator(costs), costs.target.xlen
         self.x = var("operand", self.xlen)
         self.shaped, self.tabulated = cache(self._shaped), cache(self._tabulated)
+        self.chain = cache(lambda multiplier: self.estimator.chain(self.x, multiplier))
 
     def by_shape(self, term: Term, analysis: Analysis) -> list[Term]:
         inner = self._inner(term)
@@ -69,11 +82,7 @@ class _Reducer:
         bounds = (
             _bounds(analysis.of(operand), self.xlen, inner.op in ("sdiv", "srem")) if uses_range else whole
         )
-        # A zero extension is often free, as part of a shift: the forms get to see it.
-        if uses_range and self.xlen == 64 and _constant_operand(operand, "and") == WORD:
-            operand = operand.args[0]
-        shape = substitute(term, {operand: self.x})
-        return [substitute(form, {self.x: operand}) for form in self.shaped(shape, *bounds)]
+        return self._reduced(term, operand, *bounds)
 
     def _inner(self, term: Term) -> Term | None:
         """The operation to reduce, in a term of one of the shapes that `_candidates` knows."""
@@ -101,7 +110,7 @@ class _Reducer:
             return first
         return None
 
-    def _candidates(self, term: Term, inner: Term, least: int, most: int) -> Iterator[Term]:
+    def _candidates(self, term: Term, inner: Term, least: int, most: int) -> Iterator[Candidate]:
         x, number, last = inner.args[0], inner.args[-1].value, term.args[-1].value
         if inner.op in ("sdiv", "srem"):
             number = signed(number, self.xlen)
@@ -124,43 +133,67 @@ class _Reducer:
         elif term.op == "eq":
             yield from division.remainder_tests(x, number, last, least, most)
         elif term.op in ("udiv", "sdiv"):
-            yield from division.quotients(x, number, least, most, self.estimator)
+            yield from division.quotients(x, number, least, most)
+            if self.estimator.speed and not self.estimator.has("mul"):
+                yield from division.long_quotients(x, number, least, most)
         else:
-            # The very quotients that a division gets, so that the two share them.
-            quotient = apply("sdiv" if least < 0 else "udiv", x, abs(number))
-            yield from division.remainders(x, number, least, most, self.shaped(quotient, least, most))
+            yield from division.remainders(x, number, least, most)
+
+    def _reduced(self, term: Term, operand: Term, least: int, most: int) -> list[Term]:
+        # A zero extension is often free, as part of a shift: the forms get to see it.
+        hidden = operand.args[0] if is_low_word(operand) and least >= 0 else operand
+        shape = substitute(term, {hidden: self.x})
+        return [substitute(form, {self.x: hidden}) for form in self.shaped(shape, least, most)]
 
     def _shaped(self, term: Term, least: int, most: int) -> list[Term]:
         inner = self._inner(term)
         assert inner
-        x = inner.args[0]
-        given = _as_facts(least, most, self.xlen).assumption(x)
+        given = _within(inner.args[0], least, most)
         return self._cheapest(term, self._candidates(term, inner, least, most), given)
 
-    def _cheapest(self, term: Term, candidates: Iterable[Term], given: Term) -> list[Term]:
+    def _finished(self, term: Term, candidate: Candidate, given: Term) -> Iterator[tuple[Term, list[Claim]]]:
+        """The candidate with chains for its multiplications, and without, each with what must be proved."""
+        form = candidate if isinstance(candidate, Term) else candidate.form
+        via = candidate.via if isinstance(candidate, Stepped) else form
+        claims: list[Claim] = [(term, via, given), (via, form, given)]
+        if isinstance(candidate, Staged):
+            bounded = _within(candidate.operand, candidate.least, candidate.most)
+            claims.append((bounded, TRUE, given))
+            parts = self._reduced(*candidate[1:])
+            form = substitute(form, {candidate.part: parts[0]}) if parts else form
+        chains: list[Claim] = []
+
+        def with_chain(each: Term) -> Term:
+            if (
+                each.op != "mul"
+                or not each.args[1].is_const
+                or not (chain := self.chain(each.args[1].signed_value))
+            ):
+                return each
+            chains.append((self.x * each.args[1], chain, TRUE))
+            return substitute(chain, {self.x: each.args[0]})
+
+        yield transform(form, with_chain, {}), claims + chains
+        yield form, claims
+
+    def _cheapest(self, term: Term, candidates: Iterable[Candidate], given: Term) -> list[Term]:
         """The best proved candidate, and the best for a loop, where constants are in registers already."""
         estimate = self.estimator.of
-        plain = list(dict.fromkeys(candidates))
-        forms = [
-            form
-            for form in dict.fromkeys([*map(self.estimator.with_chains, plain), *plain])
-            if form is not term
-        ]
-        if not forms:
+        forms = dict(pair for each in dict.fromkeys(candidates) for pair in self._finished(term, each, given))
+        if not forms.keys() - {term}:
             return []
         costs = {form: (estimate(form), estimate(form, constants=False)) for form in [term, *forms]}
         chosen: list[Term] = []
         attempts = ATTEMPTS
         for side in (0, 1) if self.estimator.speed else (0,):
-            limit = min(costs[each][side] for each in [term, *chosen])
+            limit = min(costs[each][side] for each in [term, *chosen]) - self.estimator.simple // 2 * side
             for form in sorted(forms, key=lambda form: (costs[form][side], costs[form])):
-                if costs[form][side] >= limit - self.estimator.simple // 2 * side or not attempts:
+                if costs[form][side] >= limit or not attempts:
                     break
                 attempts -= 1
-                if prove(term, form, given).status == "proved":
+                if all(_holds(*claim) for claim in forms[form]):
                     chosen.append(form)
                     break
-                forms.remove(form)
         return chosen
 
     def by_table(self, term: Term, analysis: Analysis) -> list[Term]:

@@ -43,7 +43,7 @@ def populations(x: Term, bits: int) -> Iterator[Term]:
 
 def parities(x: Term, bits: int) -> Iterator[Term]:
     """Forms of popcount(x) & 1: folded to one bit, or to five that index a table."""
-    for kept in (1, 5):
+    for kept in (1, 5) if bits <= 20 else (1,):  # For more bits the table saves less than its proof costs.
         folded = x
         for level in reversed(range(((bits - 1) // kept).bit_length())):
             folded ^= lshr(folded, kept << level)

@@ -7,7 +7,7 @@ from collections.abc import Container
 from isel.constants import price, provides
 from isel.costs import Costs
 from isel.strength.chains import Chains
-from rewrite.term import Term, mask, postorder, signed, transform
+from rewrite.term import Term, mask
 
 WORD = mask(32)
 _WITH_IMMEDIATE = {
@@ -72,7 +72,7 @@ class Estimator:
         if op == "signext":
             merges = y.value == 32 and x.op in ("add", "sub", "shl", "mul") and not self._fuses(x)
             return 0 if merges else simple * (1 if y.value == 32 or self.has("sext.b") else 2), (x,)
-        if op in ("shl", "lshr") and y.is_const and _is_low_word(x) and (op == "lshr" or y.value >= 32):
+        if op in ("shl", "lshr") and y.is_const and is_low_word(x) and (op == "lshr" or y.value >= 32):
             return self._instruction("slli" if op == "shl" else "srliw", y.value % 32), x.args[:1]
         if shifted := self._fuses(term):
             return self.costs.of("sh1add"), (shifted.args[0], x if shifted is y else y)
@@ -104,16 +104,6 @@ class Estimator:
         form = self.chains.times(x, multiplier, None if unlimited else (limit - 1) // self.simple)
         return form if form and (unlimited or self.of(form, (x,)) < limit) else None
 
-    def with_chains(self, term: Term) -> Term:
-        """The term with a chain for each multiplication where that is cheaper."""
 
-        def step(each: Term) -> Term:
-            if each.op != "mul" or not each.args[1].is_const:
-                return each
-            return self.chain(each.args[0], signed(each.args[1].value, each.width)) or each
-
-        return transform(term, step, {}) if any(each.op == "mul" for each in postorder([term])) else term
-
-
-def _is_low_word(term: Term) -> bool:
+def is_low_word(term: Term) -> bool:
     return term.width == 64 and term.op == "and" and term.args[1].is_const and term.args[1].value == WORD

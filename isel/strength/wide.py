@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import pairwise
 
 from isel.strength import magic
 from isel.target import Options, Target
@@ -42,7 +43,7 @@ def _proved(term: Term, xlen: int) -> Term | None:
     # The unsigned division and the handling of signs are proved apart: together they are much harder.
     wide = var("magnitude", 2 * xlen)
     unsigned = apply("udiv" if wants_quotient else "urem", wide, d)
-    inline = _unsigned(wide, d, xlen)[not wants_quotient]
+    steps = _unsigned(wide, d, wants_quotient)
     sign = magic.ashr(x, x.width - 1)
     magnitude = resize((x ^ sign) - sign if is_signed else x, 2 * xlen)
 
@@ -52,25 +53,29 @@ def _proved(term: Term, xlen: int) -> Term | None:
             return result
         return sign - (result ^ sign) if number < 0 and wants_quotient else (result ^ sign) - sign
 
-    claims = (unsigned, inline), (term, around(unsigned))
-    return around(inline) if all(prove(*claim).status == "proved" for claim in claims) else None
+    claims = *pairwise([unsigned, *steps]), (term, around(unsigned))
+    return around(steps[-1]) if all(prove(*claim).status == "proved" for claim in claims) else None
 
 
-def _unsigned(x: Term, d: int, xlen: int) -> tuple[Term, Term]:
-    """The quotient and the remainder."""
-    whole, left = divmod(1 << xlen, d)
-    if d * left >> xlen:
-        quotient = next(magic.unsigned_quotients(x, d, mask(x.width)))
-        rest = resize(x, xlen) - resize(quotient, xlen) * d if d >> xlen == 0 else x - quotient * d
-        return quotient, resize(rest, x.width)
-    # Each unit of the high word is `whole` divisors and `left` over, and so is a carry out of the low one.
+def _unsigned(x: Term, d: int, wants_quotient: bool) -> list[Term]:
+    """Forms of the quotient or the remainder. Each is easily proved from the one before; the last is used."""
+    xlen = x.width // 2
     high, low = resize(magic.lshr(x, xlen), xlen), resize(x, xlen)
-
-    def folded(units: Term) -> tuple[Term, Term]:
-        total = low + units * left
+    if not wants_quotient and (1 << xlen) % d == 1:
+        # The words' sum has the same remainder, and so has that sum with its carry added back in.
+        total = low + high
         carry = compare("ult", total, low, xlen)
-        return total + carry * left, units + carry
-
-    rest, units = folded(apply("urem", high, d))
-    quotient = concat(apply("udiv", high, d), units * whole + apply("udiv", rest, d))
-    return quotient, resize(apply("urem", folded(high)[0] if left == 1 else rest, d), x.width)
+        wide_sum, word_sum = resize(total, x.width) + resize(carry, x.width), total + carry
+        return [apply("urem", wide_sum, d), resize(apply("urem", word_sum, d), x.width)]
+    whole, left = divmod(1 << xlen - 1, d)
+    if (2 * d * left) >> xlen - 1:
+        quotient = next(magic.unsigned_quotients(x, d, mask(x.width)))
+        rest = low - resize(quotient, xlen) * d if d >> xlen == 0 else x - quotient * d
+        return [quotient if wants_quotient else resize(rest, x.width)]
+    # Long division, with the low word's top bit moved to the high part so that no sum can carry.
+    # Each unit that the high part leaves is `whole` divisors, and `left` over.
+    units = (apply("urem", high, d) << 1) + magic.lshr(low, xlen - 1)
+    rest = (low & mask(xlen - 1)) + units * left
+    if wants_quotient:
+        return [concat(apply("udiv", high, d), units * whole + apply("udiv", rest, d))]
+    return [resize(apply("urem", rest, d), x.width)]
