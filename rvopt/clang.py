@@ -13,10 +13,7 @@ from rewrite.errors import InputError
 
 _READABLE = 22  # The version of LLVM that reads the IR. A later clang may write what it cannot.
 _VERSIONS = (*range(_READABLE - 1, 10, -1), *range(_READABLE + 1, _READABLE + 10))
-# Where Debian puts RISC-V C libraries. Their headers let those of portable libraries in /usr/include work.
-_LIBRARY_HEADERS = ("/usr/lib/picolibc/riscv64-unknown-elf/include", "/usr/riscv64-linux-gnu/include")
-# rvopt selects for the vectors that the source has, and clang's own tend to need masks and scalable types.
-SCALAR_ONLY = ("-fno-vectorize", "-fno-slp-vectorize")
+_PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf/include"
 
 
 def find_clang() -> str:
@@ -30,17 +27,23 @@ def find_clang() -> str:
     raise InputError("C needs clang, and there is none on the path: install it, or name it in RVOPT_CLANG")
 
 
+def library_headers() -> list[str]:
+    """Debian's bare-metal C library, if it is there, and with it the host's portable libraries."""
+    return [f"-idirafter{_PICOLIBC}", "-idirafter/usr/include"] if os.path.isdir(_PICOLIBC) else []
+
+
 def clang_flags(target: Target, objective: str, level: int) -> list[str]:
     """How C is compiled for this target."""
-    headers = [folder for folder in _LIBRARY_HEADERS if os.path.isdir(folder)][:1]
     return [
         f"--target=riscv{target.xlen}-unknown-elf",
         f"-march={target.march}",
         f"-mabi={target.abi}",
         {"medlow": "-mcmodel=medlow", "medany": "-mcmodel=medany", "pic": "-fPIC"}[target.code_model],
         "-O0" if not level else "-Oz" if objective == "size" else "-O2",
-        *SCALAR_ONLY,
-        *(f"-idirafter{folder}" for folder in [*headers, *["/usr/include"] * len(headers)]),
+        # rvopt selects for the vectors that the source has. Those that clang makes are mostly scalable.
+        "-fno-vectorize",
+        "-fno-slp-vectorize",
+        *library_headers(),
     ]
 
 

@@ -18,7 +18,7 @@ NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _GLOBAL = re.compile(rf'"[^"]*"|(@{NAME})')
 _DEFINITION = re.compile(rf"([%!]{NAME}) = (?:type |distinct )?(.*)|attributes (#\d+) = \{{(.*)\}}")
 _TRIPLE = re.compile(r'^\s*target\s+triple\s*=\s*"([^"]*)"', re.M)
-_MEDIUM_CODE_MODEL = "3"
+_MEDIUM_CODE_MODEL, _LARGE_CODE_MODEL = "3", "4"
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,11 @@ class Unit:
                 self._settings[key] = unquote_text(value)
             elif line.startswith("module asm"):
                 raise UnsupportedError(f"{name}: inline assembly at file scope is not supported")
+        if self.triple.startswith("riscv"):
+            if self._flags.get("Code Model") == _LARGE_CODE_MODEL:
+                raise UnsupportedError(f"{name}: the large code model is not supported")
+            if self._flags.get("cf-protection-branch", "0") != "0":
+                raise UnsupportedError(f"{name}: landing pads (-fcf-protection) are not supported")
 
     @property
     def source_name(self) -> str:
