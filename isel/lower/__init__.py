@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 from isel.costs import Costs
 from isel.lower.bulk_memory import lower_bulk_memory
+from isel.lower.conditions import split_conditions
 from isel.lower.context import Context
 from isel.lower.division import lower_wide_division
 from isel.lower.edges import add_entrances, split_costly_edges
 from isel.lower.hoisting import hoist
 from isel.lower.instructions import Builder
+from isel.lower.loads import forward_memory, narrow_loads
+from isel.lower.loops import align_loops, improve_loops
 from isel.lower.references import pass_by_reference
 from isel.lower.regions import cut_regions
+from isel.lower.returns import return_after_calls
 from isel.lower.schedule import schedule
 from isel.lower.shape import Shape
 from isel.lower.sharing import share
@@ -33,11 +37,17 @@ from rewrite.term import Term
 _PASSES = (
     refuse_vectors,
     lower_switches,
+    return_after_calls,
     pass_by_reference,
     lower_bulk_memory,
     lower_wide_division,
+    align_loops,
     to_words,
+    forward_memory,
     simplify_words,
+    narrow_loads,
+    split_conditions,
+    improve_loops,
     read_tables,
     add_entrances,
     split_costly_edges,

@@ -10,9 +10,9 @@ from isel.machine import Register
 from isel.target import Options, Target
 from rewrite.errors import UnsupportedError
 from rewrite.facts import Facts
-from rewrite.function import Block, Call, Effect, Function, Passed, Slot, Terminator, results
+from rewrite.function import Block, Call, Effect, Function, Passed, Slot, Terminator, operands, results
 from rewrite.module import Symbol
-from rewrite.term import Term, const, slot, symbol, var
+from rewrite.term import Term, const, postorder, slot, symbol, var
 
 
 class Context:
@@ -25,17 +25,18 @@ class Context:
         self.xlen, self.word_bytes = target.xlen, target.word_bytes
         self.for_size = options.objective == "size"
         self.slots = list(function.slots)
-        self.known: dict[Term, Facts] = {}
+        self.promised: dict[Term, Facts] = {}  # Of words, by the ABI and by the layout of memory.
+        self.known: dict[Term, Facts] = {}  # With what analysis has added.
         self.first_variadic: Register | None = None  # Set once the function is seen to read them.
         self._names = {term.name for term in definitions(function)}
         self._numbers = count()
         self._labels = count(max(function.blocks) + 1)
 
-    def variable(self, width: int = 0, name: str = "t") -> Term:
+    def variable(self, width: int = 0, name: str = "t", lanes: int = 0) -> Term:
         """A new variable, by default a word."""
         while (fresh := f"{name}.{next(self._numbers)}") in self._names:
             pass
-        return var(fresh, width or self.xlen)
+        return var(fresh, width or self.xlen, lanes)
 
     def label(self) -> int:
         return next(self._labels)
@@ -63,6 +64,11 @@ def definitions(function: Function) -> dict[Term, int]:
         for effect in block.effects:
             defined.update(dict.fromkeys(results(effect), label))
     return defined
+
+
+def all_terms(function: Function) -> list[Term]:
+    """Operands first."""
+    return postorder(operand for block in function.blocks.values() for operand in operands(block))
 
 
 class Writer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.context import Context, Writer, definitions, expand_effects
+from isel.lower.context import Context, Writer, all_terms, expand_effects
 from isel.lower.edges import add_entrances, redirected
 from isel.lower.shape import Shape
 from isel.strength import wide_division
@@ -20,7 +20,6 @@ from rewrite.function import (
     map_edges,
     map_operands,
     map_own_operands,
-    operands,
 )
 from rewrite.term import Term, apply, compare, postorder, resize, select, transform
 
@@ -49,12 +48,8 @@ def lower_wide_division(function: Function, context: Context) -> Function:
     return expand_effects(function, lambda effect, writer: _expand(effect, writer, context))
 
 
-def _terms(function: Function) -> list[Term]:
-    return postorder(operand for block in function.blocks.values() for operand in operands(block))
-
-
 def _divisions(function: Function, context: Context) -> set[Term]:
-    return {term for term in _terms(function) if term.op in _ROUTINES and term.width > context.xlen}
+    return {term for term in all_terms(function) if term.op in _ROUTINES and term.width > context.xlen}
 
 
 class _Anchoring:
@@ -64,7 +59,7 @@ class _Anchoring:
         self.context = context
         self.divisions = _divisions(function, context)
         self.dependent: set[Term] = set()
-        for term in _terms(function):
+        for term in all_terms(function):
             if term in self.divisions or not self.dependent.isdisjoint(term.args):
                 self.dependent.add(term)
         blocks = dict(function.blocks)
@@ -76,11 +71,7 @@ class _Anchoring:
                     blocks[label] = redirected(blocks[label], {edge: Edge(detour)})
         self.function = replace(function, blocks=blocks)
         self.shape = Shape(self.function)
-        self.earliest = definitions(function)
-        for term in _terms(function):
-            homes = (self.earliest[arg] for arg in term.args)
-            deepest = max(homes, key=self.shape.dominators.depth.__getitem__, default=function.entry)
-            self.earliest.setdefault(term, deepest)
+        self.earliest = self.shape.earliest(function, all_terms(function))
         self.effects: dict[int, list[Effect]] = {label: [] for label in blocks}
         self.made: dict[Term, tuple[int, Term]] = {}  # A term's new form, and the block from which it holds.
         self.label = function.entry
@@ -111,7 +102,9 @@ class _Anchoring:
     def _rewritten(self, operand: Term) -> Term:
         dominators = self.shape.dominators
         for term in postorder([operand], self):
-            parts = [self.made.get(arg) or (self.earliest[arg], arg) for arg in term.args]
+            parts = [
+                self.made.get(arg) or (self.earliest.get(arg, self.function.entry), arg) for arg in term.args
+            ]
             home = max((block for block, _ in parts), key=dominators.depth.__getitem__)
             value = term.with_args([new for _, new in parts])
             if term in self.divisions:

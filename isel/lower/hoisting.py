@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from isel.costs import Costs
@@ -51,7 +51,7 @@ class _Hoisting:
         # The first of each set of equal invariant instructions stands for them all.
         self.first: dict[Register, Register] = {}
         self.ops: dict[Register, Op] = {}
-        self.runs: Counter[Register] = Counter()
+        self.runs: dict[Register, float] = defaultdict(float)
         self.copies: Counter[Register] = Counter()
         self.readers: dict[Register, set[Register | None]] = {}  # None stands for the steps that stay.
         self.operands: set[Register] = set()  # Those that are not merely copied somewhere.

@@ -19,7 +19,7 @@ from isel.lower.addresses import (
 from isel.lower.context import Context
 from isel.lower.regions import Cut
 from isel.lower.shape import Shape
-from isel.lower.steps import LOADS, STORES, VolatileOp
+from isel.lower.steps import LOADS, STORES
 from isel.lower.tables import table_name
 from isel.lower.words import register_of
 from isel.machine import (
@@ -150,13 +150,11 @@ class Builder:
             case Load():
                 bases, offset = self._load_address(effect.address)
                 name = LOADS[effect.size, effect.signed or effect.size == self.context.word_bytes]
-                kind = VolatileOp if effect.volatile else Op
-                self.steps.append(kind(name, self._define(effect.result), bases, offset))
+                self.steps.append(Op(name, self._define(effect.result), bases, offset, effect.volatile))
             case Store():
                 value = self._value(effect.value)
                 base, offset = self._address(effect.address)
-                kind = VolatileOp if effect.volatile else Op
-                self.steps.append(kind(STORES[effect.size], None, (base, value), offset))
+                self.steps.append(Op(STORES[effect.size], None, (base, value), offset, effect.volatile))
                 if isinstance(offset, FrameAddress) and offset.area == "outgoing":
                     self.outgoing_bytes = max(self.outgoing_bytes, offset.offset + effect.size)
             case Call():

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from isel.lower.addresses import fits_immediate, split_offset
-from isel.lower.context import definitions
 from isel.lower.shape import Shape
 from rewrite.function import Block, Branch, Call, Function, Load, Store, edges, own_operands
 from rewrite.term import Term, postorder
@@ -69,13 +68,9 @@ class Placement:
         for label, block in function.blocks.items():
             for term in needed(block):
                 self._direct[term].append(label)
-        self.earliest = definitions(function)
-        self.terms: list[Term] = []  # Operands first.
-        depth = shape.dominators.depth.__getitem__
-        for term in postorder(self._direct):
-            if blocks := [self.earliest[arg] for arg in term.args if arg in self.earliest]:
-                self.earliest[term] = max(blocks, key=depth)
-                self.terms.append(term)
+        terms = postorder(self._direct)
+        self.earliest = shape.earliest(function, terms)
+        self.terms = [term for term in terms if term.args and term in self.earliest]  # Operands first.
         if len(function.blocks) == 1:
             self.homes = {term: [function.entry] for term in self.terms}
             return

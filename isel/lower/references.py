@@ -8,7 +8,7 @@ from dataclasses import replace
 from isel.lower.addresses import displaced
 from isel.lower.context import Context, Writer, expand_effects
 from rewrite.function import Block, Call, Effect, Function, Intrinsic, Load, Passed, Return, Store
-from rewrite.term import Term
+from rewrite.term import Term, const
 
 
 def word_count(term: Term, xlen: int) -> int:
@@ -30,7 +30,8 @@ def pass_by_reference(function: Function, context: Context) -> Function:
     entry = blocks[function.entry]
     blocks[function.entry] = replace(entry, effects=(*loads, *entry.effects))
     ends = (block.terminator for block in blocks.values())
-    if any(isinstance(end, Return) and _in_memory(end.values, context) for end in ends):
+    returned = next((end.values for end in ends if isinstance(end, Return)), ())
+    if _in_memory(returned or [Passed(const(0, width)) for width in function.result_widths], context):
         answer = context.variable(name="result")
         parameters.insert(0, Passed(answer))
         for label, block in blocks.items():

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from isel.lower.addresses import split_offset, takes_offset
+from isel.lower.addresses import displaced, fits_immediate, split_offset, takes_offset
 from isel.lower.context import Context, definitions
 from isel.lower.placement import Placement, address_parts, test_parts, whole
 from isel.lower.shape import Shape
@@ -71,8 +71,15 @@ class _Cutter:
         self.defined = definitions(function)
         self.exported: dict[int, dict[Term, Term]] = {label: {} for label in function.blocks}
         self.fixed: dict[Term, Term] = {}
-        ways = (edge for block in function.blocks.values() for edge in edges(block.terminator))
-        self.carried = {argument for edge in ways for argument in edge.arguments}
+        self.following = {
+            parameter: argument
+            for block in function.blocks.values()
+            for edge in edges(block.terminator)
+            for parameter, argument in zip(
+                function.blocks[edge.target].parameters, edge.arguments, strict=True
+            )
+            if argument.op == "add" and argument.args[0] is parameter and argument.args[1].is_const
+        }
         # Of the block in hand: its terms' new forms, and its roots' numbers.
         self.label = function.entry
         self.local: dict[Term, Term] = {}
@@ -109,9 +116,11 @@ class _Cutter:
         return name
 
     def _outside(self, term: Term) -> Term | None:
-        """The leaf that stands for a term which this block does not compute."""
+        """What stands for a term which this block does not compute."""
         if not term.args:
-            return term
+            loop = self.shape.loops.innermost.get(self.defined.get(term, -1))
+            stepped = self._stepped(term) if loop and self.label not in loop.blocks else None
+            return stepped[0] + -stepped[1] if stepped else term
         if term not in self.placement.earliest and term.op == "add":
             base, _ = split_offset(term)
             if takes_offset(base, self.context):
@@ -154,12 +163,24 @@ class _Cutter:
     def _value(self, term: Term) -> Term:
         return self._root(self._local(term))
 
+    def _stepped(self, counter: Term) -> tuple[Term, int] | None:
+        """A counter's next value and its step, if an earlier block has computed that value.
+
+        Going back from there costs less than keeping both.
+        """
+        following = self.following.get(counter)
+        if following is None or self.placement.home(following, self.label) in (None, self.label):
+            return None
+        return self._local(following), split_offset(following)[1]
+
     def _offset(self, term: Term) -> Term:
         """An addition of a constant is repeated here, unless it replaces its base on the way round a loop."""
         base, offset = split_offset(term)
+        if (stepped := self._stepped(base)) and fits_immediate(offset - stepped[1]):
+            return displaced(stepped[0], offset - stepped[1])
         if not offset or address_parts(term) != (base,) or base not in self.placement.earliest:
             return self._local(term)
-        return self._local(term) if term in self.carried else self._local(base) + offset
+        return self._local(term) if term is self.following.get(base) else displaced(self._local(base), offset)
 
     def _test(self, condition: Term) -> Term:
         parts = test_parts(condition)

@@ -1,4 +1,4 @@
-"""The order of each block's instructions: few values live first, then few copies, then few stalls."""
+"""The order of each block's instructions: few values live first, then few stalls."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import replace
 from heapq import heappop, heappush
 
 from isel.costs import Costs
-from isel.lower.steps import LOADS, STORES, gotos, is_pure, live_out, pressures, reads, writes
-from isel.machine import Binding, CallOp, Leave, MachineBlock, MachineFunction, Op, Register
+from isel.lower.steps import LOADS, STORES, is_pure, live_out, moved, pressures, reads, writes
+from isel.machine import CallOp, Leave, MachineBlock, MachineFunction, Op, Register
 
 _ROOMY = 12  # So many values fit the registers that need no saving, with some to spare.
 _LOOKAHEAD = 6  # The instructions tried in the place of one that would stall.
@@ -17,7 +17,7 @@ _LOOKAHEAD = 6  # The instructions tried in the place of one that would stall.
 def schedule(function: MachineFunction, costs: Costs) -> MachineFunction:
     live = live_out(function)
     blocks = {
-        label: _best_order(_Graph(block, live[label], function, costs)) if len(block.steps) > 1 else block
+        label: _best_order(_Graph(block, live[label], costs)) if len(block.steps) > 1 else block
         for label, block in function.blocks.items()
     }
     return replace(function, blocks=blocks)
@@ -43,9 +43,7 @@ def _best_order(graph: _Graph) -> MachineBlock:
 class _Graph:
     """What must come before what. Steps go by their indices, and the exit follows the last."""
 
-    def __init__(
-        self, block: MachineBlock, after: set[Register], function: MachineFunction, costs: Costs
-    ) -> None:
+    def __init__(self, block: MachineBlock, after: set[Register], costs: Costs) -> None:
         self.block, self.steps, self.after, self.costs = block, block.steps, after, costs
         self.end = len(block.steps)
         self.reads = [reads(step) for step in (*block.steps, block.exit)]
@@ -65,8 +63,7 @@ class _Graph:
         for index, earlier in enumerate(self.before[: self.end]):
             for each in earlier:
                 self.following[each].append(index)
-        self.bound: dict[int, int] = {}  # For a step whose result the ABI places, the step that takes it.
-        self.successions = self._successions(function)
+        self.bound = self._bindings()
 
     def _order_effects(self) -> None:
         last: list[int] = []
@@ -74,7 +71,7 @@ class _Graph:
         for index, step in enumerate(self.steps):
             if is_pure(step, self.costs):
                 continue
-            name = step.name if type(step) is Op else ""
+            name = step.name if isinstance(step, Op) and not step.volatile else ""
             if name in LOADS.values():
                 self.before[index] += last
                 loads.append(index)
@@ -84,29 +81,16 @@ class _Graph:
             if name not in STORES.values():
                 self.barriers.append(index)
 
-    def _successions(self, function: MachineFunction) -> list[tuple[Register, int, int]]:
-        """Each (old value, step, deadline) where the step's result should take over the value's register."""
-        found: list[tuple[Register | None, Register, int]] = []
-        held = dict(function.parameters)
-
-        def hand_over(values: tuple[Binding, ...], index: int) -> None:
-            found.extend((held.get(register), value, index) for register, value in values)
-            self.bound.update((self.writer[value], index) for _, value in values if value in self.writer)
-
-        for index in self.barriers:
-            if isinstance(call := self.steps[index], CallOp):
-                hand_over(call.arguments, index)
-                held = dict(call.results)
-        if isinstance(self.block.exit, Leave):
-            hand_over(self.block.exit.values, self.end)
-        for goto in gotos(self.block.exit):
-            pairs = zip(function.blocks[goto.target].parameters, goto.arguments, strict=True)
-            found += [(old, new, self.end) for old, new in pairs]
-        return [
-            (old, self.writer[new], deadline)
-            for old, new, deadline in found
-            if old in self.readers and old is not None and old not in self.after and new in self.writer
-        ]
+    def _bindings(self) -> dict[int, int]:
+        """For each step whose result the ABI places, the call or the exit that takes it."""
+        takers = [(index, step) for index, step in enumerate(self.steps) if isinstance(step, CallOp)]
+        return {
+            self.writer[value]: index
+            for index, step in (*takers, (self.end, self.block.exit))
+            if isinstance(step, CallOp | Leave)
+            for value in moved(step)
+            if value in self.writer
+        }
 
     def _depth_first(self, roots: list[int]) -> list[int]:
         order: dict[int, None] = {}
@@ -154,19 +138,9 @@ class _Run:
         self.done: dict[int, int] = {}  # The cycle in which each step's results are ready.
         self.clock = 0
         self.barriers = graph.barriers[::-1]
-        # A step is held back until nothing else needs the value whose register it should take.
-        self.holds: dict[int, Register] = {}
-        for old, index, deadline in graph.successions:
-            needed_at = min((self.rank[each] for each in graph.following[index]), default=self.rank[deadline])
-            if all(self.rank[each] < needed_at for each in graph.readers[old]):
-                self.holds[index] = old
-        self.heirs: dict[Register, list[int]] = defaultdict(list)
-        for index, old in self.holds.items():
-            self.heirs[old].append(index)
         # Heaps of ranks.
         self.ready: list[int] = []
         self.eager: list[int] = []
-        self.held: list[int] = []
 
     def run(self) -> list[int]:
         for index in range(self.graph.end):
@@ -184,10 +158,6 @@ class _Run:
     def _offer(self, index: int) -> None:
         if index == self.graph.end or self.waiting[index] or index in self.done:
             return
-        old = self.holds.get(index)
-        if old is not None and self.unread[old] > (old in self.graph.reads[index]):
-            heappush(self.held, self.rank[index])
-            return
         heappush(self.ready, self.rank[index])
         growth = self._growth(index)
         # Made before an earlier call, an argument or a result would have to be copied into place.
@@ -203,11 +173,9 @@ class _Run:
         return self.order[heap[0]] if heap else None
 
     def _choose(self) -> int:
-        best, held = self._top(self.eager), self._top(self.held)
+        best = self._top(self.eager)
         if best is None:
             best = self._top(self.ready)
-            if held is not None and (best is None or self.rank[best] >= self._horizon() > self.rank[held]):
-                return held
         assert best is not None
         if self.live >= self.room or self._start(best) <= self.clock:
             return best
@@ -235,8 +203,8 @@ class _Run:
         for source in graph.reads[index]:
             self.unread[source] -= 1
         for source in graph.reads[index]:
-            if self.unread[source] <= 1:
-                for other in (*graph.readers[source], *self.heirs.get(source, ())):
+            if self.unread[source] == 1:
+                for other in graph.readers[source]:
                     self._offer(other)
         for later in graph.following[index]:
             self.waiting[later] -= 1

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from isel.lower.context import definitions
 from rewrite import flow
 from rewrite.function import Branch, Call, Function, Switch, Unreachable, edges
 from rewrite.term import Term
 
 _EQUAL = 0.375  # How often two values are equal.
 _NEGATIVE = 0.375
+_LEAVING = 1 / 15  # Against staying in the loop.
 _DOOMED = 0.0005  # How often a path is taken that ends in a trap or in a call that never returns.
 
 
@@ -23,6 +27,10 @@ def _likelihood(condition: Term) -> float:
         if left.is_const and left.signed_value in (-1, 0):
             return 1 - _NEGATIVE
     return 0.5
+
+
+def _weight(target: int, loop: flow.Loop | None, doomed: set[int]) -> float:
+    return _DOOMED if target in doomed else _LEAVING if loop and target not in loop.blocks else 1
 
 
 class Shape:
@@ -43,18 +51,29 @@ class Shape:
                 doomed.add(label)
             elif isinstance(end, Branch) and end.likelihood is not None:
                 weights[label] = [end.likelihood, 1 - end.likelihood]
-            elif not doomed.isdisjoint(targets):
-                weights[label] = [_DOOMED if target in doomed else 1 for target in targets]
-            elif loop and any(target not in loop.blocks for target in targets):
-                continue
-            elif isinstance(end, Branch):
-                taken = _likelihood(end.condition)
-                weights[label] = [taken, 1 - taken]
             elif isinstance(end, Switch):
                 # The holes of a jump table all go one way, which is no likelier for that.
                 first = {edge: index for index, edge in reversed(list(enumerate(edges(end))))}
-                weights[label] = [float(first[edge] == index) for index, edge in enumerate(edges(end))]
+                weights[label] = [
+                    (first[edge] == index) * _weight(edge.target, loop, doomed)
+                    for index, edge in enumerate(edges(end))
+                ]
+            elif isinstance(end, Branch):
+                first_way, second_way = (_weight(target, loop, doomed) for target in targets)
+                taken = _likelihood(end.condition)
+                weights[label] = [taken, 1 - taken] if first_way == second_way else [first_way, second_way]
         return weights
+
+    def earliest(self, function: Function, terms: Iterable[Term]) -> dict[Term, int]:
+        """The first block in which each variable, and each of these terms that mentions one, has a value.
+
+        The terms must come after their operands.
+        """
+        found, depth = definitions(function), self.dominators.depth.__getitem__
+        for term in terms:
+            if blocks := [found[arg] for arg in term.args if arg in found]:
+                found[term] = max(blocks, key=depth)
+        return found
 
     def hoisted(self, block: int, earliest: int) -> int:
         """The coldest of a block and the entrances of the loops around it that do not hold `earliest`."""

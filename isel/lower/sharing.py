@@ -25,7 +25,7 @@ def share(function: MachineFunction, shape: Shape, costs: Costs) -> MachineFunct
     }
     names: dict[Register, Register] = {}
     # A stretch is a part of the function that no call or loop divides.
-    stretches, last_stretch = count(), {}
+    stretches, last_stretch = count(), dict[int, int]()
     available: dict[tuple[int, Op], tuple[Register, int]] = {}
 
     def rename(source: Register) -> Register:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from rewrite.function import Call, Function, Load, Return, edges, operands
-from rewrite.term import Term, postorder
+from isel.lower.context import all_terms
+from rewrite.function import Call, Function, Load, Return, edges
+from rewrite.term import Term
 
 _SIGNED = frozenset({"sext", "slt", "ashr", "sdiv", "srem", "smin", "smax", "abs"})
 _UNSIGNED = frozenset({"zext", "ult", "lshr", "udiv", "urem", "umin", "umax", "clz", "popcount"})
@@ -24,7 +25,7 @@ def signed_loads(function: Function, xlen: int) -> set[Term]:
     blocks = function.blocks.values()
     votes: Counter[Term] = Counter()
     vote_of = {"sext": 1, "zext": -1, "": 0}
-    for term in postorder(operand for block in blocks for operand in operands(block)):
+    for term in all_terms(function):
         for arg in term.args:
             if arg.op == "var":
                 signed, unsigned = (_SIGNED_32, _UNSIGNED_32) if arg.width == 32 else (_SIGNED, _UNSIGNED)

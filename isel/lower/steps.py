@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from isel.costs import Costs
 from isel.emit import pooled_value
@@ -30,11 +30,6 @@ from isel.machine import (
 LOADS = {(1, True): "lb", (1, False): "lbu", (2, True): "lh", (2, False): "lhu"}
 LOADS |= {(4, True): "lw", (4, False): "lwu", (8, True): "ld"}
 STORES = {1: "sb", 2: "sh", 4: "sw", 8: "sd"}
-
-
-@dataclass(frozen=True)
-class VolatileOp(Op):
-    """An access that keeps its place among all others."""
 
 
 def is_pure(step: Step, costs: Costs) -> bool:

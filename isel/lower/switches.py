@@ -1,7 +1,7 @@
 """Switches become trees of comparisons, whose leaves are ranges, bit tests and jump tables.
 
-A `Switch` that remains is a jump table: its value is a word known to be at most the number of cases,
-its cases count from zero, its default is the last entry, and its edges have no arguments.
+A `Switch` that remains is for a jump table: its value is a word, its cases count from zero, and its
+default is never taken.
 """
 
 from __future__ import annotations
@@ -159,6 +159,5 @@ class _Tree:
         entries = [cluster[0].edge if self.exhaustive else self.default] * (high - low + 1)
         for each in cluster:
             entries[each.low - low : each.high - low + 1] = [each.edge] * (each.high - each.low + 1)
-        plain = {edge: self._block(Jump(edge)) if edge.arguments else edge for edge in dict.fromkeys(entries)}
-        *cases, last = (plain[edge] for edge in entries)
-        return self._block(Switch(resize(self._past(low), self.context.xlen), tuple(enumerate(cases)), last))
+        cases, never = tuple(enumerate(entries)), self._block(Unreachable())
+        return self._block(Switch(resize(self._past(low), self.context.xlen), cases, never))

@@ -1,11 +1,11 @@
-"""Jump tables are read: each `Switch` gets, as its value, the address to jump to."""
+"""Jump tables are read: a `Switch` gets the address to jump to as its value; its edges are the entries."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from isel.lower.context import Context
-from rewrite.function import Block, Function, Load, Switch
+from rewrite.function import Block, Edge, Function, Jump, Load, Switch
 from rewrite.term import symbol
 
 
@@ -20,5 +20,11 @@ def read_tables(function: Function, context: Context) -> Function:
             table, entry = symbol(table_name(function.name, label), context.xlen), context.variable()
             load = Load(entry, table + (end.value << 2), 4, 4, signed=context.xlen > 32)
             address = entry if context.target.code_model == "medlow" else table + entry
-            blocks[label] = Block(block.parameters, (*block.effects, load), replace(end, value=address))
+            ways = dict(end.cases)
+            entries = [ways.get(index, end.default) for index in range(max(ways) + 1)]
+            plain = {edge: Edge(context.label()) for edge in dict.fromkeys(entries) if edge.arguments}
+            blocks.update((detour.target, Block((), (), Jump(edge))) for edge, detour in plain.items())
+            *cases, last = (plain.get(edge, edge) for edge in entries)
+            end = Switch(address, tuple(enumerate(cases)), last)
+            blocks[label] = Block(block.parameters, (*block.effects, load), end)
     return replace(function, blocks=blocks)

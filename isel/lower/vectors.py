@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from isel.lower.context import Context, definitions
-from rewrite.function import Function, operands
-from rewrite.term import postorder
+from isel.lower.context import Context, all_terms, definitions
+from rewrite.function import Function
 
 
 def refuse_vectors(function: Function, context: Context) -> Function:
-    terms = postorder(operand for block in function.blocks.values() for operand in operands(block))
-    if any(term.lanes for term in (*definitions(function), *terms)):
+    if any(term.lanes for term in (*definitions(function), *all_terms(function))):
         raise context.refuse("vectors are not supported")
     return function

@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
-from isel.lower.addresses import INCOMING, OUTGOING, best_alignment, displaced, leaf_alignment, pieces
+from isel.lower.addresses import (
+    INCOMING,
+    OUTGOING,
+    alignment_at,
+    best_alignment,
+    displaced,
+    leaf_alignment,
+    pieces,
+)
 from isel.lower.context import Context
 from isel.lower.convention import Convention
 from isel.lower.references import word_count
@@ -33,6 +41,8 @@ from rewrite.function import (
 )
 from rewrite.simplify import simplify
 from rewrite.term import Term, apply, resize, slot, transform
+from rewrite.tidy.dead import remove_dead
+from rewrite.tidy.propagate import propagate
 from rewrite.words import join
 
 
@@ -54,9 +64,9 @@ def to_words(function: Function, context: Context) -> Function:
 
 
 def simplify_words(function: Function, context: Context) -> Function:
-    function, known = simplify(function, context.known)
-    context.known = context.known | known
-    return function
+    function, known = simplify(function, context.promised)
+    context.known = dict(known)
+    return remove_dead(propagate(function))
 
 
 class _Words:
@@ -96,7 +106,9 @@ class _Words:
         words = [self.context.variable(name=variable.name) for _ in range(word_count(variable, self.xlen))]
         self.joined[variable] = join(words, variable.width)
         if extension and variable.width % self.xlen:
-            self.context.known[words[-1]] = Facts.extended(self.xlen, variable.width % self.xlen, extension)
+            self.context.promised[words[-1]] = Facts.extended(
+                self.xlen, variable.width % self.xlen, extension
+            )
         return words
 
     def _split(self, term: Term, extension: str = "") -> list[Term]:
@@ -104,7 +116,7 @@ class _Words:
 
     def _note_alignment(self, term: Term) -> Term:
         if not term.args and (align := leaf_alignment(term, self.context)) > 1:
-            self.context.known[term] = Facts.unknown(term.width)._replace(zeros=align - 1)
+            self.context.promised[term] = Facts.unknown(term.width)._replace(zeros=align - 1)
         return term
 
     def _word(self, term: Term) -> Term:
@@ -144,36 +156,37 @@ class _Words:
             case Intrinsic():
                 self._intrinsic(effect)
 
-    def _pieces(self, access: Load | Store) -> list[tuple[Term, int, int]]:
+    def _pieces(self, access: Load | Store) -> list[tuple[Term, int, int, int]]:
+        """The address, offset, size and alignment of each access that the machine makes for this one."""
         address = self._word(access.address)
         align = best_alignment(address, access.align, self.context)
         found = pieces(access.size, align, self.context.word_bytes)
-        return [(displaced(address, offset), offset, size) for offset, size in found]
+        return [(displaced(address, at), at, size, alignment_at(align, at)) for at, size in found]
 
     def _load(self, load: Load) -> None:
         signed = load.signed if load.result.width > 8 * load.size else load.result in self.signed
         parts = self._pieces(load)
         words: list[Term] = []
-        for address, offset, size in parts:
+        for address, offset, size, align in parts:
             whole = len(parts) == 1 and load.result.width == self.xlen
             piece = load.result if whole else self.context.variable(name=load.result.name)
             is_top = offset + size == load.size and size < self.context.word_bytes
-            self.effects.append(Load(piece, address, size, size, load.volatile, signed and is_top))
+            self.effects.append(Load(piece, address, size, align, load.volatile, signed and is_top))
             if shift := 8 * offset % self.xlen:
                 words[-1] |= piece << shift
             else:
                 words.append(piece)
         if load.result.width == 1:  # Only a store of one bit may have written it.
-            self.context.known[words[0]] = Facts.extended(self.xlen, 1, "zext")
+            self.context.promised[words[0]] = Facts.extended(self.xlen, 1, "zext")
         loaded = join(words, min(load.result.width, len(words) * self.xlen))
         self.joined[load.result] = resize(loaded, load.result.width, "sext" if load.signed else "zext")
 
     def _store(self, store: Store) -> None:
         words = self._split(resize(store.value, max(store.value.width, 8 * store.size)))
-        for address, offset, size in self._pieces(store):
+        for address, offset, size, align in self._pieces(store):
             index, shift = divmod(8 * offset, self.xlen)
             value = apply("lshr", words[index], shift) if shift else words[index]
-            self.effects.append(Store(address, value, size, size, store.volatile))
+            self.effects.append(Store(address, value, size, align, store.volatile))
 
     def _call(self, call: Call) -> None:
         positions = self._positions(call.arguments, call.fixed)
@@ -206,16 +219,15 @@ class _Words:
             self.attributes.add("frame-pointer")
             value = slot(INCOMING, self.xlen)
         elif effect.name == "returnaddress":
-            value = next((each.term for each in self.parameters if register_of(each) == RA), None)
-            if value is None:
-                value = self.context.variable(name="ra")
-                self.parameters.append(InRegister(value, register=RA))
+            if RA not in map(register_of, self.parameters):
+                self.parameters.append(InRegister(self.context.variable(name="ra"), register=RA))
+            value = self.parameters[-1].term
         else:
-            effect = map_own_operands(effect, self._word)
+            operands = tuple(map(self._word, effect.operands))
             if effect.name == "alloca":
-                effect = replace(effect, operands=(effect.operands[0] + 15 & -16,))
+                operands = (operands[0] + 15 & -16,)
             results = tuple(word for result in effect.results for word in self._define(result))
-            self.effects.append(replace(effect, results=results))
+            self.effects.append(replace(effect, results=results, operands=operands))
             return
         self.joined[effect.results[0]] = resize(value, effect.results[0].width)
 

@@ -1,0 +1,80 @@
+"""Passes that make loops cheaper."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from isel.lower.context import Context
+from isel.lower.edges import add_entrances
+from isel.lower.loops.alignment import version_by_alignment
+from isel.lower.loops.counters import LoopView, Workspace
+from isel.lower.loops.exits import retire_counters, step_before_testing
+from isel.lower.loops.strength import reduce_addresses, reduce_products
+from isel.lower.loops.unrolling import unroll
+from isel.lower.shape import Shape
+from isel.lower.words import simplify_words
+from rewrite import flow
+from rewrite.function import Function
+from rewrite.term import Term
+from rewrite.tidy.dead import remove_dead
+from rewrite.tidy.propagate import propagate
+
+# These keep the work in proportion to the function's size.
+_MOST_COUNTERS = 16
+_DEEPEST_NEST = 4  # Of loops inside one that is rewritten.
+
+# Says whether it changed the loop, and adds the values of the variables that it removed.
+_Rewrite = Callable[[LoopView, dict[Term, Term]], bool]
+
+
+def _each_loop(function: Function, context: Context, rewrite: _Rewrite, nest: int = 0) -> Function:
+    """Inner loops first. Returns the same function if none changes."""
+    if len(function.blocks) == 1 or not flow.Loops(flow.Dominators(flow.successors(function))).all:
+        return function
+    entered = add_entrances(function, context)
+    shape = Shape(entered)
+    space, changed = Workspace(entered, shape, context), False
+    bindings: dict[Term, Term] = {}
+    heights: dict[flow.Loop | None, int] = {}
+    for loop in shape.loops.all:
+        heights[loop.parent] = max(heights.get(loop.parent, 0), heights.get(loop, 0) + 1)
+        if (
+            heights.get(loop, 0) <= nest
+            and 0 < len((view := LoopView(loop, space)).counters) <= _MOST_COUNTERS
+        ):
+            changed |= rewrite(view, bindings)
+    return remove_dead(propagate(replace(function, blocks=space.blocks), bindings)) if changed else function
+
+
+def _may_grow(context: Context) -> bool:
+    return context.options.level >= 2 and not context.for_size and not context.options.constant_time
+
+
+def align_loops(function: Function, context: Context) -> Function:
+    return _each_loop(function, context, version_by_alignment) if _may_grow(context) else function
+
+
+def _reduce(view: LoopView, bindings: dict[Term, Term]) -> bool:
+    before = [view.blocks[label] for label in view.loop.blocks]
+    if not view.context.for_size:
+        reduce_products(view, by_constants=False)
+    reduce_addresses(view)
+    if not view.context.for_size:
+        reduce_products(view, by_constants=True)
+    retired = retire_counters(view)
+    bindings |= retired
+    for counter in retired:
+        del view.counters[counter]
+    step_before_testing(view)
+    return bool(retired) or before != [view.blocks[label] for label in view.loop.blocks]
+
+
+def improve_loops(function: Function, context: Context) -> Function:
+    """For a function of words."""
+    if not context.options.level:
+        return function
+    improved = _each_loop(function, context, _reduce, _DEEPEST_NEST)
+    if _may_grow(context):
+        improved = _each_loop(improved, context, unroll)
+    return function if improved is function else simplify_words(improved, context)

@@ -1,0 +1,125 @@
+"""Exit-test replacement: a counter that does little but end its loop hands that job to another."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import replace
+
+from isel.lower.addresses import displaced, split_offset
+from isel.lower.loops.counters import ExitTest, LoopView
+from isel.lower.loops.linear import Linear
+from rewrite.function import Branch, Load, Store, edges, own_operands
+from rewrite.term import Term, apply, compare
+
+_RARELY = 0.1  # Runs in a trip.
+_PAGE = 4096
+
+
+def other_uses(view: LoopView, counter: Term, addresses: Container[tuple[int, int]] = ()) -> float:
+    """How often a trip reads the counter, but to step it, to end the loop or for these addresses."""
+    readers = {counter}
+    for term in view.terms(list(view.loop.blocks)):
+        if not readers.isdisjoint(term.args):
+            readers.add(term)
+    tests = {test.label for test in view.exit_tests() if test.counter is counter}
+    place, total = view.blocks[view.loop.header].parameters.index(counter), 0.0
+    for label in view.loop.blocks:
+        block = view.blocks[label]
+        read = [] if label in tests else [*own_operands(block.terminator)]
+        for index, effect in enumerate(block.effects):
+            read += own_operands(effect)[(label, index) in addresses :]
+        for edge in edges(block.terminator):
+            skipped = place if edge.target == view.loop.header else -1
+            if edge.target in view.loop.blocks:
+                read += (argument for index, argument in enumerate(edge.arguments) if index != skipped)
+        total += view.runs(label) * (not readers.isdisjoint(read))
+    return total
+
+
+def retire_counters(view: LoopView) -> dict[Term, Term]:
+    """Returns the values of the retired counters, for whatever still reads them."""
+    idle = [
+        each for each, counter in view.counters.items() if counter.stride and other_uses(view, each) < _RARELY
+    ]
+    values: dict[Term, Term] = {}
+    for counter in idle if len(view.counters) > 1 else ():
+        stride = view.counters[counter].stride
+        tests = [test for test in view.exit_tests() if test.counter is counter]
+        heirs = [each for each, other in view.counters.items() if other.stride and not other.stride % stride]
+        for heir in sorted(heirs, key=lambda each: abs(view.counters[each].stride)):
+            scale = view.counters[heir].stride // stride
+            if heir not in idle and all(_keeps_apart(view, test, heir, scale) for test in tests):
+                for test in tests:
+                    _retest(view, test, heir, scale)
+                if value := _recovered(view, counter, heir, scale):
+                    values[counter] = value
+                break
+    return values
+
+
+def step_before_testing(view: LoopView) -> None:
+    """A latch that tested a counter's old value would keep it live beside the new one."""
+    for test in view.exit_tests():
+        stride = view.counters[test.counter].stride
+        if test.label in view.loop.latches and stride and test.offset != stride:
+            _retest(view, test, test.counter, 1)
+
+
+def _sweeps(view: LoopView, pointer: Term) -> bool:
+    """Whether every trip touches memory at the pointer, in steps that cannot go round the address space."""
+    return abs(view.counters[pointer].stride) <= _PAGE and any(
+        split_offset(access.address)[0] is pointer and not access.volatile and view.always_runs(label)
+        for label, _, access in view.accesses()
+    )
+
+
+def _keeps_apart(view: LoopView, test: ExitTest, heir: Term, scale: int) -> bool:
+    """Whether the heir meets its bound no sooner than the counter does, though scaling loses high bits."""
+    if scale % 2:
+        return True
+    start, analysis = view.counters[test.counter].start, view.space.analysis
+    way = 1 if view.counters[test.counter].stride > 0 else -1
+    distance = test.bound.plus(view.forms.of(start + test.offset), -1).times(way)
+    facts, reach = analysis.of(distance.term()), (1 << start.width - 1) // (scale & -scale)
+    is_near = -reach < facts.least and facts.most < reach
+    if (
+        is_near
+        and facts.least >= 0
+        and not facts.most % view.counters[test.counter].stride
+        and not distance.parts
+    ):
+        return True
+    # Otherwise an early meeting needs a loop that would sweep half of memory, or all of it.
+    blocks = [view.blocks[label] for label in view.loop.blocks]
+    ways_out = sum(
+        edge.target not in view.loop.blocks for block in blocks for edge in edges(block.terminator)
+    )
+    may_stop = ways_out > 1 or any(
+        not isinstance(each, Load | Store) for block in blocks for each in block.effects
+    )
+    return (is_near or not may_stop) and _sweeps(view, heir)
+
+
+def _retest(view: LoopView, test: ExitTest, heir: Term, scale: int) -> None:
+    offset = view.counters[heir].stride if test.label in view.loop.latches or test.offset else 0
+    distance = test.bound.plus(view.forms.of(view.counters[test.counter].start + test.offset), -1)
+    bound = view.forms.of(view.counters[heir].start + offset).plus(distance, scale)
+    condition = compare("eq", displaced(heir, offset), bound.term(), heir.width)
+    branch = view.blocks[test.label].terminator
+    assert isinstance(branch, Branch)
+    branch = replace(branch, condition=condition if branch.then == test.leave else condition ^ 1)
+    view.blocks[test.label] = replace(view.blocks[test.label], terminator=branch)
+
+
+def _recovered(view: LoopView, counter: Term, heir: Term, scale: int) -> Term | None:
+    start, progress = (
+        view.forms.of(view.counters[counter].start),
+        view.forms.of(heir - view.counters[heir].start),
+    )
+    if abs(scale) == 1:
+        return start.plus(progress, scale).term()
+    if abs(scale) & abs(scale) - 1 or not _sweeps(view, heir):
+        return None
+    way = 1 if view.counters[heir].stride > 0 else -1
+    steps = apply("lshr", progress.times(way).term(), abs(scale).bit_length() - 1)
+    return start.plus(Linear(steps.width, {steps: 1}), way if scale > 0 else -way).term()
