@@ -15,7 +15,7 @@ from isel.search.report import Replacement, Report
 from isel.search.window import Window
 from isel.target import Options, Target
 from rewrite.facts import Analysis
-from rewrite.term import Term, substitute
+from rewrite.term import Term
 
 MAX_SWEEPS = 4
 
@@ -98,6 +98,5 @@ class _Sweeper:
     def _record(self, old: Term, new: Term, cut: Cut, found: Term) -> None:
         window = cut.window
         saving = window.saving(found, self._meanings.costs)
-        self._report.rewrites.append(
-            Replacement(old, new, window.demanded, substitute(window.given, cut.inputs), saving)
-        )
+        facts = dict(zip(cut.inputs.values(), window.facts, strict=True))
+        self._report.rewrites.append(Replacement(old, new, window.demanded, facts, saving))

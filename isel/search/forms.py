@@ -123,3 +123,6 @@ class Forms:
                 values[term] = self.words.array([term.value])
             else:
                 values[term] = self.of(term).run(*[values[arg] for arg in term.args])
+
+
+forms_of = cache(Forms)

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from isel.search.window import assumptions
+from rewrite.facts import Facts
 from rewrite.term import Term
 
 
 @dataclass(frozen=True)
 class Replacement:
-    """Machine terms that are equal on the demanded bits wherever `given`, one bit, holds."""
+    """Machine terms that are equal on the demanded bits, given the facts of some of their parts."""
 
     before: Term
     after: Term
     demanded: int
-    given: Term
+    facts: dict[Term, Facts]
     saving: int
+
+    @property
+    def given(self) -> Term:
+        return assumptions(self.facts.items())
 
 
 @dataclass

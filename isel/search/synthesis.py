@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 
 from isel.constants import build
 from isel.search.bank import Bank, Room
 from isel.search.efforts import Effort, Pass
 from isel.search.finish import Finisher
-from isel.search.forms import Forms
+from isel.search.forms import Forms, forms_of
 from isel.search.goal import Goal, endings
 from isel.search.meanings import Meanings
 from isel.search.vectors import Vectors
@@ -17,8 +16,6 @@ from isel.search.vocabulary import Vocabulary
 from isel.search.window import LEAST_SAVING, Window
 from rewrite.term import Term, const, mask, postorder
 from verify.prove import prove
-
-forms_of = cache(Forms)
 
 
 def search_window(window: Window, meanings: Meanings, effort: Effort) -> Term | None:

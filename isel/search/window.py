@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,15 @@ from rewrite.facts import Facts
 from rewrite.term import Term, const, postorder
 
 LEAST_SAVING = UNIT // 4  # Smaller differences in cost only break ties.
+
+
+def assumptions(known: Iterable[tuple[Term, Facts]]) -> Term:
+    """One bit: the facts hold of the terms."""
+    holds = const(1, 1)
+    for term, facts in known:
+        if not (more := facts.assumption(term)).is_const:
+            holds = more if holds.is_const else holds & more
+    return holds
 
 
 @dataclass(frozen=True)
@@ -39,12 +49,7 @@ class Window:
 
     @property
     def given(self) -> Term:
-        """One bit: the facts hold of the inputs."""
-        holds = const(1, 1)
-        for term, facts in zip(self.inputs, self.facts, strict=True):
-            if not (more := facts.assumption(term)).is_const:
-                holds = more if holds.is_const else holds & more
-        return holds
+        return assumptions(zip(self.inputs, self.facts, strict=True))
 
     def cost(self, costs: Costs) -> int:
         return sum(map(costs.of_term, self.dying))
