@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
-from rewrite.term import Term, mask
+from rewrite.term import Term, compare, const, mask
 
 Literal = tuple[Term, bool]  # A term, and whether it is other than zero.
 Interval = tuple[int, int]
+
+
+def bits_for(interval: Interval) -> int:
+    """The width that holds every value: as signed numbers, if any is negative."""
+    least, most = interval
+    return max(most, ~least).bit_length() + 1 if least < 0 else max(most.bit_length(), 1)
+
+
+def within(term: Term, interval: Interval) -> Term:
+    least, most = interval
+    if most - least == mask(term.width):
+        return const(1, 1)
+    kind = "s" if least < 0 else "u"
+    return compare(f"{kind}ge", term, least) & compare(f"{kind}le", term, most)
 
 
 def is_truth(term: Term) -> bool:

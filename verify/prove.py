@@ -8,6 +8,7 @@ from rewrite.term import Term, postorder, transform
 from verify.cases import by_cases
 from verify.direct import Direct, first_decided
 from verify.goal import TRUE, Budget, Goal, Status, Verdict, is_input
+from verify.inverses import by_inverses
 from verify.samples import by_samples
 from verify.steps import Steps
 
@@ -43,6 +44,7 @@ def thoroughly(goal: Goal, budget: Budget) -> Verdict:
     verdict = first_decided(
         [
             direct.by_normal_form,
+            lambda: by_inverses(goal, lambda each: quickly(each, budget)),
             lambda: direct.by_queries(limit),
             lambda: by_samples(goal, 1000, thorough=True),
             direct.by_bitwise_normal_form,
@@ -56,7 +58,7 @@ def thoroughly(goal: Goal, budget: Budget) -> Verdict:
         verdict = first_decided(
             [
                 lambda: by_cases(goal, part),
-                lambda: Steps(part, budget).decide(goal),
+                lambda: Steps(part, budget, {}).decide(goal),
                 lambda: direct.by_queries(limit * _GROWTH),
             ]
         )

@@ -46,7 +46,7 @@ class Samples:
         self, count: int, bounds: Mapping[Term, Interval] | None = None, notable: Sequence[int] = ()
     ) -> None:
         self._count = count
-        self._bounds = bounds or {}
+        self._bounds = {} if bounds is None else bounds
         self._notable = tuple(notable)
         self._inputs = 0
         self._columns: dict[Term, Column] = {}

@@ -8,11 +8,13 @@ one. Working up from the leaves, the two terms become one.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from functools import reduce
 
 from rewrite.evaluate import fold
-from rewrite.term import Term, apply, compare, concat, const, mask, postorder, resize, signed, var
-from verify.conditions import literals
+from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, var
+from verify.conditions import Interval, bits_for, literals, within
 from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict
 from verify.integers import Integers
 from verify.samples import Column, Samples, by_samples
@@ -27,13 +29,12 @@ _CASTS = ("zext", "sext", "trunc", "concat")
 
 
 class Steps:
-    """Keeps the equalities that it has proved, which hold for all inputs, for later goals."""
+    """Keeps the equalities that it has proved, which hold for all inputs within `bounds`, for later goals."""
 
-    def __init__(self, decide: Callable[[Goal], Verdict], budget: Budget) -> None:
-        self._decide = decide
-        self._budget = budget
-        self._samples = Samples(_TRIALS)
-        self._integers = Integers((), {}, signed_inputs=False, bitwise=False)
+    def __init__(self, decide: Callable[[Goal], Verdict], budget: Budget, bounds: Mapping[Term, Interval]) -> None:
+        self._decide, self._budget, self._bounds = decide, budget, bounds
+        self.samples = Samples(_TRIALS, bounds)
+        self._integers = Integers((), bounds, signed_inputs=False, bitwise=False)
         self._depths: dict[Term, tuple[int, int]] = {}
         self._merged: dict[Term, Term] = {}
         self._offers: dict[int, dict[Column, list[Term]]] = {}  # By width, then by values.
@@ -46,7 +47,7 @@ class Steps:
                 continue
             words = [(word, at) for word in _WORDS if term.width > word for at in range(0, term.width, word)]
             for view in term, *(resize(apply("lshr", term, at) if at else term, word) for word, at in words):
-                self._offers.setdefault(view.width, {}).setdefault(self._samples.of(view), []).append(view)
+                self._offers.setdefault(view.width, {}).setdefault(self.samples.of(view), []).append(view)
 
     def merged(self, root: Term) -> Term:
         """An equal term, made of offered parts as far as that could be proved."""
@@ -57,6 +58,13 @@ class Steps:
             self._merged[term] = self._merged[rebuilt]
         return self._merged[root]
 
+    def plainly_equal(self, left: Term, right: Term) -> bool:
+        return self.samples.of(left) == self.samples.of(right) and self._integers.equal(left, right).least == 1
+
+    def bounded(self, goal: Goal) -> Goal:
+        bounds = [within(term, self._bounds[term]) for term in goal.inputs if term in self._bounds]
+        return Goal(goal.left, goal.right, reduce(Term.__and__, bounds, compare("ne", goal.given, 0))) if bounds else goal
+
     def decide(self, goal: Goal) -> Verdict:
         """Never refutes, but where no part was replaced by a variable."""
         self.offer(goal.left)
@@ -65,7 +73,7 @@ class Steps:
     def _match(self, term: Term) -> Term:
         if not term.args or term.op in _CASTS:
             return term
-        values = self._samples.of(term)
+        values = self.samples.of(term)
         for width in sorted((width for width in self._offers if width <= term.width), reverse=True):
             low = tuple([value & mask(width) for value in values])
             if min(low) == max(low):
@@ -74,7 +82,7 @@ class Steps:
                 if self._budget.left <= 0:
                     return term
                 extensions = (resize(part, term.width, extension) for extension in ("zext", "sext"))
-                whole = next((each for each in extensions if self._samples.of(each) == values), None)
+                whole = next((each for each in extensions if self.samples.of(each) == values), None)
                 if whole:
                     if self.joined(Goal(whole, term)) is PROVED:
                         return whole
@@ -84,12 +92,12 @@ class Steps:
 
     def joined(self, goal: Goal) -> Verdict:
         """Decides the goal with as much of it replaced by variables as leaves it true."""
-        if goal.left is goal.right:
+        if self.plainly_equal(goal.left, goal.right):
             return PROVED
         for cuts in self._frontiers(goal):
             if self._budget.left <= 0:
                 break
-            general = self._generalized(goal, cuts) if cuts else goal
+            general = self.bounded(self._generalized(goal, cuts) if cuts else goal)
             self._budget.left -= _TERM_COST * len(general.terms)
             verdict = by_samples(general, _TRIALS)
             if verdict.status == "undecided":
@@ -160,15 +168,6 @@ class Steps:
         least, most = unsigned.least, min(unsigned.most, ones)
         if twos.most - twos.least < most - least:
             least, most = twos.least, twos.most
-        if least < 0:
-            narrow = var(name, max(most, ~least).bit_length() + 1)
-            kind, full = "s", (signed(1 << narrow.width - 1, narrow.width), mask(narrow.width - 1))
-        else:
-            narrow = var(name, max(most.bit_length(), 1))
-            kind, full = "u", (0, mask(narrow.width))
+        narrow = var(name, bits_for((least, most)))
         value = resize(narrow, width, "sext" if least < 0 else "zext")
-        if ones & ones + 1:
-            value &= const(ones, width)
-        if (least, most) == full:
-            return value, TRUE
-        return value, compare(f"{kind}ge", narrow, least) & compare(f"{kind}le", narrow, most)
+        return value & ones if ones & ones + 1 else value, within(narrow, (least, most))

@@ -1,0 +1,48 @@
+"""`rvopt check`."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from pathlib import Path
+
+from rvopt.commands import DONE, REFUTED, UNDECIDED, arguments
+from rvopt.output import write_output
+from rvopt.verification.check import check_functions, settings_for
+from rvopt.verification.objects import ObjectFile
+
+_DESCRIPTION = """\
+Prove that the loop-free functions of an ELF object, from any compiler or assembler, compute what their
+source does. Without --march, the target is the one that the object names."""
+_EXAMPLES = """
+rvopt check kernel.c kernel.o
+rvopt check reference.ll handwritten.o --march rv64gc_zbb --function rotate --json
+"""
+
+
+def main(words: list[str]) -> int:
+    parser = arguments.Parser("check", _DESCRIPTION, _EXAMPLES)
+    parser.add_argument("source", metavar="SOURCE", help="LLVM IR, bitcode or C; - is IR on standard input")
+    parser.add_argument("object", metavar="OBJECT", type=Path, help="a relocatable ELF object")
+    arguments.add_source_options(parser)
+    parser.add_argument("--json", action="store_true", help="write JSON")
+    arguments.add_jobs(parser)
+    given = parser.parse_args(words)
+    file = ObjectFile(given.object)
+    settings = settings_for(file, arguments.settings_from(given))
+    source = arguments.read_source(given.source, settings, exact=True)
+    arguments.warn(source.warnings)
+    proofs = check_functions(source, file, settings.jobs, "Checking")
+    counts = Counter[str](proof.status for proof in proofs.values())
+    total = {status: counts[status] for status in ("proved", "refuted", "undecided")}
+    if given.json:
+        functions = [{"name": name, **proof.as_json()} for name, proof in proofs.items()]
+        text = json.dumps({"march": source.target.march, "functions": functions, "total": total}, indent=2)
+    else:
+        lines = [
+            f"{name if name.isprintable() else ascii(name)}: " + "\n".join(proof.lines())
+            for name, proof in proofs.items()
+        ]
+        text = "\n".join([*lines, ", ".join(f"{count} {status}" for status, count in total.items())])
+    write_output(None, text + "\n")
+    return REFUTED if total["refuted"] else UNDECIDED if total["undecided"] else DONE

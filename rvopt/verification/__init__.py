@@ -1,0 +1,1 @@
+"""Proofs of rules (`rules`), of rvopt's own code (`compiled`) and of anyone's (`check`)."""

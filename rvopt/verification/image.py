@@ -1,0 +1,93 @@
+"""Machine code as the prover takes it: bytes, and what the linker will add to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from isel.emit import Code, pooled_value
+from rewrite.module import Module
+from rewrite.term import mask
+
+# No symbol of a user's holds a null.
+GOT = "\0got."  # Before a name: the word that holds its address.
+CODE = "\0code"
+_MOST_CONSTANT_BYTES = 1 << 16
+
+
+class Fixup(NamedTuple):
+    """An immediate that the linker writes. The addend of `pc_lo` is the offset of its auipc."""
+
+    kind: Literal["hi", "lo", "pc_hi", "pc_lo", "jump", "other"]
+    symbol: str
+    addend: int = 0
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes  # They lie at the symbol CODE.
+    entry: int
+    fixups: Mapping[int, Fixup]
+    constants: Mapping[str, bytes]  # What may not be written, by the symbol at which it starts.
+    # Where the source's symbols lie in others. One that is absent is itself.
+    placed: Mapping[str, tuple[str, int]]
+    aligns: Mapping[str, int]
+    tables: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # The offsets in each jump table.
+    unknown: frozenset[str] = frozenset()  # Symbols whose place, or whose constant contents, cannot be told.
+
+    def place(self, name: str) -> tuple[str, int]:
+        return self.placed.get(name, (name, 0))
+
+
+def constant_data(module: Module) -> dict[str, bytes]:
+    """The module's constants that hold only numbers, and that the linker cannot replace."""
+    found = {}
+    for data in module.data:
+        symbol = module.symbols[data.name]
+        parts = [part for part in data.contents if isinstance(part, bytes | int)]
+        size = sum(part if isinstance(part, int) else len(part) for part in parts)
+        is_final = data.constant and symbol.binding != "weak" and not symbol.preemptible
+        if is_final and len(parts) == len(data.contents) and size <= _MOST_CONSTANT_BYTES:
+            found[data.name] = b"".join(map(bytes, parts))
+    return found
+
+
+def image_of(code: Code, module: Module, constants: Mapping[str, bytes]) -> Image:
+    fixups = {}
+    for placed in code.instructions:
+        if (reference := placed.reference) is None or not reference.relaxable:
+            continue
+        if isinstance(reference.symbol, int):
+            fixups[placed.offset] = Fixup("pc_lo", "", code.labels[reference.symbol])
+        else:
+            fixups |= fixups_of(reference.kind, placed.offset, reference.symbol, reference.addend)
+    pools = {name: pooled_value(name) for name in code.symbols}
+    pooled = {name: (value & mask(64)).to_bytes(8, "little") for name, value in pools.items() if value is not None}
+    return Image(
+        code.data,
+        0,
+        fixups,
+        {**constants, **pooled},
+        {alias.name: (alias.target, alias.offset) for alias in module.aliases},
+        {name: symbol.align for name, symbol in module.symbols.items() if symbol.kind == "object"},
+        {name: tuple(code.labels[label] for label in labels) for name, labels in code.tables.items()},
+    )
+
+
+def fixups_of(relocation: str, offset: int, symbol: str, addend: int) -> dict[int, Fixup]:
+    """What a relocation against a symbol means, by its name in the psABI less R_RISCV_. Empty if unknown."""
+    match relocation:
+        case "hi20":
+            return {offset: Fixup("hi", symbol, addend)}
+        case "lo12_i" | "lo12_s":
+            return {offset: Fixup("lo", symbol, addend)}
+        case "pcrel_hi20":
+            return {offset: Fixup("pc_hi", symbol, addend)}
+        case "got_hi20":
+            return {offset: Fixup("pc_hi", GOT + symbol, addend)}
+        case "call" | "call_plt":
+            return {offset: Fixup("pc_hi", symbol, addend), offset + 4: Fixup("pc_lo", "", offset)}
+        case "branch" | "jal" | "rvc_branch" | "rvc_jump":
+            return {offset: Fixup("jump", symbol, addend)}
+    return {}

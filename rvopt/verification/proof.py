@@ -1,0 +1,67 @@
+"""How the proof of one function's code ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["proved", "undecided", "refuted"]
+
+
+class UnprovedError(Exception):
+    """The proof cannot go on. The message says why, for the user."""
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """A run on which the source and the code differ. Numbers are unsigned."""
+
+    arguments: tuple[int, ...]
+    memory: tuple[tuple[int, int], ...]  # The address and first value of each byte that the source read.
+    what: str  # Such as "the result" or "register s1".
+    source: int | None
+    code: int | None  # None, as above, where there is no value to compare.
+
+
+@dataclass(frozen=True)
+class Proof:
+    status: Status
+    # `whole`: from the function as it was read. `blocks`: block by block, from its form in words.
+    method: Literal["whole", "blocks", ""] = ""
+    reason: str = ""  # Why it is undecided.
+    counterexample: Counterexample | None = None
+
+    def lines(self) -> list[str]:
+        """For people."""
+        if (example := self.counterexample) is None:
+            how = "block by block" if self.method == "blocks" else ""
+            return [f"{self.status}: {self.reason}" if self.reason else f"{self.status} {how}".strip()]
+        lines = [f"refuted: {example.what}"]
+        lines.append(f"  arguments: {', '.join(map(hex, example.arguments)) or 'none'}")
+        if example.memory:
+            lines.append(f"  memory:    {_runs(example.memory)}")
+        if example.source is not None and example.code is not None:
+            lines += [f"  source:    {example.source:#x}", f"  code:      {example.code:#x}"]
+        return lines
+
+    def as_json(self) -> dict[str, object]:
+        """Numbers are hexadecimal strings, since JSON's readers lose the low bits of long ones."""
+        found: dict[str, object] = {"status": self.status}
+        found |= {key: text for key, text in (("method", self.method), ("reason", self.reason)) if text}
+        if example := self.counterexample:
+            found["counterexample"] = {
+                "what": example.what,
+                "arguments": list(map(hex, example.arguments)),
+                "memory": {hex(address): hex(value) for address, value in example.memory},
+                "source": None if example.source is None else hex(example.source),
+                "code": None if example.code is None else hex(example.code),
+            }
+        return found
+
+
+def _runs(memory: tuple[tuple[int, int], ...], most: int = 64) -> str:
+    text, following = "", None
+    for address, value in memory[:most]:
+        text += f" {value:02x}" if address == following else f"; {address:#x}: {value:02x}"
+        following = address + 1
+    return text[2:] + " ..." * (len(memory) > most)

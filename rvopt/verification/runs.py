@@ -1,0 +1,377 @@
+"""Symbolic runs of a loop-free function, along all its paths at once: the source's, and the code's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from isel.machine import A0, RA, SP
+from rewrite.evaluate import fold
+from rewrite.flow import reverse_postorder, successors
+from rewrite.function import (
+    Branch,
+    Call,
+    Edge,
+    Effect,
+    Intrinsic,
+    Jump,
+    Load,
+    Passed,
+    Return,
+    Store,
+    Switch,
+    Terminator,
+)
+from rewrite.operators import to_primitives
+from rewrite.term import Term, compare, const, postorder, resize, transform, var
+from rvopt.verification import abi
+from rvopt.verification.guards import FALSE, Guard, all_of, any_of, implies, merge, negated, truth
+from rvopt.verification.machine import Machine, Registers, Step, split_sum, tidy, write
+from rvopt.verification.memory import Access, Addresses, Memory, look_up
+from rvopt.verification.proof import UnprovedError
+from rvopt.verification.routines import call_routine
+from rvopt.verification.subject import BULK, Subject
+
+_MOST_BULK_BYTES = 256
+_MOST_INSTRUCTIONS = 20_000
+_NULL_PAGE = 4096
+
+
+def _acyclic_order(graph: Mapping[int, Sequence[int]], whose: str) -> list[int]:
+    order = reverse_postorder(graph)
+    position = {node: index for index, node in enumerate(order)}
+    if any(position[after] <= position[node] for node in order for after in graph[node]):
+        raise UnprovedError(f"the {whose} has a loop")
+    return order
+
+
+def _is_based(address: Term, start: Term) -> bool:
+    """Whether the address is `start` plus numbers that have nothing to do with it."""
+    parts, pending = [], [address]
+    while pending and len(parts) + len(pending) < 64:
+        term = pending.pop()
+        if term.op == "add":
+            pending += term.args
+        else:
+            parts.append(term)
+    return not pending and parts.count(start) == 1 and start not in postorder(p for p in parts if p is not start)
+
+
+def _inside(address: Term, size: int, start: Term, low: int, high: int) -> Term:
+    base, offset = split_sum(address)
+    if base is start or high - low < size:
+        return const(base is start and low <= offset <= high - size, 1)
+    return compare("ule", address - start - low, high - low - size)
+
+
+class _Run:
+    """Memory is what the caller can see, and apart from that, some objects that only this call can."""
+
+    def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
+        self.subject, self.machine, self.entry, self.addresses = subject, machine, entry, addresses
+        self.shared = Memory(addresses)
+        self.loads: list[Access] = []  # Of shared memory, where they might fault.
+        self.traps = FALSE
+        self._own: dict[Term, Memory] = {}
+        self._sizes = dict(entry.owned)
+        self._tables: dict[Term, list[tuple[int, bytes]]] = {}
+        self._objects: dict[Term, tuple[Term, ...]] = {}
+
+    def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
+        """Deals with an access that should lie in the private object at `start`."""
+        raise NotImplementedError
+
+    def _constants(self, start: Term) -> list[tuple[int, bytes]]:
+        raise NotImplementedError
+
+    def _mentioned(self, address: Term) -> tuple[Term, ...]:
+        """The private objects and the symbols from whose addresses this one is computed."""
+        for term in postorder([address], self._objects):
+            is_start = term in self._sizes or term in self.machine.names
+            inner = (start for arg in term.args for start in self._objects[arg])
+            self._objects[term] = (term,) if is_start else tuple(dict.fromkeys(inner))
+        return self._objects[address]
+
+    def _memory(self, address: Term, size: int, guard: Guard) -> Memory:
+        start = next((each for each in self._mentioned(address) if each in self._sizes), None)
+        if start is None:
+            return self.shared
+        self._check(address, size, start, guard)
+        return self._own.setdefault(start, Memory(self.addresses))
+
+    def _access(self, address: Term, size: int, guard: Guard) -> Access:
+        for start in self._mentioned(address):
+            self.addresses.locate(start)  # So that it is the base of what lies a constant away.
+        return Access(self.addresses.locate(address), size, guard)
+
+    def store(self, address: Term, value: Term, guard: Guard) -> None:
+        size = value.width // 8
+        self._memory(address, size, guard).store(self._access(address, size, guard), value)
+
+    def load(self, address: Term, size: int, guard: Guard) -> Term:
+        memory, access = self._memory(address, size, guard), self._access(address, size, guard)
+        value = memory.load(access)
+        if memory is not self.shared:
+            return value
+        is_safe = access.place.base in self.machine.names
+        for start in self._mentioned(address):
+            if (tables := self._constants(start)) and (is_safe or not self._is_common(start)):
+                value, is_safe = look_up(access.place, size, start, tables, value), True
+                self._read_table(address, size, start, tables, guard)
+        if not is_safe:
+            self.loads.append(access)
+        return value
+
+    def _read_table(self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard) -> None:
+        raise NotImplementedError
+
+    def _source_constants(self, start: Term) -> list[tuple[int, bytes]]:
+        if start not in self._tables:
+            places = ((self.subject.image.place(name), data) for name, data in self.subject.constants.items())
+            self._tables[start] = [(at, data) for (name, at), data in places if name == self.machine.names[start]]
+        return self._tables[start]
+
+    def _is_common(self, start: Term) -> bool:
+        """Whether both sides have the same constants here, so that it does not matter what they are."""
+        held = self.subject.image.constants.get(self.machine.names[start], b"")
+        tables = self._source_constants(start)
+        return bool(tables) and all(held[at : at + len(data)] == data for at, data in tables)
+
+    def bulk(self, name: str, operands: Sequence[Term], guard: Guard) -> None:
+        to, source, size = operands
+        if not size.is_const or size.value > _MOST_BULK_BYTES:
+            raise UnprovedError(f"it has a {name} of more than {_MOST_BULK_BYTES} bytes, or of a variable size")
+        offsets = range(size.value)
+        values = [fold(resize(source, 8)) if name == "memset" else self.load(tidy(source + at), 1, guard) for at in offsets]
+        for at, value in enumerate(values):
+            self.store(tidy(to + at), value, guard)
+
+
+class SourceRun(_Run):
+    def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
+        super().__init__(subject, machine, entry, addresses)
+        function = subject.source
+        self.assumptions: list[Term] = []  # Where one fails, the source is undefined.
+        self.plausible: list[Term] = []  # Where one fails, a difference might not be the code's fault.
+        self._values = {each.term: value for each, value in zip(function.parameters, entry.arguments, strict=True)}
+        self._primitive: dict[Term, Term] = {}
+        self._slots = [var(f"slot {index}", machine.xlen) for index in range(len(function.slots))]
+        self._sizes |= {start: slot.size for start, slot in zip(self._slots, function.slots, strict=True)}
+        self._arrivals: dict[int, list[tuple[Guard, Sequence[Term]]]] = {function.entry: [((), ())]}
+        self._returns: list[tuple[Guard, Sequence[Term]]] = []
+        self.returned: tuple[Passed, ...] | None = None
+        order = _acyclic_order(successors(function), "source")
+        for label in order:
+            for effect in function.blocks[label].effects:
+                if isinstance(effect, Call):
+                    raise UnprovedError("the source calls a function")
+        for label in order:
+            if label in self._arrivals:
+                self._block(label)
+        self.results = merge(self._returns)[1] if self._returns else []
+        if self.returned is not None:
+            pairs = zip(self.returned, self.results, strict=True)
+            self.returned = tuple(replace(each, term=value) for each, value in pairs)
+
+    def _term(self, term: Term) -> Term:
+        return transform(to_primitives(term, self._primitive), self._leaf, self._values)
+
+    def _leaf(self, term: Term) -> Term:
+        if term.lanes:
+            raise UnprovedError("it uses vectors")
+        if term.op == "symbol":
+            return self.machine.address(term.name)
+        if term.op == "var":
+            return var(f"undefined {term.name}", term.width)
+        return self._slots[term.value] if term.op == "slot" else tidy(term)
+
+    def _block(self, label: int) -> None:
+        block = self.subject.source.blocks[label]
+        guard, arguments = merge(self._arrivals[label])
+        self._values.update(zip(block.parameters, arguments, strict=True))
+        for effect in block.effects:
+            if isinstance(effect, Intrinsic) and effect.name == "trap":
+                self.traps = any_of([self.traps, all_of(guard)])
+                return
+            self._effect(effect, guard)
+        self._terminator(block.terminator, guard)
+
+    def _effect(self, effect: Effect, guard: Guard) -> None:
+        if isinstance(effect, Call) or effect.volatile:
+            raise UnprovedError("it has a volatile access")
+        if isinstance(effect, Intrinsic):
+            self._intrinsic(effect, guard)
+            return
+        address = self._term(effect.address)
+        self._promise(address, effect.align, guard)
+        if isinstance(effect, Store):
+            self.store(address, fold(resize(self._term(effect.value), 8 * effect.size)), guard)
+        else:
+            self._load(effect, address, guard)
+
+    def _load(self, load: Load, address: Term, guard: Guard) -> None:
+        value = self.load(address, load.size, guard)
+        if load.result.width == 1:  # Only a store of one bit may have written it.
+            self.assumptions.append(implies(guard, fold(compare("ult", value, 2))))
+        self._values[load.result] = fold(resize(value, load.result.width, "sext" if load.signed else "zext"))
+        if self.subject.is_foreign and load.align > load.size:
+            self.loads.append(self._access(address, load.align, guard))
+
+    def _promise(self, address: Term, align: int, guard: Guard) -> None:
+        if self.subject.is_foreign and not self._mentioned(address):
+            self.plausible.append(implies(guard, compare("uge", address + _NULL_PAGE, 2 * _NULL_PAGE)))
+            if align > 1:
+                self.assumptions.append(implies(guard, compare("eq", address & align - 1, 0)))
+
+    def _intrinsic(self, effect: Intrinsic, guard: Guard) -> None:
+        operands = [self._term(operand) for operand in effect.operands]
+        if effect.name in ("assume", "determined"):
+            (self.assumptions if effect.name == "assume" else self.plausible).append(implies(guard, operands[0]))
+        elif effect.name in BULK:
+            self.bulk(effect.name, operands, guard)
+            if effect.name == "memcpy" and operands[2].value:
+                gap, size = operands[0] - operands[1], operands[2].value
+                apart = compare("eq", gap, 0) | compare("uge", gap + (size - 1), 2 * size - 1)
+                self.assumptions.append(implies(guard, apart))
+        else:
+            raise UnprovedError(f"it uses {effect.name}")
+
+    def _terminator(self, end: Terminator, guard: Guard) -> None:
+        if isinstance(end, Return):
+            self.returned = end.values
+            self._returns.append((guard, [self._term(value.term) for value in end.values]))
+        elif isinstance(end, Jump):
+            self._take(end.edge, guard)
+        elif isinstance(end, Branch):
+            bit = truth(self._term(end.condition))
+            self._take(end.then, (*guard, bit))
+            self._take(end.otherwise, (*guard, negated(bit)))
+        elif isinstance(end, Switch):
+            for value, edge in end.cases:
+                bit = fold(compare("eq", self._term(end.value), value))
+                self._take(edge, (*guard, bit))
+                guard = (*guard, negated(bit))
+            self._take(end.default, guard)
+        else:
+            self.assumptions.append(implies(guard, FALSE))
+
+    def _take(self, edge: Edge, guard: Guard) -> None:
+        if FALSE not in guard:
+            self._arrivals.setdefault(edge.target, []).append((guard, [self._term(each) for each in edge.arguments]))
+
+    def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
+        if not _is_based(address, start):
+            raise UnprovedError("it computes with the address of a local variable")
+        self.assumptions.append(implies(guard, _inside(address, size, start, 0, self._sizes[start])))
+
+    def _constants(self, start: Term) -> list[tuple[int, bytes]]:
+        return self._source_constants(start)
+
+    def _read_table(self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard) -> None:
+        if _is_based(address, start):
+            inside = any_of(_inside(address, size, start, at, at + len(data)) for at, data in tables)
+            self.assumptions.append(implies(guard, inside))
+
+
+class CodeRun(_Run):
+    def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
+        super().__init__(subject, machine, entry, addresses)
+        self.duties: list[tuple[str, Term]] = []  # Bits that must be 1.
+        self._top = entry.registers[SP]
+        self._depth = 0  # Of the stack, at the instruction in hand.
+        self._sizes[self._top] = len(entry.stack) * subject.target.word_bytes
+        for at, word in enumerate(entry.stack):
+            self.store(tidy(self._top + at * subject.target.word_bytes), word, ())
+        for address, value in entry.copies.items():
+            self.store(address, resize(value, -(-value.width // 8) * 8), ())
+        self._arrivals: dict[int, list[tuple[Guard, Sequence[Term]]]] = {}
+        self._released: set[int] = set()  # Offsets that may be reached after stack was given back.
+        self._exits: list[tuple[Guard, Sequence[Term]]] = []
+        self._arrivals[subject.image.entry] = [((), entry.registers)]
+        for offset in _acyclic_order(self._graph(), "code"):
+            if offset in self._arrivals:
+                self._step(machine.at(offset), *merge(self._arrivals.pop(offset)))
+        self.registers: Registers | None = None
+        if self._exits:
+            *self.registers, self.destination = merge(self._exits)[1]
+
+    def _graph(self) -> dict[int, tuple[int, ...]]:
+        graph: dict[int, tuple[int, ...]] = {}
+        pending = [self.subject.image.entry]
+        while pending:
+            if (offset := pending.pop()) not in graph:
+                graph[offset] = self.machine.at(offset).successors
+                pending += graph[offset]
+        if len(graph) > _MOST_INSTRUCTIONS:
+            raise UnprovedError(f"the code has more than {_MOST_INSTRUCTIONS} instructions")
+        return graph
+
+    def _go(self, step: Step, offset: int, guard: Guard, registers: Registers) -> None:
+        if FALSE not in guard:
+            self._arrivals.setdefault(offset, []).append((guard, registers))
+            depth = self._depth_of(registers)
+            if depth > self._depth and step.offset in self._released:
+                raise UnprovedError("it takes stack after giving some back")
+            if depth < self._depth or step.offset in self._released:
+                self._released.add(offset)
+
+    def _depth_of(self, registers: Registers) -> int:
+        base, offset = split_sum(registers[SP])
+        if base is not self._top or offset > 0:
+            raise UnprovedError("the stack pointer is not a constant distance below the caller's")
+        return -offset
+
+    def _step(self, step: Step, guard: Guard, registers: Registers) -> None:
+        machine = self.machine
+        self._depth = self._depth_of(registers)
+        if step.action == "unknown":
+            self.duties.append((f"that it never meets this: {step.unknown()}", implies(guard, FALSE)))
+            self._exits.append((guard, [*registers, registers[RA]]))
+            return
+        if step.action == "trap":
+            self.traps = any_of([self.traps, all_of(guard)])
+            return
+        value = machine.value(step, registers)
+        if step.action == "compute":
+            write(registers, step, value)
+        elif step.action == "load":
+            size = step.row.access_bytes
+            write(registers, step, machine.loaded(step, machine.through_got(value, size) or self.load(value, size, guard)))
+        elif step.action == "store":
+            self.store(value, machine.stored(step, registers), guard)
+        elif step.action == "branch":
+            self._go(step, step.destination, (*guard, truth(value)), registers)
+            guard = (*guard, negated(truth(value)))
+        elif step.action == "call":
+            self._call(step, value, guard, registers)
+        elif step.action == "leave":
+            if value in machine.names:
+                callee, value = value, registers[RA]
+                self._call(step, callee, guard, registers)
+            self._exits.append((guard, [*registers, value]))
+            return
+        self._go(step, step.successors[-1], guard, registers)
+
+    def _call(self, step: Step, callee: Term, guard: Guard, registers: Registers) -> None:
+        name, target, occasion = self.machine.names.get(callee, ""), self.subject.target, f"after {step.offset}"
+        if self._depth % abi.stack_alignment(target):
+            raise UnprovedError("the stack is not aligned at a call")
+        if name in BULK:
+            operands = registers[A0 : A0 + 3]
+            self.bulk(name, operands, guard)
+            abi.clobber(registers, target, var, occasion)
+            registers[A0] = operands[0]
+        elif not call_routine(name, registers, target, var, occasion):
+            raise UnprovedError(f"the code calls {name if name.isprintable() and name else 'a function'}")
+
+    def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
+        inside = _inside(address, size, start, -self._depth if start is self._top else 0, self._sizes[start])
+        self.duties.append(("that it stays within its frame and its arguments", implies(guard, inside)))
+
+    def _constants(self, start: Term) -> list[tuple[int, bytes]]:
+        data = self.subject.image.constants.get(self.machine.names[start])
+        return [(0, data)] if data else []
+
+    def _read_table(self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard) -> None:
+        inside = _inside(address, size, start, 0, len(tables[0][1]))
+        self.duties.append(("that it stays within its constants", implies(guard, inside)))
