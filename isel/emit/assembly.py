@@ -40,6 +40,11 @@ def write_assembly(
         raise UnsupportedError(f"{module.source_name}: {error}") from error
 
 
+def assembler_extensions(target: Target) -> frozenset[str]:
+    names = (*target.extensions, *"c" * target.has("zca"))
+    return frozenset(filter(ASSEMBLER_EXTENSIONS.fullmatch, names))
+
+
 def stack_alignment(target: Target) -> int:
     return target.word_bytes if target.abi.endswith("e") else 16
 
@@ -112,9 +117,7 @@ class _Writer:
     ) -> None:
         self.image, self.symbols, self.target, self.comments = image, symbols, target, comments
         self.table = instructions(target)
-        self.extensions = set(filter(ASSEMBLER_EXTENSIONS.fullmatch, target.extensions))
-        if target.has("zca"):
-            self.extensions.add("c")
+        self.extensions = assembler_extensions(target)
 
     def file(self, layout: Layout) -> Iterator[str]:
         yield _line(f'.attribute arch, "{versioned_isa(self.target.xlen, self.extensions)}"')
