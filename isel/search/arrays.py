@@ -132,11 +132,11 @@ class Words:
         operations = self.operations
         match op, place:
             case "add", _:
-                return wanted - other  # type: ignore[no-any-return]
+                return wanted - other
             case "sub", _:
-                return other - wanted if place else wanted + other  # type: ignore[no-any-return]
+                return other - wanted if place else wanted + other
             case "xor", _:
-                return wanted ^ other  # type: ignore[no-any-return]
+                return wanted ^ other
             case ("and" | "or" | "umin" | "umax" | "smin" | "smax", _) | ("signext", 0) | ("select", 1 | 2):
                 return wanted
             case "shl" | "lshr" | "ashr" | "rotl" | "rotr", 0:
@@ -150,7 +150,9 @@ class Words:
                 return np.where(wanted, other + self.one, least) if place else np.where(wanted, least, other)
             case "mul", _:
                 zeros = operations["ctz"](other)
-                return operations["lshr"](wanted, zeros) * self._inverse(operations["lshr"](other, zeros))
+                seen = self.of(mask(int(wanted.max()).bit_length()))
+                known, quotient, odd = (operations["lshr"](each, zeros) for each in (seen, wanted, other))
+                return quotient * self._inverse(odd) & known
             case "mulhu", _:
                 return self._ratio(wanted, other)
             case "mulhs" | "mulhsu", _:
@@ -198,4 +200,4 @@ def noise(count: int) -> Array:
     state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ state >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ state >> 27) * np.uint64(0x94D049BB133111EB)
-    return state ^ state >> 31  # type: ignore[no-any-return]
+    return state ^ state >> 31

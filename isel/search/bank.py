@@ -102,7 +102,7 @@ class Bank:
         window, costs = vectors.window, self.forms.costs
         self._constants = {build(value, costs)[0]: value for value in constants}
         self._constants[const(0, self.words.width)] = 0
-        self.base = [*window.inputs, *window.values, *self._constants]
+        self.base: list[Term] = [*window.inputs, *window.values, *self._constants]
         self.uses = np.array([room.bit.get(term, 0) for term in self.base], np.int32)
         self.spent = np.array(
             [costs.total([term]) if term in self._constants else 0 for term in self.base], np.int32
@@ -293,6 +293,6 @@ class Bank:
     def term(self, entry: int) -> Term:
         if entry < len(self.base):
             return self.base[entry]
-        form, immediate = self._steps[self._step[entry]]
+        form, immediate = self._steps[int(self._step[entry])]
         operands = self._operands[: form.registers, entry].tolist()
         return form.term([self.term(operand) for operand in operands], immediate & mask(self.words.width))

@@ -102,4 +102,4 @@ def _decode(answer: bytes, inputs: Sequence[Term]) -> Term | None:
     terms = list(inputs)
     for op, value, places in rows:
         terms.append(Term(op, inputs[0].width, tuple(terms[place] for place in places), value))
-    return terms[result]
+    return terms[int(result)]

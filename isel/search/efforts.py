@@ -28,7 +28,7 @@ class Effort(NamedTuple):
     proof_effort: float
 
 
-SHORT = Effort(4, 1, 4, 192, (Pass((400,), 1, 4),), 2, 0.1)
+SHORT = Effort(5, 1, 4, 192, (Pass((400,), 1, 4),), 2, 0.1)
 MEDIUM = Effort(5, 2, 4, 512, (Pass((4000,), 8, 9), Pass((400, 30_000), 2, 9)), 6, 0.3)
 DEEP = Effort(
     8,

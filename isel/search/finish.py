@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Hits:
 
     def passing(self, goal: Goal, arrays: list[Array]) -> Hits:
         """Those that are right on the vectors for which `arrays` has their operands."""
-        return self.take(goal.holds(self.form.run(*self.all_operands(goal, arrays))).all(0).nonzero()[0])
+        return self.take(np.flatnonzero(goal.holds(self.form.run(*self.all_operands(goal, arrays))).all(0)))
 
     def __len__(self) -> int:
         return len(self.operands.spent)
@@ -108,7 +109,7 @@ class Finisher:
         if form.invertible(0):
             possible = self.goal.holds(form.run(form.operand_for(0, wanted, counts[None]), counts)).all(0)
             if not possible.all():
-                return counts[possible]  # type: ignore[no-any-return]
+                return counts[possible]
         return self.words.array(self.bank.vocabulary.immediates(form, RAREST - 2))
 
     def _scan(self, forms: Sequence[Form], operands: Operands) -> Iterator[Hits]:
@@ -131,7 +132,7 @@ class Finisher:
                 )
             rows, columns = np.divmod(np.flatnonzero(right.all(0)), right.shape[-1])
             cuts = np.searchsorted(rows, starts).tolist()
-            for index, (first, end) in enumerate(zip(cuts, cuts[1:], strict=False)):
+            for index, (first, end) in enumerate(pairwise(cuts)):
                 if first < end:
                     found.setdefault(index, []).append(
                         (rows[first:end] - starts[index]) * total + columns[first:end] + start
@@ -198,7 +199,7 @@ class Finisher:
         return form.term([*operands, constant] if hit.solved else [constant, *operands])
 
     def _simplest_constant(self, hit: Hits) -> int:
-        """Inversion gives one constant that works. Others differ in bits that matter little, and cost less."""
+        """Inversion gives one constant that works. Others that work too may cost less."""
         words, width, familiar = self.words, self.words.width, self.bank.vocabulary.numbers
         other = self.bank.evaluate(hit.operands.entries[0], len(self.bank.vectors))
         best = int(hit.all_operands(self.goal, [other])[hit.solved or 0][0, 0])

@@ -72,7 +72,7 @@ class Goal:
 
 
 def endings(bank: Bank, most: int) -> list[Goal]:
-    """The likeliest ways to end. One that loses information, yet can give every wanted value, is no accident."""
+    """The likeliest ways to end. One that loses bits, yet gives every wanted value, is no accident."""
     forms, vocabulary, window, words = bank.forms, bank.vocabulary, bank.vectors.window, bank.words
     wanted, demanded = bank.vectors.wanted[:, None], bank.vectors.demanded
     registers = bank.levels[0]

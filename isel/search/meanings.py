@@ -37,7 +37,7 @@ class Meanings:
         operands = [var(each, self.width) for each in (row.operands if row else ("rs1", "rs2", "rs3"))]
         meaning = row.meaning(*operands) if row else select(*operands)
         if any(term.width != self.width for term in postorder([meaning])):
-            from isel.selector import legalizer
+            from isel.rulebook import legalizer
 
             (meaning,) = legalizer(self.costs.target).split(meaning)
         return operands, meaning

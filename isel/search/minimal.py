@@ -22,8 +22,8 @@ from isel.search.vectors import MAX_INPUTS, Vectors
 from isel.search.window import Window
 from rewrite.evaluate import evaluate, fold
 from rewrite.facts import Analysis
-from rewrite.term import Term, apply, compare, const, mask, postorder, resize, select, transform, var
 from rewrite.operators import to_primitives
+from rewrite.term import Term, apply, compare, const, mask, postorder, resize, select, transform, var
 from verify.direct import Direct
 from verify.goal import Budget, Goal
 from verify.prove import prove

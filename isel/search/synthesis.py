@@ -64,7 +64,7 @@ class _Search:
     def _enumerate(self, plan: Pass, room: Room, vocabulary: Vocabulary) -> Term | None:
         length = len(plan.quotas) + 1
         lengths = [length + 1] * bool(plan.endings) + [length] + [1] * (length == 2)
-        if all(room.left(each)[0] < 0 for each in lengths):
+        if all(room.left(each, 1)[0] < 0 for each in lengths):
             return None
         ones = mask(self.window.root.width)
         held = [self.vectors.values[term].tolist() for term in self.window.values]
@@ -98,7 +98,7 @@ class _Search:
         sides = [self.forms.meanings.of(term, done) for term in (window.root, candidate)]
         if window.demanded != mask(candidate.width):
             sides = [side & window.demanded for side in sides]
-        verdict = prove(*sides, given=window.given, effort=self.effort.proof_effort)
+        verdict = prove(sides[0], sides[1], window.given, self.effort.proof_effort)
         self._proofs -= 1
         if verdict.status == "refuted":
             self.vectors.learn(verdict.values)

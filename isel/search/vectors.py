@@ -10,7 +10,7 @@ from isel.search.arrays import Array, Words, noise
 from isel.search.forms import Forms
 from isel.search.window import Window
 from rewrite.facts import Facts
-from rewrite.term import Term, mask, postorder
+from rewrite.term import Term, const, mask, postorder
 
 _DECISIONS = ("eq", "ult", "slt", "umin", "umax", "smin", "smax", "select")
 MAX_STEERED = 6
@@ -85,7 +85,7 @@ class Vectors:
                 self._push(moved, values[fixed] + offset, values, choice, chosen, inputs)
 
     def _operator_values(self, inputs: dict[Term, Array]) -> dict[Term, Array]:
-        values = dict(inputs)
+        values = inputs | {const(0, self.words.width): self.words.array([0])}
         for term in self._meaning:
             if term.args:
                 values[term] = self.words.operations[term.op](*[values[arg] for arg in term.args])
@@ -158,7 +158,7 @@ class Vectors:
             values[term][index] = values[term][index, ::-1].copy()
         self.forms.evaluate(self.window.terms, values)
         changed = values[self.window.root] & self.demanded != self.wanted
-        return list(np.broadcast_to(changed, (len(inputs), count)).any(1))
+        return [bool(row.any()) for row in np.broadcast_to(changed, (len(inputs), count))]
 
 
 @cache
@@ -168,7 +168,7 @@ def _choices(count: int) -> Array:
 
 @cache
 def _offsets(words: Words, count: int) -> Array:
-    return words.array([0, 0, 0, 0, 0, -1, -1, 1])[_choices(count)[8:24] >> 1 & 7][::-1]
+    return words.array([0, 0, 0, 0, 0, -1, -1, 1]).take(_choices(count)[8:24] >> 1 & 7)[::-1]
 
 
 @cache
