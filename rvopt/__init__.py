@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rvopt.compilation import Compilation, CompiledFunction
     from rvopt.errors import InputError, RefutedError, UndecidedError, UnsupportedError
     from rvopt.settings import Settings
+    from rvopt.verification.rules import RuleProof, verify_rules
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,12 +18,14 @@ __all__ = [
     "CompiledFunction",
     "InputError",
     "RefutedError",
+    "RuleProof",
     "Settings",
     "UndecidedError",
     "UnsupportedError",
     "compile_expression",
     "compile_file",
     "compile_ir",
+    "verify_rules",
 ]
 
 if not TYPE_CHECKING:
@@ -30,7 +33,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         """Loads the public names on first use, so that each command imports only what it needs."""
         if name in __all__:
-            for home in ("errors", "settings", "compilation", "api"):
+            for home in ("errors", "settings", "compilation", "api", "verification.rules"):
                 if hasattr(module := import_module(f"rvopt.{home}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'rvopt' has no attribute {name!r}")

@@ -17,6 +17,8 @@ from rvopt.source import Source
 
 @dataclass(frozen=True)
 class CompiledFunction:
+    """The code for one function."""
+
     name: str
     instructions: tuple[str, ...]
     cost: int  # Cycles in the cost model or, for size, bytes.

@@ -21,7 +21,7 @@ from rvopt.source import Source
 from rvopt.workers import run_all
 
 if TYPE_CHECKING:
-    from rvopt.verification import Proof
+    from rvopt.verification.proof import Proof
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _examine(
     compiled: Compiled, stages: Stages, source: Source, options: Options, settings: Settings
 ) -> Compiled:
     if settings.verify:
-        from rvopt.verification import verify_function
+        from rvopt.verification.compiled import verify_function
 
         proof = verify_function(
             stages.source, stages.lowered, stages.listing, stages.code, source.module, source.target

@@ -11,7 +11,7 @@ from rewrite.module import Module, Symbol
 from rvopt import llvm
 from rvopt.settings import Settings, choose_target, requested_xlen
 
-_C_SUFFIXES = (".c", ".h", ".i")
+C_SUFFIXES = (".c", ".h", ".i")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
             contents = file.read(llvm.MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    if path.suffix.lower() not in _C_SUFFIXES:
+    if path.suffix.lower() not in C_SUFFIXES:
         return from_ir(contents, str(path), settings, exact)
     from rvopt.clang import c_to_ir, clang_flags
 

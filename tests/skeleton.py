@@ -12,9 +12,9 @@ class UndefinedError(Exception):
 
 
 def interpret(function, arguments, xlen=32, most_blocks=200):
-    """The results, or None if it runs too long, and what the world sees: calls, and stores outside the frame.
+    """The results, or None if it runs too long, and a trace of calls and of stores outside the frame.
 
-    Slots start as zeros, and other memory as a function of its address. A call gives the length of that trace.
+    Slots start as zeros, and other memory as a function of its address. A call gives the trace's length.
     """
     values = {
         p.term: value & mask(p.term.width) for p, value in zip(function.parameters, arguments, strict=True)

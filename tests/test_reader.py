@@ -141,7 +141,8 @@ def test_getelementptr_follows_the_data_layout(header, march, offset):
 
 def test_aggregates_are_flattened():
     text = """define { i8, [2 x { i16, i32 }] } @f(ptr %p, i32 %x) {
-      %v = insertvalue { i8, [2 x { i16, i32 }] } { i8 1, [2 x { i16, i32 }] zeroinitializer }, i32 %x, 1, 0, 1
+      %v = insertvalue { i8, [2 x { i16, i32 }] } { i8 1, [2 x { i16, i32 }] zeroinitializer },
+        i32 %x, 1, 0, 1
       %w = extractvalue { i8, [2 x { i16, i32 }] } %v, 1, 0
       store { i16, i32 } %w, ptr %p
       ret { i8, [2 x { i16, i32 }] } %v
@@ -154,6 +155,14 @@ def test_aggregates_are_flattened():
 def test_text_without_a_layout_has_riscv_alignments():
     (block,) = function("define i64 @f(ptr %p) {\n %x = load i64, ptr %p\n ret i64 %x\n}").blocks.values()
     assert [(effect.size, effect.align) for effect in block.effects if isinstance(effect, Load)] == [(8, 8)]
+
+
+def test_a_bool_is_loaded_as_one_bit_unless_poison_is_tracked():
+    text = "define i8 @f(ptr %p) {\n %b = load i8, ptr %p, !range !0\n ret i8 %b\n}\n!0 = !{i8 0, i8 2}"
+    assert function(text).blocks[0].effects[0].result.width == 1
+    assert interpret(function(text, exact=True), [0]) == ([0], [])
+    with pytest.raises(UndefinedError):
+        interpret(function(text, exact=True), [2])
 
 
 def test_calls_take_attributes_from_the_declaration_too():
@@ -185,9 +194,20 @@ def test_foreign_ir_is_retargeted_with_a_warning():
 
 
 def test_the_target_comes_from_the_ir():
-    flags = (
-        ["--target=riscv64-linux-gnu", "-march=rv64gc_zba", "-fPIC", "-mno-relax", "-O1", "-S", "-emit-llvm", "-o", "-", "-x", "c", "-"]
-    )
+    flags = [
+        "--target=riscv64-linux-gnu",
+        "-march=rv64gc_zba",
+        "-fPIC",
+        "-mno-relax",
+        "-O1",
+        "-S",
+        "-emit-llvm",
+        "-o",
+        "-",
+        "-x",
+        "c",
+        "-",
+    ]
     for code in "int f(void) { return 1; }", "int x;":
         target = read(tools.run("clang", *flags, stdin=code), march=None).target
         assert (target.xlen, target.abi, target.code_model) == (64, "lp64d", "pic")
@@ -247,7 +267,8 @@ def test_vector_terms():
 INITIALIZERS = [
     "{ i1, i24, i64, i128 } { i1 true, i24 -2, i64 3, i128 -4 }",
     '<{ i8, i32, [3 x i8] }> <{ i8 1, i32 2, [3 x i8] c"\\\\\\22\\FF" }>',
-    "[2 x { i16, [40 x i8] }] [{ i16, [40 x i8] } zeroinitializer, { i16, [40 x i8] } { i16 5, [40 x i8] undef }]",
+    "[2 x { i16, [40 x i8] }] [{ i16, [40 x i8] } zeroinitializer,"
+    " { i16, [40 x i8] } { i16 5, [40 x i8] undef }]",
     "{ float, double, half, float } { float 1.5, double -0.1, half 0xH3C01, float 0x7FF4000020000000 }",
     "fp128 0xL00000000000000013FFF000000000002",
     "{ <3 x i16>, <4 x i8>, <2 x float> } { <3 x i16> <i16 1, i16 2, i16 3>, <4 x i8> splat (i8 9),"
@@ -272,13 +293,15 @@ def test_symbols_aliases_and_addresses():
     @0 = private constant [4 x i8] c"abcd"
     @"\\01raw é" = extern_weak global i8
     @unused = external global i8
-    @table = weak_odr hidden global { ptr, ptr, i32 } { ptr getelementptr (i8, ptr @0, i32 -1), ptr @"\\01raw é",
+    @table = weak_odr hidden global { ptr, ptr, i32 } {
+        ptr getelementptr (i8, ptr @0, i32 -1), ptr @"\\01raw é",
         i32 trunc (i64 sub (i64 ptrtoint (ptr @0 to i64), i64 ptrtoint (ptr @table to i64)) to i32) },
         section "mine", comdat($group), align 32
     @second = internal alias i8, getelementptr (i8, ptr @table, i32 8)
     @third = alias i8, getelementptr (i8, ptr @second, i32 8)
     @llvm.used = appending global [1 x ptr] [ptr @table], section "llvm.metadata"
-    @llvm.global_ctors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 101, ptr @f, ptr null }]
+    @llvm.global_ctors = appending global [1 x { i32, ptr, ptr }]
+        [{ i32, ptr, ptr } { i32 101, ptr @f, ptr null }]
     define dso_local void @f() { ret void }"""
     module = read(text, "rv64i").module
     data, table = {each.name: each.contents for each in module.data}, module.symbols["table"]

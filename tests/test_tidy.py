@@ -138,7 +138,8 @@ def unoptimized(code):
         ("int f(int x, int y) { switch (x) { case 1: y += 2; case 3: return y; } return 9; }",
          lambda x, y: {1: y + 2, 3: y}.get(x, 9)),
         ("int f(int x, int y) { int *p = &x, **q = &p; **q += y; return x; }", lambda x, y: x + y),
-        ("int f(int x, int y) { struct { short a; int b; } s = {0}, t; s.a = x; t = s; return t.a + t.b + y; }",
+        ("int f(int x, int y) { struct { short a; int b; } s = {0}, t; s.a = x; t = s;"
+         " return t.a + t.b + y; }",
          lambda x, y: x + y),
         ("int f(int x, int y) { union { int i; char c[4]; } u; u.i = x; u.c[1] = y; return u.i; }",
          lambda x, y: x + 256 * y),

@@ -21,7 +21,7 @@ from rewrite.function import (
     Terminator,
     Unreachable,
 )
-from rewrite.term import Term, compare, const, select
+from rewrite.term import Term, compare, const, resize, select
 from rvopt.llvm import operations
 from rvopt.llvm.builder import Builder, is_hint, variables
 from rvopt.llvm.intrinsics import intrinsic_name, pure_intrinsic
@@ -70,6 +70,8 @@ class _Phi(NamedTuple):
 
 
 class Body(Builder):
+    REFINES = True  # Whether what makes a value poison may be forgotten.
+
     def __init__(self, scope: Scope, token: str) -> None:
         super().__init__(scope)
         self._token = token
@@ -297,11 +299,19 @@ class Body(Builder):
         kind = self.types.read(cursor)
         cursor.take()
         if op == "load":
-            value = self.load(name, kind, self._observed(cursor).term, align, volatile)
-            return Computed(op, (), value, {"!range": [cursor.after("!range")]})
+            bounds = self.scope.unit.metadata(cursor.after("!range"))
+            loaded = self.types.integer(1) if self._is_bool(kind, bounds) and not volatile else kind
+            value = self.load(name, loaded, self._observed(cursor).term, align, volatile)
+            if loaded is not kind:
+                value = Value(kind, (resize(value.term, 8),))
+            return Computed(op, (), value, {"!range": bounds})
         count = const(1, self.xlen) if cursor.peek() == "align" else self._observed(cursor).term
         place = self.allocate(name, kind, count, align, once=self._block == 0)
         return Computed(op, (), Value(self.types.pointer, (place,)), flags)
+
+    def _is_bool(self, kind: Type, bounds: list[str]) -> bool:
+        """Whether a load may be one of a single bit, which tells the back end that the rest are zeros."""
+        return self.REFINES and bounds == ["0", "2"] and kind is self.types.integer(8)
 
     def _aggregate(self, op: str, cursor: Cursor) -> Computed:
         whole = self.operands.typed(cursor)

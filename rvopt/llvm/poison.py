@@ -65,13 +65,14 @@ def _outside(term: Term, bounds: list[str]) -> Term:
 
 
 class ExactBody(Body):
+    REFINES = False
+
     def _unless(self, bit: Term, intrinsic: str = "assume") -> None:
         if bit is not FALSE:
             self.effects.append(Intrinsic(intrinsic, operands=(FALSE if bit is TRUE else bit ^ 1,)))
 
     def _out_of_range(self, value: Value, attributes: Attributes) -> Term:
-        bounds = attributes["range"][1::2] if "range" in attributes else None
-        bounds = bounds or self.scope.unit.metadata(attributes.get("!range", [""])[0])
+        bounds = attributes["range"][1::2] if "range" in attributes else attributes.get("!range")
         return _outside(value.term, bounds) if bounds else FALSE
 
     def observe(self, value: Value, attributes: Attributes) -> None:

@@ -42,7 +42,7 @@ class Entity:
 
 class Unit:
     def __init__(self, name: str, text: str) -> None:
-        self.name = name
+        self.name, self.text = name, text
         self.entities: dict[str, Entity] = {}
         self.definitions: dict[str, str] = {}  # Types (%), attribute groups (#) and metadata (!).
         self._settings: dict[str, str] = {}
