@@ -21,6 +21,15 @@ def processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _may_fork() -> bool:
+    """egglog 13 starts a thread as it is imported, and in a fork waits for that thread for ever."""
+    if "egglog" not in sys.modules:
+        return True
+    from importlib.metadata import version
+
+    return not version("egglog").startswith("13.")
+
+
 def run_all(
     tasks: Sequence[Callable[[], Result]], jobs: int, sizes: Sequence[int] = (), title: str = ""
 ) -> list[Result]:
@@ -31,10 +40,10 @@ def run_all(
     sizes = sizes or [1] * len(tasks)
     order = sorted(range(len(tasks)), key=lambda index: -sizes[index])
     results: dict[int, Result] = {}
-    workers = min(jobs, len(tasks))
-    finished = (
-        _in_workers(tasks, order, workers) if workers > 1 else ((index, tasks[index]()) for index in order)
-    )
+    if jobs > 1 and tasks and _may_fork():  # Even for one task, so that this process stays fit to fork.
+        finished = _in_workers(tasks, order, min(jobs, len(tasks)))
+    else:
+        finished = ((index, tasks[index]()) for index in order)
     with _progress(title, sum(sizes)) as advance, closing(finished):
         for index, result in finished:
             results[index] = result
