@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from rewrite.term import Term, const, mask, signed
 
 _CHUNK = 1 << 14  # Values at a time, so that they stay in the processor's cache.
 MAX_SURVIVORS = 1500  # For one form, of the first vectors.
-MAX_SOLVED = 6  # For one form, of all the vectors.
+MAX_TRIED, MAX_OFFERED = 24, 6  # Of all the vectors.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Hits:
 
     def take(self, chosen: Array | slice) -> Hits:
         immediates = None if self.immediates is None else self.immediates[chosen]
-        return replace(self, operands=self.operands.take(chosen), immediates=immediates)
+        return Hits(self.form, self.operands.take(chosen), immediates, self.solved)
 
     def all_operands(self, goal: Goal, arrays: list[Array]) -> list[Array]:
         if self.solved is None:
@@ -40,9 +40,12 @@ class Hits:
         constant = self.form.operand_for(self.solved, goal.wanted[: len(arrays[0])], arrays[0], constant=True)
         return [*arrays, constant] if self.solved else [constant, *arrays]
 
-    def passing(self, goal: Goal, arrays: list[Array]) -> Hits:
-        """Those that are right on the vectors for which `arrays` has their operands."""
-        return self.take(np.flatnonzero(goal.holds(self.form.run(*self.all_operands(goal, arrays))).all(0)))
+    def passing(self, goal: Goal, arrays: list[Array]) -> list[Hits]:
+        """Those, if any, that are right on the vectors for which `arrays` has their operands."""
+        right = np.logical_and.reduce(goal.holds(self.form.run(*self.all_operands(goal, arrays)))).nonzero()[
+            0
+        ]
+        return [self.take(right)] if len(right) else []
 
     def __len__(self) -> int:
         return len(self.operands.spent)
@@ -97,6 +100,7 @@ class Finisher:
                 )
                 places = (1,) if shape == "commutative" else (0, 1)
                 found += self._solve([(form, place) for form in forms for place in places], operands)
+        found = [hits.take(np.flatnonzero(self._slack(hits) >= 0)) for hits in found]
         return [hits for hits in found if len(hits)]
 
     def _counts(self, form: Form) -> Array:
@@ -141,27 +145,29 @@ class Finisher:
             form, counts = tried[index]
             rows, columns = np.divmod(np.concatenate(parts), total)
             hits = Hits(form, operands.take(columns), None if counts is None else counts[rows])
-            yield hits.passing(self.goal, [self._values.take(each, 1) for each in hits.operands.entries])
+            yield from self._passing(hits)
 
     def _solve(self, holes: Sequence[tuple[Form, int]], operands: Operands) -> Iterator[Hits]:
         if not len(operands.spent):
             return
-        leads = [QUICK_VECTORS] if len(operands.spent) < 200 else [self._lead + 2, QUICK_VECTORS]
-        first = [self._values[: leads[0]].take(operands.entries[0], 1)]
+        lead = QUICK_VECTORS if len(operands.spent) < 200 else self._lead + 2
+        first = [self._values[:lead].take(operands.entries[0], 1)]
         for form, place in holes:
             if form.invertible(place):
-                hits = Hits(form, operands, solved=place).passing(self.goal, first)
-                if len(hits) and len(leads) > 1:
-                    hits = hits.passing(self.goal, [self._values.take(hits.operands.entries[0], 1)])
-                yield hits
+                for hits in Hits(form, operands, solved=place).passing(self.goal, first):
+                    yield from self._passing(hits) if lead < QUICK_VECTORS else [hits]
             elif form.field:
                 for immediate in self.bank.vocabulary.immediates(form, RAREST):
                     hits = Hits(form, operands, np.full(len(operands.spent), self.words.of(immediate)))
-                    yield hits.passing(self.goal, first)
+                    yield from hits.passing(self.goal, first)
+
+    def _passing(self, hits: Hits) -> list[Hits]:
+        return hits.passing(self.goal, [self._values.take(each, 1) for each in hits.operands.entries])
 
     def _slack(self, hits: Hits) -> Array:
-        operands = hits.operands
-        return self._left[operands.uses] - operands.spent + self._least - hits.form.least_cost  # type: ignore[no-any-return]
+        """What is left over, if a constant in a register takes one instruction."""
+        cost = hits.form.least_cost - self._least * (hits.solved is None or hits.form.field is not None)
+        return np.asarray(self._left[hits.operands.uses] - hits.operands.spent - cost)
 
     def _confirm(self, count: int, most: int) -> None:
         """Keep the hits that are right on this many vectors."""
@@ -173,18 +179,26 @@ class Finisher:
         if entries:
             values = self.bank.evaluate(np.concatenate(entries), count)
             arrays = iter(np.split(values, np.cumsum([len(each) for each in entries]), 1))
-            found = [hits.passing(self.goal, [next(arrays) for _ in hits.operands.entries]) for hits in found]
-        self._hits = [hits for hits in found if len(hits)]
+            self._hits = [
+                right
+                for hits in found
+                for right in hits.passing(self.goal, [next(arrays) for _ in hits.operands.entries])
+            ]
 
     def candidates(self) -> Iterator[Term]:
         """Terms that are right on all the vectors that there are now."""
         if sum(map(len, self._hits)) > 40:
             self._confirm(TELLING_VECTORS, MAX_SURVIVORS)
         self._confirm(len(self.bank.vectors), MAX_SURVIVORS // 10)
-        for hits in self._hits:
-            for index in range(min(len(hits), MAX_SOLVED)):
-                if term := self._term(hits.take(slice(index, index + 1))):
-                    yield self.goal.term(term)
+        ranked = [
+            (-slack, index, place)
+            for place, hits in enumerate(self._hits)
+            for index, slack in enumerate(self._slack(hits)[:MAX_OFFERED].tolist())
+        ]
+        tried = (
+            self._hits[place].take(slice(index, index + 1)) for _, index, place in sorted(ranked)[:MAX_TRIED]
+        )
+        return map(self.goal.term, islice(filter(None, map(self._term, tried)), MAX_OFFERED))
 
     def _term(self, hit: Hits) -> Term | None:
         form, operands = hit.form, [self.bank.term(int(each[0])) for each in hit.operands.entries]
@@ -193,7 +207,7 @@ class Finisher:
         value = self._simplest_constant(hit)
         if form.field:
             return form.term(operands, value) if form.field.holds(signed(value, self.words.width)) else None
-        if _instructions(value, self.words.width) * self._least > self._slack(hit)[0]:
+        if (_instructions(value, self.words.width) - 1) * self._least > self._slack(hit)[0]:
             return None
         constant = build(value, self.bank.forms.costs)[0] if value else const(0, self.words.width)
         return form.term([*operands, constant] if hit.solved else [constant, *operands])
