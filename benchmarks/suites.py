@@ -18,7 +18,7 @@ from benchmarks.toolchain import CORPUS, RVOPT, Target, ToolError, Usage, measur
 
 RV64 = "rv64imc_zba_zbb_zbs_zicond"
 # By level: the cost, and the share of functions that may be worse.
-SLICE_GOALS = {
+SLICE_GOALS: dict[str, dict[str, tuple[float, float | None]]] = {
     "speed": {"-O2": (0.98, 0.03), "-O3": (0.94, 0.01)},
     "size": {"-O2": (1.0, None), "-O3": (0.97, None)},
 }

@@ -94,7 +94,7 @@ def remainders(x: Term, divisor: int, least: int, most: int) -> Iterator[Candida
 def remainder_tests(x: Term, divisor: int, remainder: int, least: int, most: int) -> Iterator[Candidate]:
     """Forms of `x % divisor == remainder`, for a remainder that is not negative."""
     d, width = abs(divisor), x.width
-    if remainder >= d or remainder > most:
+    if remainder >= d or remainder > max(most, 0):
         yield x.like(0)
         return
     if d & d - 1 == 0:

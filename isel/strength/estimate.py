@@ -11,7 +11,7 @@ from rewrite.term import Term, mask
 
 WORD = mask(32)
 _WITH_IMMEDIATE = {
-    "add": "addi", "and": "andi", "or": "ori", "xor": "xori", "ult": "sltiu", "slt": "slti",
+    "add": "addi", "sub": "addi", "and": "andi", "or": "ori", "xor": "xori", "ult": "sltiu", "slt": "slti",
     "shl": "slli", "lshr": "srli", "ashr": "srai", "eq": "xori", "rotr": "rori", "rotl": "rori",
 }  # fmt: skip
 _INSTRUCTIONS = {

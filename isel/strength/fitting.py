@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import combinations
 
@@ -13,7 +13,7 @@ from rewrite.term import Term, apply, compare, const, mask
 Column = Sequence[int]  # Signed values, one for each value of the operand, which ascend.
 
 
-def formulas(x: Term, xs: Column, ys: Column, parts: dict[Term, Column]) -> Iterator[Term]:
+def formulas(x: Term, xs: Column, ys: Column, parts: Mapping[Term, Column]) -> Iterator[Term]:
     """Terms that give `ys` where x is `xs`. `parts` holds other terms that they may use, with their values."""
     results = sorted(set(ys))
     if len(results) == 1:
