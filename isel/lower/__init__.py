@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from isel.costs import Costs
 from isel.lower.bulk_memory import lower_bulk_memory
 from isel.lower.conditions import split_conditions
 from isel.lower.context import Context
@@ -21,6 +20,7 @@ from isel.lower.returns import return_after_calls
 from isel.lower.schedule import schedule
 from isel.lower.shape import Shape
 from isel.lower.sharing import share
+from isel.lower.stores import merge_stores
 from isel.lower.switches import lower_switches
 from isel.lower.tables import read_tables
 from isel.lower.vectors import refuse_vectors
@@ -46,6 +46,7 @@ _PASSES = (
     forward_memory,
     simplify_words,
     narrow_loads,
+    merge_stores,
     split_conditions,
     improve_loops,
     read_tables,
@@ -76,6 +77,6 @@ def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, opt
     builder = Builder(
         function, cut.answered({label: each.terms for label, each in selections.items()}), shape, context
     )
-    costs = Costs(target, options)
+    costs = context.costs
     machine = share(hoist(schedule(builder.build(), costs), shape, costs), shape, costs)
     return Lowered(machine, function, context.known, cut.regions, selections, cut.meanings, builder.registers)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import count
 
+from isel.costs import Costs
 from isel.machine import Register
 from isel.target import Options, Target
-from rewrite.errors import UnsupportedError
 from rewrite.facts import Facts
 from rewrite.function import Block, Call, Effect, Function, Passed, Slot, Terminator, operands, results
 from rewrite.module import Symbol
@@ -21,8 +21,9 @@ class Context:
     def __init__(
         self, function: Function, symbols: Mapping[str, Symbol], target: Target, options: Options
     ) -> None:
-        self.name, self.symbols, self.target, self.options = function.name, symbols, target, options
+        self.symbols, self.target, self.options = symbols, target, options
         self.xlen, self.word_bytes = target.xlen, target.word_bytes
+        self.costs = Costs(target, options)
         self.for_size = options.objective == "size"
         self.slots = list(function.slots)
         self.promised: dict[Term, Facts] = {}  # Of words, by the ABI and by the layout of memory.
@@ -51,9 +52,6 @@ class Context:
     def library_call(self, name: str, result: Term | None, *arguments: Term) -> Call:
         returned = () if result is None else (Passed(result),)
         return Call(returned, symbol(name, self.xlen), tuple(map(Passed, arguments)))
-
-    def refuse(self, cause: str) -> UnsupportedError:
-        return UnsupportedError(f"in function {self.name}: {cause}")
 
 
 def definitions(function: Function) -> dict[Term, int]:

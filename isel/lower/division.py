@@ -8,6 +8,7 @@ from isel.lower.context import Context, Writer, all_terms, expand_effects
 from isel.lower.edges import add_entrances, redirected
 from isel.lower.shape import Shape
 from isel.strength import wide_division
+from rewrite.errors import UnsupportedError
 from rewrite.function import (
     Block,
     Branch,
@@ -43,7 +44,7 @@ def lower_wide_division(function: Function, context: Context) -> Function:
 
     function = map_operands(function, lambda operand: transform(operand, cheaper, done))
     if _divisions(function, context) and context.options.constant_time:
-        raise context.refuse("--constant-time: division wider than a register needs a routine that branches")
+        raise UnsupportedError("--constant-time: division wider than a word needs a routine that branches")
     function = _Anchoring(add_entrances(function, context), context).run()
     return expand_effects(function, lambda effect, writer: _expand(effect, writer, context))
 

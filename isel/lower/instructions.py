@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import count
 
-from isel.costs import Costs
 from isel.emit import pool_symbol
 from isel.lower.addresses import (
     INCOMING,
@@ -46,6 +45,7 @@ from isel.machine import (
     Step,
     SymbolPart,
 )
+from rewrite.errors import UnsupportedError
 from rewrite.function import (
     Block,
     Branch,
@@ -75,7 +75,7 @@ class Builder:
 
     def __init__(self, function: Function, cut: Cut, shape: Shape, context: Context) -> None:
         self.function, self.cut, self.shape, self.context = function, cut, shape, context
-        self.costs = Costs(context.target, context.options)
+        self.costs = context.costs
         self.registers: dict[Term, Register] = {}
         self.numbers = count(FIRST_VIRTUAL)
         self.outgoing_bytes = 0
@@ -201,7 +201,7 @@ class Builder:
                 self.steps.pop()
                 return Leave(call.arguments, call.callee)
         if isinstance(last, Call) and last.tail == "must":
-            raise self.context.refuse("the result of a musttail call must be returned as it is")
+            raise UnsupportedError("the result of a musttail call must be returned as it is")
         return Leave(values)
 
     # Values.
@@ -290,7 +290,7 @@ class Builder:
             self.steps.append(Op(name, result, sources, self._immediate(term)))
         elif self.context.options.constant_time:
             cause = "a branch" if name == "pick" else f"libgcc's {name}, which branches"
-            raise self.context.refuse(f"--constant-time: this target needs {cause}")
+            raise UnsupportedError(f"--constant-time: this target needs {cause}")
         elif name == "pick":
             choices = [(result, sources[2], sources[3]), *self._siblings(term)]
             self.steps.append(Pick(Condition(term.args[0].op[3:], *sources[:2]), tuple(choices)))

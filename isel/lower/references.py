@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from isel.lower.addresses import displaced
 from isel.lower.context import Context, Writer, expand_effects
+from rewrite.errors import UnsupportedError
 from rewrite.function import Block, Call, Effect, Function, Intrinsic, Load, Passed, Return, Store
 from rewrite.term import Term, const
 
@@ -93,6 +94,6 @@ def _call(call: Effect, writer: Writer, context: Context) -> None:
         call = replace(call, results=(), fixed=None if call.fixed is None else call.fixed + 1)
     if len(context.slots) > slots_before:
         if call.tail == "must":
-            raise context.refuse("a musttail call cannot pass or return values through memory")
+            raise UnsupportedError("a musttail call cannot pass or return values through memory")
         call = replace(call, tail="")
     writer.add(replace(call, arguments=tuple(arguments)), *loads)

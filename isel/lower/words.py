@@ -22,6 +22,7 @@ from isel.lower.references import word_count
 from isel.lower.signedness import signed_loads, usual_extension
 from isel.machine import A0, RA, Register
 from isel.selector import legalizer
+from rewrite.errors import UnsupportedError
 from rewrite.facts import Facts
 from rewrite.flow import reverse_postorder, successors
 from rewrite.function import (
@@ -193,9 +194,7 @@ class _Words:
         tail, area, size = call.tail, OUTGOING, self.context.word_bytes
         if tail == "must":
             if self.function.variadic or positions[-1] > max(self.positions[-1], self.convention.registers):
-                raise self.context.refuse(
-                    "a musttail call cannot pass more than the caller's named arguments"
-                )
+                raise UnsupportedError("a musttail call cannot pass more than the caller's named arguments")
             area = INCOMING
         elif positions[-1] > self.convention.registers or "returns-twice" in self.attributes:
             tail = ""
