@@ -57,6 +57,7 @@ class Op:
     result: Register | None = None
     sources: tuple[Register, ...] = ()
     immediate: Immediate | None = None
+    volatile: bool = False  # A load that may not be dropped, or pass another.
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,29 @@ Line = Op | Label | BranchTo | FrameNote
 
 
 @dataclass(frozen=True)
+class Stacked:
+    """A word of the frame, at an offset from a register."""
+
+    base: Register
+    offset: int
+
+
+@dataclass(frozen=True)
+class Landmark:
+    """A label at which a machine block starts, just after its parameters are bound.
+
+    Every cycle in the code passes one. A block may have several, or none.
+    """
+
+    block: int
+    # Each live virtual register's places. One that has none is a constant, a symbol's or a frame's address or
+    # a stack argument, and is made again where it is needed.
+    places: dict[Register, tuple[Register | Stacked, ...]]
+    depth: int  # How far SP is below the caller's, but for `alloca` and realignment.
+    saved: dict[Register, int]  # The caller's registers that are in the frame, by offset from its SP.
+
+
+@dataclass(frozen=True)
 class Listing:
     """A finished function: physical registers, in the order of memory.
 
@@ -184,3 +208,7 @@ class Listing:
     name: str
     lines: tuple[Line, ...]
     tables: dict[str, tuple[int, ...]] = field(default_factory=dict)  # The labels in each jump table.
+    landmarks: dict[int, Landmark] = field(default_factory=dict)  # By label, where they were asked for.
+    # With those: the offset from the caller's SP of each slot, and last of the outgoing arguments. It is None
+    # where `alloca` or realignment moves them.
+    frame: tuple[int, ...] | None = None
