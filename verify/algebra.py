@@ -232,7 +232,9 @@ class Algebra:
         """`x / y` rounded down, for naturals; 0 where `y` is 0."""
         if y.is_constant:
             return self.floor(x, y.least) if y.least > 0 else constant(0)
-        return self.atom("quotient", (x, y), x.least // y.most if y.least > 0 else 0, x.most // max(y.least, 1))
+        return self.atom(
+            "quotient", (x, y), x.least // y.most if y.least > 0 else 0, x.most // max(y.least, 1)
+        )
 
 
 def _shape(terms: Coefficients, sign: int) -> Key:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 
 from rewrite.term import mask
 from verify.algebra import Algebra, Atom
@@ -12,6 +13,7 @@ from verify.solver import Query
 
 # Uninterpreted, so that equal operands give equal results.
 _FUNCTIONS = {"quotient": 2, "and": 2, "power": 1, "clz": 1, "ctz": 1}
+_MOST_COMPARED = 8
 
 
 def _number(value: int) -> str:
@@ -22,6 +24,14 @@ def _between(least: int, name: str, most: int) -> str:
     return f"(assert (<= {_number(least)} {name} {_number(most)}))"
 
 
+def _conjunction_facts(result: str, x: str, y: str, bits: int) -> list[str]:
+    """Exact in the top bit, which is often a sign. Of the other bits, only bounds."""
+    low = mask(bits - 1)
+    a, b, c = (f"(- {each} (ite (> {each} {low}) {low + 1} 0))" for each in (x, y, result))
+    top = f"(= (> {result} {low}) (and (> {x} {low}) (> {y} {low})))"
+    return [top, f"(<= {c} {a})", f"(<= {c} {b})", f"(<= (- (+ {a} {b}) {c}) {low})"]
+
+
 class _Writer:
     def __init__(self, algebra: Algebra, linear: bool) -> None:
         self.algebra = algebra
@@ -29,6 +39,7 @@ class _Writer:
         self.has_products = False
         self.lines = [f"(declare-fun f_{f} ({'Int ' * arity}) Int)" for f, arity in _FUNCTIONS.items()]
         self._products: dict[Monomial, str] = {}
+        self._quotients: list[tuple[str, str, str]] = []
 
     def _is_test(self, number: int) -> bool:
         return self.algebra.atoms[number].is_bit
@@ -71,17 +82,39 @@ class _Writer:
             case "named":
                 facts.append(f"(= {name} {args[0]})")
             case "and":
-                x, y = args
-                full = mask(max(arg.most for arg in atom.args).bit_length())
-                facts += [f"(<= {name} {x})", f"(<= {name} {y})", f"(<= (- (+ {x} {y}) {name}) {full})"]
+                facts += _conjunction_facts(name, *args, max(arg.most for arg in atom.args).bit_length())
             case "power":
                 facts.append(f"(= (= {name} 1) (= {args[0]} 0))")
             case "quotient":
                 facts += self._quotient_facts(number, atom, *args)
         self.lines += [f"(assert {fact})" for fact in facts]
 
+    def add_monotony(self) -> None:
+        """What orders products and quotients, in linear terms. Z3 is slow to find these for itself."""
+        products = [
+            (name, *(f"a{n}" for n in each)) for each, name in self._products.items() if len(each) == 2
+        ]
+        if len(products) + len(self._quotients) > _MOST_COMPARED:
+            return
+        facts = []
+        for p, a, b in products:
+            facts.append(f"(= (= {p} 0) (or (= {a} 0) (= {b} 0)))")
+            facts.append(f"(= (> {p} 0) (or (and (> {a} 0) (> {b} 0)) (and (< {a} 0) (< {b} 0))))")
+            for x, y in (a, b), (b, a):
+                facts.append(f"(=> (= (abs {x}) 1) (= (abs {p}) (abs {y})))")
+                facts.append(f"(=> (>= (abs {x}) 2) (>= (abs {p}) (* 2 (abs {y}))))")
+        for (p, a, b), (q, *factors) in permutations(products, 2):
+            for c, d in factors, factors[::-1]:
+                facts.append(
+                    f"(=> (and (<= (abs {a}) (abs {c})) (<= (abs {b}) (abs {d}))) (<= (abs {p}) (abs {q})))"
+                )
+        for (p, a, b), (q, c, d) in permutations(self._quotients, 2):
+            facts.append(f"(=> (and (<= {a} {c}) (<= 1 {d} {b})) (<= {p} {q}))")
+        self.lines += [f"(assert {fact})" for fact in facts]
+
     def _quotient_facts(self, number: int, atom: Atom, x: str, y: str) -> list[str]:
         q = f"a{number}"
+        self._quotients.append((q, x, y))
         product = self.expression({(*each, number): c for each, c in atom.args[1].terms.items()})
         return [
             f"(<= 0 {product} {x})",
@@ -104,7 +137,7 @@ def integer_query(
 ) -> tuple[Query, bool]:
     """Satisfiable if each polynomial can lie in its interval; and whether any atoms are multiplied.
 
-    A `linear` query knows no more of a product than its bounds.
+    A `linear` query knows only a product's bounds, and how it compares with others.
     """
     needed = {number for e in [*(e for e, _ in constraints), *wanted] for each in e.terms for number in each}
     for number in reversed(range(len(algebra.atoms))):
@@ -116,6 +149,10 @@ def integer_query(
     for e, (least, most) in constraints:
         writer.lines.append(_between(least, writer.expression(e.terms), most))
     for index, e in enumerate(wanted):
-        writer.lines.append(f"(declare-const x{index} Int) (assert (= x{index} {writer.expression(e.terms)}))")
+        writer.lines.append(
+            f"(declare-const x{index} Int) (assert (= x{index} {writer.expression(e.terms)}))"
+        )
+    if linear:
+        writer.add_monotony()
     names = tuple(f"x{index}" for index in range(len(wanted)))
     return Query("integers", "\n".join(writer.lines), names), writer.has_products

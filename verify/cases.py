@@ -1,4 +1,4 @@
-"""Proof by cases, on a term that takes few values: a shift count, or a constant that a condition restricts."""
+"""Proof by cases, on a term that takes few values: a shift count, or a restricted constant."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 
 from rewrite.evaluate import Program, evaluate
-from rewrite.term import Term, compare, concat, const, mask, postorder, var
+from rewrite.term import Term, compare, concat, const, mask, postorder
 from verify.conditions import literals
 from verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict, is_input
 
@@ -30,7 +30,9 @@ def _listed_values(goal: Goal, variable: Term) -> list[int] | None:
         return all(bool(got) == holds for got, (_, holds) in zip(program(value), parts, strict=True))
 
     near_powers = [sign * (1 << at) + step for at in range(width) for sign in (1, -1) for step in (0, 1, -1)]
-    values = [v for v in dict.fromkeys(v & mask(width) for v in [*range(2 * width + 2), *near_powers]) if allowed(v)]
+    values = [
+        v for v in dict.fromkeys(v & mask(width) for v in [*range(2 * width + 2), *near_powers]) if allowed(v)
+    ]
     unlikely = [mask(width) // divisor >> shift for divisor in (3, 7, 11) for shift in (0, width // 2)]
     if len(values) > 2 * width + 1 or any(allowed(v) and v not in values for v in unlikely):
         return None
@@ -51,17 +53,13 @@ def _splits(goal: Goal) -> Iterator[tuple[Term, list[Case]]]:
         if bits >= variable.width:
             yield variable, [(const(value, variable.width), TRUE) for value in range(1 << variable.width)]
         elif bits:
-            rest = _fresh(goal, variable.width - bits)
+            rest = goal.fresh(0, variable.width - bits)
             yield variable, [(concat(rest, const(value, bits)), TRUE) for value in range(1 << bits)]
     for term in goal.terms:
         if term.op == "ctz" and is_input(variable := term.args[0]):
             width = variable.width
-            odd = [concat(_fresh(goal, width - at - 1), const(1 << at, at + 1)) for at in range(width - 1)]
+            odd = [concat(goal.fresh(0, width - at - 1), const(1 << at, at + 1)) for at in range(width - 1)]
             yield variable, [(each, TRUE) for each in (*odd, const(1 << width - 1, width), const(0, width))]
-
-
-def _fresh(goal: Goal, width: int) -> Term:
-    return var("'" + max((term.name for term in goal.inputs), key=len), width)
 
 
 def by_cases(goal: Goal, decide: Callable[[Goal], Verdict]) -> Verdict:

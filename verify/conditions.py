@@ -68,7 +68,10 @@ def intervals(parts: list[Literal]) -> dict[Term, Interval]:
     def narrow(term: Term, is_signed: bool, least: int | None, most: int | None) -> None:
         start = -(1 << term.width - 1) if is_signed else 0
         low, high = found.get((term, is_signed), (start, start + mask(term.width)))
-        found[term, is_signed] = low if least is None else max(low, least), high if most is None else min(high, most)
+        found[term, is_signed] = (
+            low if least is None else max(low, least),
+            high if most is None else min(high, most),
+        )
 
     for term, holds in parts:
         if term.op in ("ult", "slt"):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 from rewrite.term import Term
 from verify.arithmetic import integer_query
 from verify.bits import bit_query
 from verify.conditions import Interval, intervals, literals
-from verify.goal import PROVED, UNDECIDED, Budget, Goal, Verdict
+from verify.goal import PROVED, UNDECIDED, Budget, Goal, Verdict, first_decided
 from verify.integers import Integers
 from verify.polynomial import Polynomial
 from verify.solver import Query, solve
@@ -18,6 +18,8 @@ _QUERY_COST = 10_000  # A fresh context.
 _TERM_COST = 150  # A term's normal form.
 _INTEGER_WEIGHT = 8  # Z3 counts arithmetic on long numbers as it does a step of the SAT solver.
 _MOST_INPUT_BITS = 256  # For the bitwise normal form.
+_SIGNEDNESS = {"slt": 1, "ashr": 2, "sext": 4, "sdiv": 4, "srem": 4}
+_SIGNEDNESS |= {"ult": -1, "lshr": -2, "zext": -4, "udiv": -4, "urem": -4}
 
 
 def is_hard(term: Term) -> bool:
@@ -34,13 +36,22 @@ def _mixes_bits(term: Term) -> bool:
     return term.op == "mul" and not any(arg.is_const for arg in term.args)
 
 
+def _signed_inputs(goal: Goal) -> set[Term]:
+    """Those that are used more as signed numbers. Where its own users do not say, the whole goal does."""
+    votes = dict.fromkeys(goal.inputs, 0)
+    total = 0
+    for term in goal.terms:
+        total += (vote := _SIGNEDNESS.get(term.op, 0))
+        for arg in term.args:
+            if arg in votes:
+                votes[arg] += vote
+    return {term for term, vote in votes.items() if (vote or total) > 0}
+
+
 class _Translation:
     def __init__(self, goal: Goal, bitwise: bool) -> None:
         parts = literals(goal.given)
-        ops = [term.op for term in goal.terms]
-        signed_uses = sum(map(ops.count, ("sext", "ashr", "slt", "sdiv", "srem")))
-        unsigned_uses = sum(map(ops.count, ("zext", "lshr", "ult", "udiv", "urem")))
-        integers = Integers(goal.inputs, intervals(parts), signed_uses > unsigned_uses, bitwise)
+        integers = Integers(goal.inputs, intervals(parts), _signed_inputs(goal), bitwise)
         self.integers = integers
         wanted = [(integers.equal(goal.left, goal.right), (0, 0))]
         if wanted[0][0].least == 0:
@@ -81,11 +92,13 @@ class Direct:
         goal = self.goal
         return self._ask("bits", lambda: bit_query(goal.left, goal.right, goal.given, goal.inputs), limit, 1)
 
-    def by_integers(self, limit: int, linear: bool = True) -> Verdict:
+    def _by_integers(self, limit: int, linear: bool) -> Verdict:
         def query() -> Query:
             integers = self._translation.integers
             inputs = [integers.value(term) for term in self.goal.inputs]
-            made, has_products = integer_query(integers.algebra, self._translation.constraints, inputs, linear)
+            made, has_products = integer_query(
+                integers.algebra, self._translation.constraints, inputs, linear
+            )
             if not has_products:
                 self._settled.add("products")
             return made
@@ -102,14 +115,12 @@ class Direct:
             return self.goal.tested(answer.model)
         return PROVED if answer.status == "unsat" else UNDECIDED
 
+    def by_arithmetic(self, limit: int) -> Verdict:
+        return first_decided(self._by_integers(limit, linear) for linear in (True, False))
+
     def by_queries(self, limit: int) -> Verdict:
         """Each translation in turn, the likelier first."""
-        bits, linear = partial(self.by_bits, limit), partial(self.by_integers, limit)
-        return first_decided([linear, partial(linear, linear=False), bits] if self.is_hard else [bits, linear])
-
-
-def first_decided(attempts: list[Callable[[], Verdict]]) -> Verdict:
-    for attempt in attempts:
-        if (verdict := attempt()).status != "undecided":
-            return verdict
-    return UNDECIDED
+        if self.is_hard:
+            return first_decided(attempt(limit) for attempt in (self.by_arithmetic, self.by_bits))
+        verdict = self.by_bits(limit)
+        return self._by_integers(limit // 4, linear=True) if verdict.status == "undecided" else verdict

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from rewrite.evaluate import Program, fold
-from rewrite.term import Term, const, mask, postorder, transform
+from rewrite.term import Term, const, mask, postorder, transform, var
 
 Status = Literal["proved", "refuted", "undecided"]
 TRUE = const(1, 1)
@@ -28,6 +29,20 @@ class Budget:
     """What is left to spend, in Z3's resource units. Other work is charged at about its worth in those."""
 
     left: int
+
+    @contextmanager
+    def share(self, most: int) -> Iterator[Budget]:
+        """A smaller budget, whose spending comes out of this one."""
+        part = Budget(allowed := min(self.left, most))
+        try:
+            yield part
+        finally:
+            self.left -= allowed - part.left
+
+
+def first_decided(attempts: Iterable[Verdict]) -> Verdict:
+    """Given a generator, makes no attempt after the first that succeeds."""
+    return next((verdict for verdict in attempts if verdict.status != "undecided"), UNDECIDED)
 
 
 def is_input(term: Term) -> bool:
@@ -61,6 +76,10 @@ class Goal:
         if given and left != right:
             return Verdict("refuted", dict(zip(self.inputs, values, strict=True)))
         return UNDECIDED
+
+    def fresh(self, number: int, width: int) -> Term:
+        """A variable that the goal does not have."""
+        return var(f"{max((term.name for term in self.inputs), key=len, default='')}'{number}", width)
 
     def substituted(self, replacements: Mapping[Term, Term]) -> Goal:
         done = dict(replacements)

@@ -6,7 +6,7 @@ signed value is taken only where an operator needs it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from rewrite.term import Term, mask, postorder, signed
 from verify.algebra import Algebra
@@ -21,7 +21,11 @@ class Integers:
     normal form follow fields that are added side by side."""
 
     def __init__(
-        self, inputs: Sequence[Term], assumed: Mapping[Term, Interval], signed_inputs: bool, bitwise: bool
+        self,
+        inputs: Sequence[Term],
+        assumed: Mapping[Term, Interval],
+        signed_inputs: Container[Term],
+        bitwise: bool,
     ) -> None:
         self.algebra = Algebra()
         self.bounds: list[tuple[Polynomial, Interval]] = []  # What was assumed, for the solver.
@@ -33,7 +37,7 @@ class Integers:
             self.value(term)
 
     def _input(self, term: Term) -> Polynomial:
-        start = -(1 << term.width - 1) if self._signed_inputs and term.width > 1 else 0
+        start = -(1 << term.width - 1) if term in self._signed_inputs and term.width > 1 else 0
         least, most = self._assumed.get(term, (start, start + mask(term.width)))
         if not self._bitwise:
             return self.algebra.atom("input", (), least, most)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rewrite.term import Term, apply, compare, concat, mask, resize, var
+from rewrite.term import Term, apply, compare, concat, mask, resize
 from verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict
 
 _LEAST_BITS = 8
@@ -39,9 +39,8 @@ def _abstracted(
 ) -> Verdict:
     """`product` times `odd` is `source`, in the source's width."""
     bits = source.width
-    name = "'" + max((term.name for term in goal.inputs), key=len, default="")
-    low, quotient, inverse = var(name, bits), apply("udiv", source, odd), pow(odd, -1, 1 << bits)
-    fresh = low if bits == product.width else concat(var(name + "'", product.width - bits), low)
+    low, quotient, inverse = goal.fresh(0, bits), apply("udiv", source, odd), pow(odd, -1, 1 << bits)
+    fresh = low if bits == product.width else concat(goal.fresh(1, product.width - bits), low)
     lemmas = (
         Goal(resize(product, bits) * odd, source),
         Goal(resize(product, bits), source * inverse),

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+
 from rewrite.evaluate import fold
 from rewrite.operators import to_primitives
 from rewrite.term import Term, postorder, transform
 from verify.cases import by_cases
-from verify.direct import Direct, first_decided
-from verify.goal import TRUE, Budget, Goal, Status, Verdict, is_input
+from verify.direct import Direct
+from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Status, Verdict, first_decided, is_input
 from verify.inverses import by_inverses
+from verify.operands import with_plain_operands
 from verify.samples import by_samples
 from verify.steps import Steps
 
 __all__ = ["EFFORT", "Status", "Verdict", "prove", "quickly", "thoroughly"]
 
-EFFORT = 10_000_000  # The budget for an effort of 1: a few seconds.
+EFFORT = 10_000_000  # The budget for an effort of 1: about two seconds.
 _FIRST_LIMIT = 200_000
-_GROWTH = 6
+_GROWTH = 8
 
 
 def prove(left: Term, right: Term, given: Term | None = None, effort: float = 1) -> Verdict:
@@ -27,40 +31,66 @@ def prove(left: Term, right: Term, given: Term | None = None, effort: float = 1)
     written_out: dict[Term, Term] = {}
     folded: dict[Term, Term] = {}
     goal = Goal(*(transform(to_primitives(term, written_out), fold, folded) for term in terms))
-    verdict = first_decided([lambda: by_samples(goal, 24), lambda: thoroughly(goal, Budget(int(effort * EFFORT)))])
+    verdict = by_samples(goal, 24)
+    if verdict.status == "undecided":
+        verdict = thoroughly(goal, Budget(int(effort * EFFORT)))
     if verdict.status == "refuted":
-        return Verdict("refuted", {term: verdict.values.get(term, 0) for term in postorder(terms) if is_input(term)})
+        return Verdict(
+            "refuted", {each: verdict.values.get(each, 0) for each in postorder(terms) if is_input(each)}
+        )
     return verdict
 
 
 def quickly(goal: Goal, budget: Budget, limit: int = _FIRST_LIMIT) -> Verdict:
+    """For a part of a larger proof."""
+
+    def attempts() -> Iterator[Verdict]:
+        direct = Direct(goal, budget)
+        yield direct.by_normal_form()
+        yield by_inverses(goal, lambda each: _whole(each, budget, limit))
+        yield direct.by_queries(limit)
+        yield direct.by_bitwise_normal_form()
+
+    return first_decided(attempts())
+
+
+def _whole(goal: Goal, budget: Budget, limit: int) -> Verdict:
     direct = Direct(goal, budget)
-    return first_decided([direct.by_normal_form, lambda: direct.by_queries(limit), direct.by_bitwise_normal_form])
+    return direct.by_queries(limit) if (verdict := direct.by_normal_form()).status == "undecided" else verdict
 
 
 def thoroughly(goal: Goal, budget: Budget) -> Verdict:
-    direct = Direct(goal, budget)
-    limit = _FIRST_LIMIT
-    verdict = first_decided(
-        [
-            direct.by_normal_form,
-            lambda: by_inverses(goal, lambda each: quickly(each, budget)),
-            lambda: direct.by_queries(limit),
-            lambda: by_samples(goal, 1000, thorough=True),
-            direct.by_bitwise_normal_form,
-        ]
-    )
+    return first_decided(_attempts(goal, budget))
 
-    def part(each: Goal) -> Verdict:
-        return quickly(each, budget, limit)
 
-    while verdict.status == "undecided" and budget.left > 0 and limit < 2**32:
-        verdict = first_decided(
-            [
-                lambda: by_cases(goal, part),
-                lambda: Steps(part, budget, {}).decide(goal),
-                lambda: direct.by_queries(limit * _GROWTH),
-            ]
-        )
+def _attempts(goal: Goal, budget: Budget) -> Iterator[Verdict]:
+    direct, limit = Direct(goal, budget), _FIRST_LIMIT
+    yield direct.by_normal_form()
+    yield by_inverses(goal, partial(_whole, budget=budget, limit=limit))
+    yield direct.by_queries(limit)
+    yield by_samples(goal, 600, thorough=True)
+    yield direct.by_bitwise_normal_form()
+    yield by_cases(goal, lambda case: _plain_case(case, budget))
+    general = with_plain_operands(goal, lambda order: Direct(order, budget).by_bits(_FIRST_LIMIT * 2))
+    plain = general and Direct(general, budget)
+    while budget.left > 0 and limit < 2**32:
+        if plain and plain.by_arithmetic(limit * _GROWTH).status == "proved":
+            yield PROVED
+        yield direct.by_queries(limit * _GROWTH)
+        for in_cases in False, True:
+            with budget.share(limit * _GROWTH) as part:
+                decide = partial(_part, goal, budget=part, limit=limit)
+                verdict = by_cases(goal, decide) if in_cases else Steps(decide, part, {}).decide(goal)
+            yield verdict
         limit *= _GROWTH
-    return verdict
+
+
+def _part(whole: Goal, part: Goal, budget: Budget, limit: int) -> Verdict:
+    return UNDECIDED if part == whole else quickly(part, budget, limit)
+
+
+def _plain_case(case: Goal, budget: Budget) -> Verdict:
+    """Without the solver, but to show that there is no further case."""
+    if case.left.is_const and case.right.is_const:
+        return quickly(case, budget)
+    return Direct(case, budget).by_normal_form() if budget.left > 0 else UNDECIDED

@@ -32,7 +32,9 @@ def _column(seed: int, width: int, count: int, bounds: Interval | None, notable:
         elif kind == 4:
             value = random.getrandbits(random.randint(1, width)) * random.choice((1, 1, -1))
         else:
-            value = random.choice((1 << random.randrange(width), random.choice(edges))) + random.randint(-1, 1)
+            value = random.choice((1 << random.randrange(width), random.choice(edges))) + random.randint(
+                -1, 1
+            )
         if least <= most and not least <= value <= most:
             value = least + value % (most - least + 1)
         values.append(value & mask(width))
@@ -76,4 +78,6 @@ def by_samples(goal: Goal, count: int, thorough: bool = False) -> Verdict:
         for row, (left, right, given) in enumerate(rows)
         if given and left != right
     ]
-    return goal.tested(min(wrong, key=lambda values: sum(map(int.bit_length, values)))) if wrong else UNDECIDED
+    return (
+        goal.tested(min(wrong, key=lambda values: sum(map(int.bit_length, values)))) if wrong else UNDECIDED
+    )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 
 from rewrite.term import Term
 from verify.conditions import Interval
-from verify.direct import Direct, first_decided
-from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict
+from verify.direct import Direct
+from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict, first_decided
 from verify.prove import EFFORT, quickly, thoroughly
 from verify.samples import Column, by_samples
 from verify.steps import Steps
@@ -46,30 +45,25 @@ class Session:
         """`left` is the one with the plainer parts: the source's."""
         if left is right or self._steps.plainly_equal(left, right):
             return PROVED
-        rows = list(zip(self.values(left), self.values(right), self.values(given), strict=True))
-        goal = Goal(left, right, given)
-        if any(holds and x != y for x, y, holds in rows):
-            row = next(row for row, (x, y, holds) in enumerate(rows) if holds and x != y)
-            return goal.tested([self.values(term)[row] for term in goal.inputs])
-        attempts = [partial(self._in_steps, goal), partial(self._at_length, goal, effort)]
-        if given is not TRUE and all(x == y for x, y, _ in rows):
-            # Most claims hold without their condition, which only slows the solver.
-            attempts.insert(0, lambda: PROVED if self._in_steps(Goal(left, right)) is PROVED else UNDECIDED)
-        return first_decided(attempts)
+        return first_decided(self._attempts(Goal(left, right, given), effort))
+
+    def _attempts(self, goal: Goal, effort: float) -> Iterator[Verdict]:
+        rows = zip(self.values(goal.left), self.values(goal.right), self.values(goal.given), strict=True)
+        differing = {row: holds for row, (x, y, holds) in enumerate(rows) if x != y}
+        for row in filter(differing.get, differing):
+            yield goal.tested([self.values(term)[row] for term in goal.inputs])
+        # Most claims hold without their condition, which only slows the solver.
+        if goal.given is not TRUE and not differing and self._in_steps(Goal(goal.left, goal.right)) is PROVED:
+            yield PROVED
+        yield self._in_steps(goal)
+        goal = self._steps.bounded(Goal(goal.left, self._steps.merged(goal.right), goal.given))
+        yield by_samples(goal, 100, thorough=True)
+        with self._budget.share(int(effort * EFFORT)) as budget:
+            verdict = thoroughly(goal, budget) if budget.left > 0 else UNDECIDED
+        yield verdict
 
     def _in_steps(self, goal: Goal) -> Verdict:
         direct = Direct(self._steps.bounded(goal), self._budget)
         is_small = len(direct.goal.terms) <= _SMALL_TERMS and not direct.is_hard
-        return first_decided(
-            [lambda: direct.by_bits(_SMALL_LIMIT) if is_small else UNDECIDED, lambda: self._steps.decide(goal)]
-        )
-
-    def _at_length(self, goal: Goal, effort: float) -> Verdict:
-        goal = self._steps.bounded(Goal(goal.left, self._steps.merged(goal.right), goal.given))
-        allowed = min(self._budget.left, int(effort * EFFORT))
-        if allowed <= 0:
-            return UNDECIDED
-        budget = Budget(allowed)
-        verdict = first_decided([lambda: by_samples(goal, 200, thorough=True), lambda: thoroughly(goal, budget)])
-        self._budget.left -= allowed - budget.left
-        return verdict
+        verdict = direct.by_bits(_SMALL_LIMIT) if is_small else UNDECIDED
+        return self._steps.decide(goal) if verdict.status == "undecided" else verdict

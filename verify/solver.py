@@ -8,7 +8,15 @@ from typing import Literal
 Logic = Literal["bits", "integers"]
 
 # Z3's own QF_BV strategy spends longer preparing than most of our queries take.
-_BIT_BLASTING = ("simplify", "propagate-values", "solve-eqs", "simplify", "max-bv-sharing", "bit-blast", "sat")
+_BIT_BLASTING = (
+    "simplify",
+    "propagate-values",
+    "solve-eqs",
+    "simplify",
+    "max-bv-sharing",
+    "bit-blast",
+    "sat",
+)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
-
 from functools import reduce
 
 from rewrite.evaluate import fold
@@ -31,10 +30,12 @@ _CASTS = ("zext", "sext", "trunc", "concat")
 class Steps:
     """Keeps the equalities that it has proved, which hold for all inputs within `bounds`, for later goals."""
 
-    def __init__(self, decide: Callable[[Goal], Verdict], budget: Budget, bounds: Mapping[Term, Interval]) -> None:
+    def __init__(
+        self, decide: Callable[[Goal], Verdict], budget: Budget, bounds: Mapping[Term, Interval]
+    ) -> None:
         self._decide, self._budget, self._bounds = decide, budget, bounds
         self.samples = Samples(_TRIALS, bounds)
-        self._integers = Integers((), bounds, signed_inputs=False, bitwise=False)
+        self._integers = Integers((), bounds, signed_inputs=(), bitwise=False)
         self._depths: dict[Term, tuple[int, int]] = {}
         self._merged: dict[Term, Term] = {}
         self._offers: dict[int, dict[Column, list[Term]]] = {}  # By width, then by values.
@@ -59,11 +60,17 @@ class Steps:
         return self._merged[root]
 
     def plainly_equal(self, left: Term, right: Term) -> bool:
-        return self.samples.of(left) == self.samples.of(right) and self._integers.equal(left, right).least == 1
+        return (
+            self.samples.of(left) == self.samples.of(right) and self._integers.equal(left, right).least == 1
+        )
 
     def bounded(self, goal: Goal) -> Goal:
         bounds = [within(term, self._bounds[term]) for term in goal.inputs if term in self._bounds]
-        return Goal(goal.left, goal.right, reduce(Term.__and__, bounds, compare("ne", goal.given, 0))) if bounds else goal
+        return (
+            Goal(goal.left, goal.right, reduce(Term.__and__, bounds, compare("ne", goal.given, 0)))
+            if bounds
+            else goal
+        )
 
     def decide(self, goal: Goal) -> Verdict:
         """Never refutes, but where no part was replaced by a variable."""

@@ -108,7 +108,10 @@ class Entry:
 
 
 def first_registers(target: Target, unknown: Unknown) -> Registers:
-    registers = [const(0, target.xlen), *(unknown(name, target.xlen) for name in REGISTER_NAMES[1:])]
+    registers = [
+        const(0, target.xlen),
+        *(unknown(f"register {name}", target.xlen) for name in REGISTER_NAMES[1:]),
+    ]
     registers[SP] = fold(registers[SP] & -stack_alignment(target))
     return registers
 

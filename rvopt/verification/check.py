@@ -50,12 +50,18 @@ def check_functions(source: Source, file: ObjectFile, jobs: int, title: str = ""
         raise InputError(f"{file.path}: does not define {listed} of {source.name}{hint}")
     images, constants = file.images(module), constant_data(module)
     restricts = bool(source.unit and _ALIASING.search(source.unit.text))
-    tasks = [partial(_check, module.functions[name], constants, images[name], source, restricts) for name in names]
+    tasks = [
+        partial(_check, module.functions[name], constants, images[name], source, restricts) for name in names
+    ]
     return dict(zip(names, run_all(tasks, jobs, title=title), strict=True))
 
 
 def _check(
-    body: Callable[[], Function], constants: Mapping[str, bytes], image: Image, source: Source, restricts: bool
+    body: Callable[[], Function],
+    constants: Mapping[str, bytes],
+    image: Image,
+    source: Source,
+    restricts: bool,
 ) -> Proof:
     try:
         function = body()

@@ -74,7 +74,9 @@ def merge(arrivals: Sequence[tuple[Guard, Sequence[Term]]]) -> tuple[Guard, list
 
     # The ways that parted last are joined first.
     numbers: dict[Term, int] = {}
-    for guard, values in sorted(arrivals, key=lambda way: [numbers.setdefault(bit, len(numbers)) for bit in way[0]]):
+    for guard, values in sorted(
+        arrivals, key=lambda way: [numbers.setdefault(bit, len(numbers)) for bit in way[0]]
+    ):
         while len(stack) > 1 and _shared(stack[-2][0], stack[-1][0]) >= _shared(stack[-1][0], guard):
             join_last_two()
         stack.append((guard, list(values)))

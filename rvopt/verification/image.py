@@ -63,7 +63,9 @@ def image_of(code: Code, module: Module, constants: Mapping[str, bytes]) -> Imag
         else:
             fixups |= fixups_of(reference.kind, placed.offset, reference.symbol, reference.addend)
     pools = {name: pooled_value(name) for name in code.symbols}
-    pooled = {name: (value & mask(64)).to_bytes(8, "little") for name, value in pools.items() if value is not None}
+    pooled = {
+        name: (value & mask(64)).to_bytes(8, "little") for name, value in pools.items() if value is not None
+    }
     return Image(
         code.data,
         0,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from isel.emit import decode
+from isel.emit import decode, pooled_value
 from isel.instruction import Instruction
 from isel.machine import RA, ZERO, Op
 from isel.target import Target
@@ -54,11 +54,15 @@ class Step:
         )
 
     def unknown(self) -> UnprovedError:
-        return UnprovedError(f"the instruction at offset {self.offset:#x} is outside the target's scalar tables")
+        return UnprovedError(
+            f"the instruction at offset {self.offset:#x} is outside the target's scalar tables"
+        )
 
 
 def split_sum(term: Term) -> tuple[Term, int]:
-    return (term.args[0], term.args[1].signed_value) if term.op == "add" and term.args[1].is_const else (term, 0)
+    return (
+        (term.args[0], term.args[1].signed_value) if term.op == "add" and term.args[1].is_const else (term, 0)
+    )
 
 
 def tidy(term: Term) -> Term:
@@ -125,7 +129,7 @@ class Machine:
     def _decode(self, offset: int) -> Step:
         decoded = decode(self.image.data, self.target, offset) if offset >= 0 else None
         fixup = self.image.fixups.get(offset)
-        if decoded is None or offset + 2 in self.image.fixups and decoded.size == 4:
+        if decoded is None or (offset + 2 in self.image.fixups and decoded.size == 4):
             return Step(offset, "unknown")
         row, op = decoded.instruction, decoded.op
         if fixup and (
@@ -163,7 +167,9 @@ class Machine:
         if row.format == "jump-register":
             return tidy(registers[step.op.sources[0]] + immediate)
         sources = dict(zip(("rs1", "rs2", "rs3"), step.op.sources, strict=False))
-        value = meaning(row, [registers[sources[name]] if name in sources else immediate for name in row.operands])
+        value = meaning(
+            row, [registers[sources[name]] if name in sources else immediate for name in row.operands]
+        )
         return tidy(self.address(CODE, step.offset) + value) if row.format == "pc-relative" else value
 
     def _low(self, fixup: Fixup, auipc: int) -> Term:
@@ -179,7 +185,13 @@ class Machine:
 
     def through_got(self, address: Term, size: int) -> Term | None:
         name = self.names.get(address, "")
-        return self.address(name.removeprefix(GOT)) if name.startswith(GOT) and 8 * size == self.xlen else None
+        return (
+            self.address(name.removeprefix(GOT)) if name.startswith(GOT) and 8 * size == self.xlen else None
+        )
+
+    def from_pool(self, address: Term, size: int) -> Term | None:
+        value = pooled_value(self.names.get(address, ""))
+        return None if value is None else const(value, 8 * size)
 
 
 def write(registers: Registers, step: Step, value: Term) -> None:

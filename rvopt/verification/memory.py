@@ -14,7 +14,9 @@ from rvopt.verification.machine import split_sum, tidy
 from rvopt.verification.proof import UnprovedError
 from verify.session import Session
 
-Tables = Mapping[Term, Sequence[tuple[int, bytes]]]  # Constants, by a symbol's address and their offset from it.
+Tables = Mapping[
+    Term, Sequence[tuple[int, bytes]]
+]  # Constants, by a symbol's address and their offset from it.
 _MOST_TABLE_BYTES = 2048
 _MOST_PAIRS = 200_000
 
@@ -137,7 +139,9 @@ def look_up(place: Place, size: int, start: Term, tables: Sequence[tuple[int, by
     entries = {
         first + at: const(int.from_bytes(data[at : at + size], "little"), 8 * size)
         for first, data in tables
-        for at in ([place.offset - first] if place.base is start else range(min(len(data), _MOST_TABLE_BYTES)))
+        for at in (
+            [place.offset - first] if place.base is start else range(min(len(data), _MOST_TABLE_BYTES))
+        )
         if 0 <= at <= len(data) - size
     }
     if place.base is start:

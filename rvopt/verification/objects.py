@@ -84,7 +84,9 @@ class ObjectFile:
             elif isinstance(section, SymbolTableSection):
                 for each in section.iter_symbols():
                     home = each["st_shndx"] if isinstance(each["st_shndx"], int) else 0
-                    symbols.append(_Symbol(each.name, home, each["st_value"], each["st_info"]["bind"] == "STB_LOCAL"))
+                    symbols.append(
+                        _Symbol(each.name, home, each["st_value"], each["st_info"]["bind"] == "STB_LOCAL")
+                    )
         self._symbols = {each.name: each for each in symbols if each.section in self._sections}
         for section in sections:
             if isinstance(section, RelocationSection) and section["sh_info"] in self._sections:
@@ -95,13 +97,15 @@ class ObjectFile:
                 )
 
     def _holds_code(self, symbol: _Symbol) -> bool:
-        return symbol.section in self._sections and bool(self._sections[symbol.section].flags & SH_FLAGS.SHF_EXECINSTR)
+        return symbol.section in self._sections and bool(
+            self._sections[symbol.section].flags & SH_FLAGS.SHF_EXECINSTR
+        )
 
     def defines(self, function: str) -> bool:
         return function in self._symbols and self._holds_code(self._symbols[function])
 
     def _place(self, symbol: _Symbol, home: int, functions: Mapping[str, object]) -> tuple[str, int]:
-        """Functions keep their names. Data is known by its section, since code may reach one object from another."""
+        """Functions keep their names. Data goes by its section: code may reach one object from another."""
         if symbol.section not in self._sections or (self._holds_code(symbol) and symbol.name in functions):
             return symbol.name, 0
         return CODE if symbol.section == home else f"{_SECTION}{symbol.section}", symbol.offset
@@ -124,7 +128,10 @@ class ObjectFile:
         found = {
             name: symbol
             for name, each in module.symbols.items()
-            if (symbol := self._symbols.get(name) or (each.binding == "private" and self._symbols.get(f".L{name}")))
+            if (
+                symbol := self._symbols.get(name)
+                or (each.binding == "private" and self._symbols.get(f".L{name}"))
+            )
         }
         lost = {name for name, each in module.symbols.items() if each.defined and name not in found}
         aligns = {name: each.align for name, each in module.symbols.items() if each.kind == "object"}
@@ -132,7 +139,9 @@ class ObjectFile:
         fixed = {index: each for index, each in self._sections.items() if not each.flags & SH_FLAGS.SHF_WRITE}
         constants = {f"{_SECTION}{index}": each.data for index, each in fixed.items() if not each.relocations}
         # The linker may shorten code, and moves the addresses in tables.
-        unknown = frozenset(lost | {f"{_SECTION}{index}" for index, each in fixed.items() if each.relocations})
+        unknown = frozenset(
+            lost | {f"{_SECTION}{index}" for index, each in fixed.items() if each.relocations}
+        )
         images = {}
         for name in filter(self.defines, module.functions):
             _, home, offset, _ = self._symbols[name]
@@ -142,7 +151,11 @@ class ObjectFile:
                 offset,
                 self._fixups_in(home, functions),
                 constants | ({} if section.relocations else {CODE: section.data}),
-                {each: self._place(symbol, home, functions) for each, symbol in found.items() if each not in functions},
+                {
+                    each: self._place(symbol, home, functions)
+                    for each, symbol in found.items()
+                    if each not in functions
+                },
                 aligns,
                 unknown=unknown | {CODE} if section.relocations else unknown,
             )

@@ -46,7 +46,9 @@ class RuleProof:
         if self.left is None or self.right is None:
             return text
         values = ", ".join(f"{name} = {value:#x}" for name, value in self.values.items())
-        return text + f"\n  with  {values}" * bool(values) + f"\n  left  {self.left:#x}\n  right {self.right:#x}"
+        return (
+            text + f"\n  with  {values}" * bool(values) + f"\n  left  {self.left:#x}\n  right {self.right:#x}"
+        )
 
 
 def _can_hold(claim: Claim) -> bool:
@@ -63,7 +65,9 @@ def prove_statement(statement: Statement) -> RuleProof:
         if verdict.status == "refuted":
             values = {term.name: value for term, value in verdict.values.items()}
             left, right = (evaluate(side, verdict.values) for side in (claim.left, claim.right))
-            return replace(proof, status="refuted", widths=(claim.widths,), values=values, left=left, right=right)
+            return replace(
+                proof, status="refuted", widths=(claim.widths,), values=values, left=left, right=right
+            )
         if verdict.status == "undecided":
             undecided.append(claim.widths)
     if undecided:
@@ -97,7 +101,9 @@ def prove_rules(files: Sequence[FileName], isa: Sequence[FileName], jobs: int, t
         raise InputError(f"the number of jobs is {jobs}, and must be at least 1")
     declared = _declared([Path(name) for name in isa])
     custom = [row for rows in declared.values() for row in rows]
-    statements = [each for path, rows in declared.items() for each in rulebook.row_statements(rows, str(path))]
+    statements = [
+        each for path, rows in declared.items() for each in rulebook.row_statements(rows, str(path))
+    ]
     for path in dict.fromkeys(map(Path, files)):
         statements += rulebook.file_statements(path, custom)
     if not files and not isa:
@@ -105,8 +111,10 @@ def prove_rules(files: Sequence[FileName], isa: Sequence[FileName], jobs: int, t
     return run_all([partial(prove_statement, each) for each in statements], jobs, title=title)
 
 
-def verify_rules(files: Sequence[FileName] = (), *, isa: Sequence[FileName] = (), jobs: int = 1) -> list[RuleProof]:
-    """Proves the rules in `files` and those derived from the instructions in `isa`; given neither, the built-in."""
+def verify_rules(
+    files: Sequence[FileName] = (), *, isa: Sequence[FileName] = (), jobs: int = 1
+) -> list[RuleProof]:
+    """Proves the rules in `files` and those of the instructions in `isa`; given neither, the built-in."""
     return prove_rules(files, isa, jobs, "")
 
 

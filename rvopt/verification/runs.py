@@ -47,14 +47,17 @@ def _acyclic_order(graph: Mapping[int, Sequence[int]], whose: str) -> list[int]:
 
 def _is_based(address: Term, start: Term) -> bool:
     """Whether the address is `start` plus numbers that have nothing to do with it."""
-    parts, pending = [], [address]
+    parts: list[Term] = []
+    pending = [address]
     while pending and len(parts) + len(pending) < 64:
         term = pending.pop()
         if term.op == "add":
             pending += term.args
         else:
             parts.append(term)
-    return not pending and parts.count(start) == 1 and start not in postorder(p for p in parts if p is not start)
+    return (
+        not pending and parts.count(start) == 1 and start not in postorder(p for p in parts if p is not start)
+    )
 
 
 def _inside(address: Term, size: int, start: Term, low: int, high: int) -> Term:
@@ -122,13 +125,17 @@ class _Run:
             self.loads.append(access)
         return value
 
-    def _read_table(self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard) -> None:
+    def _read_table(
+        self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard
+    ) -> None:
         raise NotImplementedError
 
     def _source_constants(self, start: Term) -> list[tuple[int, bytes]]:
         if start not in self._tables:
             places = ((self.subject.image.place(name), data) for name, data in self.subject.constants.items())
-            self._tables[start] = [(at, data) for (name, at), data in places if name == self.machine.names[start]]
+            self._tables[start] = [
+                (at, data) for (name, at), data in places if name == self.machine.names[start]
+            ]
         return self._tables[start]
 
     def _is_common(self, start: Term) -> bool:
@@ -140,9 +147,14 @@ class _Run:
     def bulk(self, name: str, operands: Sequence[Term], guard: Guard) -> None:
         to, source, size = operands
         if not size.is_const or size.value > _MOST_BULK_BYTES:
-            raise UnprovedError(f"it has a {name} of more than {_MOST_BULK_BYTES} bytes, or of a variable size")
+            raise UnprovedError(
+                f"it has a {name} of more than {_MOST_BULK_BYTES} bytes, or of a variable size"
+            )
         offsets = range(size.value)
-        values = [fold(resize(source, 8)) if name == "memset" else self.load(tidy(source + at), 1, guard) for at in offsets]
+        values = [
+            fold(resize(source, 8)) if name == "memset" else self.load(tidy(source + at), 1, guard)
+            for at in offsets
+        ]
         for at, value in enumerate(values):
             self.store(tidy(to + at), value, guard)
 
@@ -153,7 +165,9 @@ class SourceRun(_Run):
         function = subject.source
         self.assumptions: list[Term] = []  # Where one fails, the source is undefined.
         self.plausible: list[Term] = []  # Where one fails, a difference might not be the code's fault.
-        self._values = {each.term: value for each, value in zip(function.parameters, entry.arguments, strict=True)}
+        self._values = {
+            each.term: value for each, value in zip(function.parameters, entry.arguments, strict=True)
+        }
         self._primitive: dict[Term, Term] = {}
         self._slots = [var(f"slot {index}", machine.xlen) for index in range(len(function.slots))]
         self._sizes |= {start: slot.size for start, slot in zip(self._slots, function.slots, strict=True)}
@@ -226,7 +240,9 @@ class SourceRun(_Run):
     def _intrinsic(self, effect: Intrinsic, guard: Guard) -> None:
         operands = [self._term(operand) for operand in effect.operands]
         if effect.name in ("assume", "determined"):
-            (self.assumptions if effect.name == "assume" else self.plausible).append(implies(guard, operands[0]))
+            (self.assumptions if effect.name == "assume" else self.plausible).append(
+                implies(guard, operands[0])
+            )
         elif effect.name in BULK:
             self.bulk(effect.name, operands, guard)
             if effect.name == "memcpy" and operands[2].value:
@@ -257,7 +273,9 @@ class SourceRun(_Run):
 
     def _take(self, edge: Edge, guard: Guard) -> None:
         if FALSE not in guard:
-            self._arrivals.setdefault(edge.target, []).append((guard, [self._term(each) for each in edge.arguments]))
+            self._arrivals.setdefault(edge.target, []).append(
+                (guard, [self._term(each) for each in edge.arguments])
+            )
 
     def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
         if not _is_based(address, start):
@@ -267,7 +285,9 @@ class SourceRun(_Run):
     def _constants(self, start: Term) -> list[tuple[int, bytes]]:
         return self._source_constants(start)
 
-    def _read_table(self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard) -> None:
+    def _read_table(
+        self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard
+    ) -> None:
         if _is_based(address, start):
             inside = any_of(_inside(address, size, start, at, at + len(data)) for at, data in tables)
             self.assumptions.append(implies(guard, inside))
@@ -336,7 +356,11 @@ class CodeRun(_Run):
             write(registers, step, value)
         elif step.action == "load":
             size = step.row.access_bytes
-            write(registers, step, machine.loaded(step, machine.through_got(value, size) or self.load(value, size, guard)))
+            write(
+                registers,
+                step,
+                machine.loaded(step, machine.through_got(value, size) or self.load(value, size, guard)),
+            )
         elif step.action == "store":
             self.store(value, machine.stored(step, registers), guard)
         elif step.action == "branch":
@@ -353,7 +377,11 @@ class CodeRun(_Run):
         self._go(step, step.successors[-1], guard, registers)
 
     def _call(self, step: Step, callee: Term, guard: Guard, registers: Registers) -> None:
-        name, target, occasion = self.machine.names.get(callee, ""), self.subject.target, f"after {step.offset}"
+        name, target, occasion = (
+            self.machine.names.get(callee, ""),
+            self.subject.target,
+            f"after {step.offset}",
+        )
         if self._depth % abi.stack_alignment(target):
             raise UnprovedError("the stack is not aligned at a call")
         if name in BULK:
@@ -372,6 +400,8 @@ class CodeRun(_Run):
         data = self.subject.image.constants.get(self.machine.names[start])
         return [(0, data)] if data else []
 
-    def _read_table(self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard) -> None:
+    def _read_table(
+        self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard
+    ) -> None:
         inside = _inside(address, size, start, 0, len(tables[0][1]))
         self.duties.append(("that it stays within its constants", implies(guard, inside)))

@@ -14,7 +14,21 @@ from typing import NamedTuple
 from isel.machine import A0, RA, SP
 from isel.target import Target
 from rewrite.evaluate import Program
-from rewrite.function import Branch, Call, Edge, Effect, Intrinsic, Jump, Load, Passed, Return, Store, Switch, Terminator, operands
+from rewrite.function import (
+    Branch,
+    Call,
+    Edge,
+    Effect,
+    Intrinsic,
+    Jump,
+    Load,
+    Passed,
+    Return,
+    Store,
+    Switch,
+    Terminator,
+    operands,
+)
 from rewrite.term import Term, const, mask, postorder, signed
 from rvopt.verification import abi
 from rvopt.verification.image import CODE
@@ -47,11 +61,13 @@ class _DifferenceError(Exception):
 class World:
     """The inputs of one run. What is not `chosen` follows from the seed."""
 
-    def __init__(self, target: Target, seed: int, chosen: Mapping[str, int], notable: Sequence[int] = ()) -> None:
+    def __init__(
+        self, target: Target, seed: int, chosen: Mapping[str, int], notable: Sequence[int] = ()
+    ) -> None:
         self.target, self._seed, self._notable = target, seed, notable
         self.memory: dict[int, int] = {}
         self._values = {name: value for name, value in chosen.items() if not _is_placed(name)}
-        self._values |= {"sp": _STACK, "ra": _SYMBOLS - 0x1000}
+        self._values |= {"register sp": _STACK, "register ra": _SYMBOLS - 0x1000}
         self._placed = 0
 
     def unknown(self, name: str, width: int) -> Term:
@@ -70,7 +86,12 @@ class World:
         if not name.startswith(("argument", "word", "result")):
             return random.getrandbits(width)
         notable = random.choice([0, -1, 1 << width - 1, *self._notable]) + random.randint(-1, 1)
-        choices = random.randrange(6), _HEAP + 16 * random.randrange(1 << 16), random.getrandbits(width), notable
+        choices = (
+            random.randrange(6),
+            _HEAP + 16 * random.randrange(1 << 16),
+            random.getrandbits(width),
+            notable,
+        )
         return random.choices(choices, (3, 3, 1, 1) if self._seed % 2 else (1, 1, 3, 3))[0] & mask(width)
 
     def byte(self, address: int) -> int:
@@ -121,18 +142,27 @@ class _Memory:
     def bulk(self, name: str, to: int, source: int, size: int) -> None:
         if size > _MOST_BULK_BYTES:
             raise _StoppedError
-        self.store(to, size, (source & 255) * (mask(8 * size) // 255) if name == "memset" else self.load(source, size))
+        self.store(
+            to,
+            size,
+            (source & 255) * (mask(8 * size) // 255) if name == "memset" else self.load(source, size),
+        )
 
     def visible(self) -> dict[int, int]:
         return {address: byte for address, byte in self.written.items() if not _OWNED <= address < _END}
 
 
 def _call_results(call: Call, number: int, world: World) -> list[Term]:
-    return [world.unknown(f"result {at} of call {number}", each.term.width) for at, each in enumerate(call.results)]
+    return [
+        world.unknown(f"result {at} of call {number}", each.term.width)
+        for at, each in enumerate(call.results)
+    ]
 
 
 class _Source(_Memory):
-    def __init__(self, subject: Subject, world: World, programs: dict[Term, tuple[list[Term], Program]], shift: int) -> None:
+    def __init__(
+        self, subject: Subject, world: World, programs: dict[Term, tuple[list[Term], Program]], shift: int
+    ) -> None:
         super().__init__(world)
         self.subject, self._programs, self._shift = subject, programs, shift
         self.machine = Machine(subject.image, subject.target, world.unknown)
@@ -189,7 +219,11 @@ class _Source(_Memory):
                 return self.subject.constants[name][address - start]
         if address not in self.written:
             symbol, _ = self.world.symbol_at(address)
-            if _SLOTS <= address < _END or symbol in self.subject.image.constants or symbol in self.subject.image.unknown:
+            if (
+                _SLOTS <= address < _END
+                or symbol in self.subject.image.constants
+                or symbol in self.subject.image.unknown
+            ):
                 raise _StoppedError
             self.inputs[address] = self.world.byte(address)
         return super().read(address)
@@ -246,7 +280,11 @@ class _Source(_Memory):
             value = signed(value, 8 * effect.size) if effect.signed else value
             self._values[effect.result] = value & mask(effect.result.width)
         elif isinstance(effect, Store):
-            self.store(self._pointer(effect.address, effect.size, effect.align), effect.size, self._value(effect.value))
+            self.store(
+                self._pointer(effect.address, effect.size, effect.align),
+                effect.size,
+                self._value(effect.value),
+            )
         elif isinstance(effect, Call):
             self._call(effect)
         else:
@@ -258,10 +296,17 @@ class _Source(_Memory):
         is_plain = not any(each.term.lanes for each in call.results) and not abi.in_memory(
             [each.term.width for each in call.results], target
         )
-        if self.subject.is_foreign or not is_plain or name in BULK or name.startswith("__") and name[-1] in "23":
+        if (
+            self.subject.is_foreign
+            or not is_plain
+            or name in BULK
+            or (name.startswith("__") and name[-1] in "23")
+        ):
             raise _StoppedError
         self._event(call, (call.callee, *(each.term for each in call.arguments)))
-        for result, value in zip(call.results, _call_results(call, len(self.events), self.world), strict=True):
+        for result, value in zip(
+            call.results, _call_results(call, len(self.events), self.world), strict=True
+        ):
             self._values[result.term] = value.value
 
     def _intrinsic(self, effect: Intrinsic) -> None:
@@ -287,7 +332,12 @@ class _Code(_Memory):
 
     def __init__(self, subject: Subject, source: _Source, other: _Source) -> None:
         super().__init__(source.world)
-        self.subject, self.machine, self.entry, self.target = subject, source.machine, source.entry, subject.target
+        self.subject, self.machine, self.entry, self.target = (
+            subject,
+            source.machine,
+            source.entry,
+            subject.target,
+        )
         self.registers = list(self.entry.registers)
         self._events = []
         for one, two in zip(source.events, other.events, strict=False):
@@ -306,7 +356,9 @@ class _Code(_Memory):
         symbol, at = self.world.symbol_at(address)
         if symbol in image.tables and at // 4 < len(image.tables[symbol]):
             entry = self.machine.address(CODE, image.tables[symbol][at // 4]).value
-            return (entry if self.target.code_model == "medlow" else entry - (address - at)) >> 8 * (at % 4) & 255
+            return (entry if self.target.code_model == "medlow" else entry - (address - at)) >> 8 * (
+                at % 4
+            ) & 255
         if symbol in image.unknown:
             raise _StoppedError
         data = image.constants.get(symbol, b"")
@@ -339,7 +391,11 @@ class _Code(_Memory):
             if step.action == "call":
                 registers[RA] = machine.address(CODE, step.following)
             return self._jump(value.value & ~1)
-        return step.destination if step.action == "goto" or (step.action == "branch" and value.value) else step.following
+        return (
+            step.destination
+            if step.action == "goto" or (step.action == "branch" and value.value)
+            else step.following
+        )
 
     def _jump(self, address: int) -> int:
         for _ in range(2):
@@ -352,7 +408,9 @@ class _Code(_Memory):
             following = self.registers[RA].value & ~1
             self._call(address, "" if offset else symbol)
             address = following
-        raise _DifferenceError("the code returns to the wrong address", self.entry.registers[RA].value, address)
+        raise _DifferenceError(
+            "the code returns to the wrong address", self.entry.registers[RA].value, address
+        )
 
     def _expect(self, kind: type, what: str) -> tuple[_Event, _Event]:
         if self._seen == len(self._events):
@@ -374,7 +432,9 @@ class _Code(_Memory):
     def _compare(self, what: str, passed: Passed, values: tuple[int, int], words: Sequence[int]) -> None:
         wanted = abi.words_of(const(values[0], passed.term.width), passed.extension, self.target)
         pairs = [(word.value, found & mask(word.width)) for word, found in zip(wanted, words, strict=False)]
-        source, code = (sum(pair[side] << at * self.target.xlen for at, pair in enumerate(pairs)) for side in (0, 1))
+        source, code = (
+            sum(pair[side] << at * self.target.xlen for at, pair in enumerate(pairs)) for side in (0, 1)
+        )
         if values[0] == values[1] and source != code:
             raise _DifferenceError(f"{what} differs", source, code)
 
@@ -423,7 +483,7 @@ class _Code(_Memory):
                 words, result = [self.load(start + n * size, size) for n in range(count)], Passed(result.term)
             self._compare("the result", result, (one.values[at], two.values[at]), words)
             register += count
-        for register in (SP, *abi.preserved(target)):
+        for register in abi.preserved(target):
             before, after = self.entry.registers[register].value, self.registers[register].value
             if before != after:
                 raise _DifferenceError(f"register {abi.REGISTER_NAMES[register]} is not kept", before, after)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from isel.machine import A0, RA, SP
+from isel.machine import A0, RA
 from rewrite.evaluate import evaluate
 from rewrite.term import Term, postorder, resize, var
 from rvopt.verification import abi
@@ -72,16 +72,24 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
 
         registers = code.registers
         if entry.answer is None:
-            words = [word for value in source.returned for word in abi.words_of(value.term, value.extension, target)]
+            words = [
+                word
+                for value in source.returned
+                for word in abi.words_of(value.term, value.extension, target)
+            ]
             for register, word in enumerate(words, A0):
                 yield claim("the result", word, registers[register])
         else:
             offsets, _ = abi.layout([value.term.width for value in source.returned], target)
             for value, offset in zip(source.returned, offsets, strict=True):
-                yield claim("the result", value.term, code.load(entry.answer + offset, -(-value.term.width // 8), ()))
+                yield claim(
+                    "the result", value.term, code.load(entry.answer + offset, -(-value.term.width // 8), ())
+                )
         yield claim("the return address", entry.registers[RA], code.destination)
-        for register in (SP, *abi.preserved(target)):
-            yield claim(f"that {abi.REGISTER_NAMES[register]} is kept", entry.registers[register], registers[register])
+        for register in abi.preserved(target):
+            yield claim(
+                f"that {abi.REGISTER_NAMES[register]} is kept", entry.registers[register], registers[register]
+            )
     for place, size in dict.fromkeys(store[:2] for store, _ in (*source.shared.stores, *code.shared.stores)):
         access = Access(place, size, ())
         yield _Claim("what it stores", source.shared.load(access), code.shared.load(access))
@@ -96,9 +104,15 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
 
 def _covered(access: Access, allowed: Sequence[Access]) -> Term:
     def holds(other: Access, at: int) -> bool:
-        return other.place.base is access.place.base and 0 <= access.place.offset + at - other.place.offset < other.size
+        return (
+            other.place.base is access.place.base
+            and 0 <= access.place.offset + at - other.place.offset < other.size
+        )
 
-    bytes_ = (any_of(beyond(other.guard, access.guard) for other in allowed if holds(other, at)) for at in range(access.size))
+    bytes_ = (
+        any_of(beyond(other.guard, access.guard) for other in allowed if holds(other, at))
+        for at in range(access.size)
+    )
     return implies(access.guard, all_of(bytes_))
 
 

@@ -1,0 +1,46 @@
+"""Proves rvopt's own code for one function."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from isel.emit import Code
+from isel.lower import Lowered
+from isel.machine import Listing
+from isel.target import Target
+from rewrite.function import Function
+from rewrite.module import Module
+from rewrite.term import var
+from rvopt.verification.blocks import prove_blocks
+from rvopt.verification.image import constant_data, image_of
+from rvopt.verification.invariants import Invariants
+from rvopt.verification.machine import Machine
+from rvopt.verification.proof import Proof, UnprovedError
+from rvopt.verification.subject import Subject
+from rvopt.verification.trials import random_trials
+from rvopt.verification.whole import prove_whole
+from rvopt.verification.words import Words
+
+_TRIALS_AFTER_PROOF = 4  # They cover the passes that come before the proof by blocks starts.
+_TRIALS_AFTER_FAILURE = 200
+
+
+def verify_function(
+    source: Function, lowered: Lowered, listing: Listing, code: Code, module: Module, target: Target
+) -> Proof:
+    """`source` is the function as it was read. The listing must have its landmarks."""
+    constants = constant_data(module)
+    subject = Subject(source, constants, image_of(code, module, constants), target)
+    with suppress(UnprovedError):
+        return prove_whole(subject)
+    try:
+        words = Words(lowered, Machine(subject.image, target, var), listing.frame)
+        invariants = Invariants(lowered, words)
+        prove_blocks(
+            words, {code.labels[label]: invariants.at(each) for label, each in listing.landmarks.items()}
+        )
+        proof, trials = Proof("proved", "blocks"), _TRIALS_AFTER_PROOF
+    except UnprovedError as error:
+        proof, trials = Proof("undecided", reason=str(error)), _TRIALS_AFTER_FAILURE
+    found = random_trials(subject, trials)
+    return Proof("refuted", counterexample=found) if found else proof
