@@ -192,7 +192,7 @@ class Landmark:
 
     block: int
     # Each live virtual register's places. One that has none is a constant, a symbol's or a frame's address or
-    # a stack argument, and is made again where it is needed.
+    # a stack argument, and is made again where it is needed. A copy by `mv` is listed as its source.
     places: dict[Register, tuple[Register | Stacked, ...]]
     depth: int  # How far SP is below the caller's, but for `alloca` and realignment.
     saved: dict[Register, int]  # The caller's registers that are in the frame, by offset from its SP.

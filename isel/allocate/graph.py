@@ -110,7 +110,6 @@ class Graph:
     machine: Machine
     blocks: list[Block]  # In reverse postorder.
     last_value: Register
-    aliases: dict[Register, Register] = field(default_factory=dict)  # Copies, and what stands for them.
     # How to make a value again: each instruction reads the one before, or a physical register.
     recipes: dict[Register, tuple[Op, ...]] = field(default_factory=dict)
     unheld: set[Register] = field(default_factory=set)  # Made by their recipes wherever they are wanted.

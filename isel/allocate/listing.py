@@ -48,7 +48,7 @@ def write_listing(order: list[Node], frame: Frame, graph: Graph, with_landmarks:
             if isinstance(line, Mark):
                 if with_landmarks:
                     lines.append(Label(number := next(spare_labels)))
-                    landmarks[number] = _landmark(line, frame, framed, graph)
+                    landmarks[number] = _landmark(line, frame, framed)
             elif line is PROLOGUE or line is EPILOGUE:
                 framed = line is PROLOGUE
                 lines += frame.prologue() if framed else frame.epilogue()
@@ -93,12 +93,11 @@ def _transfer(op: Op) -> Op:
     return Op("jalr", RA if op.name == "call" else ZERO, (RA,) if op.name == "ret" else op.sources[-1:], 0)
 
 
-def _landmark(mark: Mark, frame: Frame, framed: bool, graph: Graph) -> Landmark:
+def _landmark(mark: Mark, frame: Frame, framed: bool) -> Landmark:
     places: dict[Register, tuple[Register | Stacked, ...]] = {
         value: tuple(
             frame.address(each, framed) if isinstance(each, FrameAddress) else each for each in found
         )
         for value, found in mark.places.items()
     }
-    places |= {copy: places[value] for copy, value in graph.aliases.items() if value in places}
     return Landmark(mark.block, places, frame.size * framed, frame.saved if framed else {})

@@ -56,7 +56,7 @@ def _translate(function: given.MachineFunction, machine: Machine) -> Graph:
         Receive(tuple(binding for binding in function.parameters if binding[0] != RA)),
         *(machine.load(value, home) for register, value in function.parameters if register == RA),
     ]
-    aliases = graph.aliases
+    aliases: dict[Register, Register] = {}
 
     def rename(register: Register) -> Register:
         return aliases.get(register, register)
