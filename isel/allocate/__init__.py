@@ -6,6 +6,7 @@ from isel.allocate.cleanup import clean_up
 from isel.allocate.colour import Plan
 from isel.allocate.frame import Frame, may_be_large, reserved_registers
 from isel.allocate.graph import Graph
+from isel.allocate.improve import improve
 from isel.allocate.layout import lay_out
 from isel.allocate.listing import write_listing
 from isel.allocate.liveness import find_spans, live_out
@@ -29,6 +30,8 @@ def finish(function: MachineFunction, target: Target, options: Options, landmark
         graph, variables = _spilled(function, graph.machine.without(RA))
     plan = Plan(graph, variables)
     plan.colour()
+    if machine.level:
+        improve(plan)
     plan.commit()
     nodes = clean_up(walk(graph, plan.occupancy, landmarks), graph)
     frame = Frame(graph, nodes)

@@ -11,7 +11,7 @@ from isel.allocate.webs import Occupancy, Web, affinities, coalesce, connected_s
 from isel.machine import FIRST_VIRTUAL, RA, Condition, Op, Register
 
 _LARGEST_PART = 200  # Stays.
-_SCALE = 64  # What a move is worth, against 1 for two bytes when the objective is speed.
+SCALE = 64  # What a move is worth, against 1 for two bytes when the objective is speed.
 
 
 @dataclass(eq=False, slots=True)
@@ -34,15 +34,15 @@ class Plan:
         self.chances: dict[Web, list[Chance]] = {web: [] for web in self.webs}
         if self.machine.compresses:
             self._find_chances()
-        price = graph.blocks[0].weight * (1 + self.machine.load_cost) * _SCALE
+        price = graph.blocks[0].weight * (1 + self.machine.load_cost) * SCALE
         self.prices = dict.fromkeys(self.machine.saved, price)  # Of saving a register, for its first use.
         if not self.occupancy.calls:
             self.prices[RA] = price
 
     def _find_chances(self) -> None:
         for block in self.graph.blocks:
-            gain = block.weight * _SCALE if self.machine.for_size else self.graph.blocks[0].weight
-            gain = min(gain, block.weight * _SCALE)
+            gain = block.weight * SCALE if self.machine.for_size else self.graph.blocks[0].weight
+            gain = min(gain, block.weight * SCALE)
             point = block.start
             for step in (*block.steps, block.exit):
                 point += 2
@@ -107,7 +107,7 @@ class Plan:
         for weight, place in web.wishes:
             register = self.register_of(place)
             if register is not None:
-                gains[register] = gains.get(register, 0) + weight * _SCALE
+                gains[register] = gains.get(register, 0) + weight * SCALE
         for chance in self.chances[web]:
             webs, terms = [self.web_of[stay] for stay in chance.stays], chance.terms
             others = [each.register for each in webs if each is not web]
@@ -168,7 +168,7 @@ class Plan:
                     seen.add(other)
                     part.append(other)
                 elif self.register_of(other) != register:
-                    cost += weight * _SCALE
+                    cost += weight * SCALE
         return cost, register, part
 
     def commit(self) -> None:
