@@ -56,10 +56,17 @@ def _splits(goal: Goal) -> Iterator[tuple[Term, list[Case]]]:
             rest = goal.fresh(0, variable.width - bits)
             yield variable, [(concat(rest, const(value, bits)), TRUE) for value in range(1 << bits)]
     for term in goal.terms:
-        if term.op == "ctz" and is_input(variable := term.args[0]):
-            width = variable.width
-            odd = [concat(goal.fresh(0, width - at - 1), const(1 << at, at + 1)) for at in range(width - 1)]
-            yield variable, [(each, TRUE) for each in (*odd, const(1 << width - 1, width), const(0, width))]
+        if term.op in ("clz", "ctz") and len(inputs := _inputs(term)) == 1 and inputs[0].width > 1:
+            yield inputs[0], [(each, TRUE) for each in _by_first_one(goal, inputs[0].width, term.op == "clz")]
+
+
+def _by_first_one(goal: Goal, width: int, from_the_top: bool) -> list[Term]:
+    """Every number, by where its highest or its lowest one is."""
+    ends = [const(0, width), const(1 if from_the_top else 1 << width - 1, width)]
+    rests = [goal.fresh(0, bits) for bits in range(1, width)]
+    if from_the_top:
+        return ends + [concat(const(1, width - rest.width), rest) for rest in rests]
+    return ends + [concat(rest, const(1 << width - rest.width - 1, width - rest.width)) for rest in rests]
 
 
 def by_cases(goal: Goal, decide: Callable[[Goal], Verdict]) -> Verdict:

@@ -250,16 +250,22 @@ class Integers:
             if first.most == first.least + 1:
                 cases = (self._masked(second, pattern) for pattern in (first.most, first.least))
                 return first, second, algebra.choose(first - first.least, *cases)
-        a, b = self.unsigned(x), self.unsigned(y)
-        if a.terms == b.terms:
-            return a, b, a
-        # x & ~y = x - (x & y), so that one atom serves all four combinations.
-        flips = [algebra.residue(self.value(term), 1 << width).leading < 0 for term in (x, y)]
-        p, q = (mask(width) - each if flip else each for each, flip in zip((a, b), flips, strict=True))
-        both = algebra.atom("and", tuple(sorted((p, q), key=lambda each: each.key)), 0, min(p.most, q.most))
-        both = p if p.terms == q.terms else both
+        return (
+            self.unsigned(x),
+            self.unsigned(y),
+            self._both(a, b, (self._ones[x] & self._ones[y]).bit_length()),
+        )
+
+    def _both(self, a: Polynomial, b: Polynomial, bits: int) -> Polynomial:
+        """The `and` of the low bits. Since x & ~y = x - (x & y), one atom serves all four combinations."""
+        algebra, modulus = self.algebra, 1 << bits
+        flips = [algebra.residue(each, modulus).leading < 0 for each in (a, b)]
+        a, b = algebra.modulo(a, modulus), algebra.modulo(b, modulus)
+        p, q = (mask(bits) - each if flip else each for each, flip in zip((a, b), flips, strict=True))
+        ordered = tuple(sorted((p, q), key=lambda each: each.key))
+        both = p if p.terms == q.terms else algebra.atom("and", ordered, 0, min(p.most, q.most))
         both = q - both if flips[0] else both
-        return a, b, a - both if flips[1] else both
+        return (a - both if flips[1] else both).within(0, min(a.most, b.most))
 
     def _masked(self, e: Polynomial, pattern: int) -> Polynomial:
         if pattern < 0:

@@ -12,8 +12,9 @@ from verify.cases import by_cases
 from verify.direct import Direct
 from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Status, Verdict, first_decided, is_input
 from verify.inverses import by_inverses
-from verify.operands import with_plain_operands
+from verify.positions import at_any_position
 from verify.samples import by_samples
+from verify.separation import with_plain_operands, without_divisions
 from verify.steps import Steps
 
 __all__ = ["EFFORT", "Status", "Verdict", "prove", "quickly", "thoroughly"]
@@ -70,18 +71,22 @@ def _attempts(goal: Goal, budget: Budget) -> Iterator[Verdict]:
     yield direct.by_queries(limit)
     yield by_samples(goal, 600, thorough=True)
     yield direct.by_bitwise_normal_form()
+    one_bit = None if direct.is_hard else at_any_position(goal)
+    if one_bit and Direct(one_bit, budget).by_bits(limit * _GROWTH).status == "proved":
+        yield PROVED
     yield by_cases(goal, lambda case: _plain_case(case, budget))
-    general = with_plain_operands(goal, lambda order: Direct(order, budget).by_bits(_FIRST_LIMIT * 2))
-    plain = general and Direct(general, budget)
+    arithmetic = with_plain_operands(goal, lambda order: Direct(order, budget).by_bits(2 * _FIRST_LIMIT))
+    logic = without_divisions(goal, partial(quickly, budget=budget))
+    stronger = [Direct(each, budget) for each in (arithmetic, logic, one_bit) if each]
     while budget.left > 0 and limit < 2**32:
-        if plain and plain.by_arithmetic(limit * _GROWTH).status == "proved":
-            yield PROVED
+        for each in stronger:
+            if (each.by_arithmetic if each.is_hard else each.by_bits)(limit * _GROWTH).status == "proved":
+                yield PROVED
         yield direct.by_queries(limit * _GROWTH)
-        for in_cases in False, True:
-            with budget.share(limit * _GROWTH) as part:
-                decide = partial(_part, goal, budget=part, limit=limit)
-                verdict = by_cases(goal, decide) if in_cases else Steps(decide, part, {}).decide(goal)
-            yield verdict
+        with budget.share(limit * _GROWTH) as part:
+            verdict = Steps(partial(_part, goal, budget=part, limit=limit), part, {}).decide(goal)
+        yield verdict
+        yield by_cases(goal, partial(quickly, budget=budget, limit=limit))
         limit *= _GROWTH
 
 

@@ -1,8 +1,4 @@
-"""Separates the arithmetic in a goal from the bit logic that computes its operands.
-
-The operands of products and quotients become variables. All that is kept of them is how they compare with
-one another, as far as bit-blasting proves that.
-"""
+"""Separates a goal's arithmetic from its bit logic, so that each goes to the translation that suits it."""
 
 from __future__ import annotations
 
@@ -27,7 +23,10 @@ def _is_easy(term: Term) -> bool:
 
 
 def with_plain_operands(goal: Goal, decide: Callable[[Goal], Verdict]) -> Goal | None:
-    """A goal that implies this one, or None if its operands are plain already or too many."""
+    """A goal that implies this one, in which products and quotients have variables as operands.
+
+    All that is kept of those is how they compare with one another, as far as `decide` proves that.
+    """
     operands: dict[Term, None] = {}
     for operand in (arg for term in goal.terms if is_hard(term) for arg in term.args):
         while operand.op in ("zext", "sext"):
@@ -49,3 +48,21 @@ def with_plain_operands(goal: Goal, decide: Callable[[Goal], Verdict]) -> Goal |
             if decide(Goal(order, TRUE, easy)).status == "proved":
                 kept &= order
     return Goal(goal.left, goal.right, kept).substituted(names)
+
+
+def without_divisions(goal: Goal, decide: Callable[[Goal], Verdict]) -> Goal | None:
+    """A goal that implies this one, in which each unsigned division is a variable with bounds."""
+    divisions = [term for term in goal.terms if is_hard(term)]
+    if not divisions or any(term.op not in ("udiv", "urem") for term in divisions):
+        return None
+    given = compare("ne", goal.given, 0)
+    for term in divisions:
+        x, y = term.args
+        at_most, below = compare("ule", term, x), compare("ult", term, y)
+        bounds = (
+            compare("eq", y, 0) | at_most if term.op == "udiv" else at_most & (compare("eq", y, 0) | below)
+        )
+        if decide(Goal(bounds, TRUE).substituted({x: goal.fresh(0, x.width)})).status == "proved":
+            given &= bounds
+    names = {term: goal.fresh(index, term.width) for index, term in enumerate(divisions)}
+    return Goal(goal.left, goal.right, given).substituted(names)
