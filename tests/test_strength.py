@@ -139,6 +139,26 @@ def test_the_cheapest_form(march, text, bits, extension, cycles):
     assert reduced(march, text, bits, extension) == cycles
 
 
+@pytest.mark.parametrize(("march", "extension"), [("rv32im_zbb", ""), ("rv64im_zbb", "zext")])
+def test_spelled_out_idioms_become_one_operator(march, extension):
+    costs = Costs(parse_target(march, None), Options())
+    x = var("x", costs.target.xlen)
+    analysis = Analysis({x: Facts.extended(x.width, 32, extension)})
+    folded = smeared = x
+    for shift in (1, 2, 4, 8, 16):
+        folded, smeared = folded ^ magic.lshr(folded, shift), smeared | magic.lshr(smeared, shift)
+    count = x
+    for shift, stripes in zip(
+        (1, 2, 4, 8, 16), (0x55555555, 0x33333333, 0x0F0F0F0F, 0xFF00FF, 0xFFFF), strict=True
+    ):
+        count = (count & stripes) + (magic.lshr(count, shift) & stripes)
+    assert alternatives(count, analysis, costs) == [apply("popcount", x)]
+    assert alternatives(folded & 1, analysis, costs) == [apply("popcount", x) & 1]
+    forms = alternatives(smeared, analysis, costs)
+    assert not wrong(smeared, forms, x, probes(0, mask(32), 3))
+    assert "clz" in repr(forms[0])
+
+
 def test_size_keeps_a_divide_instruction():
     assert reduced("rv32imc", "udiv(x, 7)", 32, "", "size") is None
 

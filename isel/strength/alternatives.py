@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 
 from isel.constants import setting
 from isel.costs import Costs
-from isel.strength import cones, counting, division, fitting
+from isel.strength import cones, counting, division, fitting, idioms
 from isel.strength.division import Candidate, Staged, Stepped
 from isel.strength.estimate import WORD, Estimator, is_low_word
 from rewrite.evaluate import Program
@@ -15,8 +15,7 @@ from rewrite.facts import Analysis, Facts
 from rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
 from verify.prove import prove
 
-TABLE = 256  # The most values of an operand for which a term is tabulated.
-CONE = 48  # The most operators and constants between a term and that operand.
+IDIOM = 8  # The fewest operators that are worth matching with an idiom.
 EFFORT = 0.2
 ATTEMPTS = 3  # Proofs tried for one term.
 TRUE = const(1, 1)
@@ -32,7 +31,7 @@ def alternatives(term: Term, analysis: Analysis, costs: Costs) -> list[Term]:
     reducer = _reducers.get(key) or _reducers.setdefault(key, _Reducer(costs))
     found = reducer.by_shape(term, analysis)
     return (
-        list(dict.fromkeys(found + reducer.by_table(term, analysis))) if costs.options.level >= 2 else found
+        list(dict.fromkeys(found + reducer.by_values(term, analysis))) if costs.options.level >= 2 else found
     )
 
 
@@ -69,7 +68,7 @@ class _Reducer:
     def __init__(self, costs: Costs) -> None:
         self.estimator, self.xlen = Estimator(costs), costs.target.xlen
         self.x = var("operand", self.xlen)
-        self.shaped, self.tabulated = cache(self._shaped), cache(self._tabulated)
+        self.shaped, self.matched = cache(self._shaped), cache(self._matched)
         self.chain = cache(lambda multiplier: self.estimator.chain(self.x, multiplier))
 
     def by_shape(self, term: Term, analysis: Analysis) -> list[Term]:
@@ -196,69 +195,27 @@ class _Reducer:
                     break
         return chosen
 
-    def by_table(self, term: Term, analysis: Analysis) -> list[Term]:
-        """For a function of one operand that has few values, or that is only compared with a few."""
+    def by_values(self, term: Term, analysis: Analysis) -> list[Term]:
+        """For a function of one operand, forms that are found from its results alone."""
         for operand in reversed(cones.sole_operands(term)):
-            cone = self._cone(term, operand)
-            if cone is None:
+            if (cone := cones.between(term, operand)) is None:
                 continue
-            facts = analysis.of(operand)
-            free = mask(self.xlen) & ~(facts.zeros | facts.ones)
-            read = cones.bits_read(cone, operand)
-            compared = sum(each.op in ("eq", "ult") for each in cone)
-            if facts.most - facts.least < TABLE or 1 << (free & read).bit_count() <= TABLE or compared > 1:
-                forms = self.tabulated(substitute(term, {operand: self.x}), facts, read)
+            facts, read = analysis.of(operand), cones.bits_read(cone, operand)
+            is_long = sum(bool(each.args) for each in cone) >= IDIOM
+            if is_long or cones.domain(cone, operand, facts, read):
+                forms = self.matched(substitute(term, {operand: self.x}), facts, read, is_long)
                 if forms:
                     return [substitute(form, {self.x: operand}) for form in forms]
         return []
 
-    @staticmethod
-    def _cone(term: Term, operand: Term) -> list[Term] | None:
-        """The terms between, unless they are too many, or a plain run of cheap steps that rules handle."""
-        seen, pending, uses = {term}, [term], 0
-        while pending and len(seen) <= CONE:
-            for arg in pending.pop().args:
-                uses += not arg.is_const
-                if arg not in seen and arg is not operand:
-                    seen.add(arg)
-                    pending.append(arg)
-        steps = [each.op for each in seen if each.args]
-        dear = any(op in ("mul", "udiv", "urem", "sdiv", "srem", "popcount", "clz", "ctz") for op in steps)
-        worth = (uses > len(steps) and len(steps) > 2) or (dear and len(steps) > 1)
-        return postorder([term], (operand,)) if worth and len(seen) <= CONE else None
-
-    def _tabulated(self, term: Term, facts: Facts, read: int) -> list[Term]:
-        x, free = self.x, mask(self.xlen) & ~(facts.zeros | facts.ones)
-        parts = [each for each in postorder([term]) if each.args]
-        if facts.most - facts.least < TABLE:
-            values = [
-                n for n in range(facts.least, facts.most + 1) if not (n & facts.zeros or ~n & facts.ones)
-            ]
-        elif 1 << (free & read).bit_count() <= TABLE:
-            x, values = x & read if free & ~read else x, [facts.ones & read if free & ~read else facts.ones]
-            for bit in range(self.xlen):
-                values += [n | 1 << bit for n in values] * ((free & read) >> bit & 1)
-            values = sorted(signed(n, self.xlen) for n in values)
-        else:
-            # Far from the constants, nothing is expected to change. The proof settles that.
-            marks = [_mark(each) for each in parts if each.op in ("eq", "ult")]
-            values = (
-                list(range(min(marks) - self.xlen - 2, max(marks) + 2 * self.xlen))
-                if max(marks) - min(marks) < self.xlen
-                else []
-            )
-        if len(values) < 2:
-            return []
-        program = Program(parts, [self.x])
-        rows = [program(value & mask(self.xlen)) for value in values]
-        columns = {part: [signed(row[i], self.xlen) for row in rows] for i, part in enumerate(parts)}
-        results = columns.pop(term)
-        return self._cheapest(term, fitting.formulas(x, values, results, columns), facts.assumption(self.x))
-
-
-def _mark(comparison: Term) -> int:
-    """A value of the operand near which the comparison probably changes."""
-    first, second = comparison.args
-    if first.op == "add" and first.args[1].is_const:
-        return -first.args[1].signed_value
-    return (first if first.is_const else second).signed_value
+    def _matched(self, term: Term, facts: Facts, read: int, is_long: bool) -> list[Term]:
+        cone = postorder([term], (self.x,))
+        candidates = list(idioms.look_alikes(term, self.x, facts)) if is_long else []
+        if domain := cones.domain(cone, self.x, facts, read):
+            index, values = domain[0], sorted(domain[1])
+            parts = [each for each in cone if each.args]
+            program = Program(parts, [self.x])
+            rows = [program(value & mask(self.xlen)) for value in values]
+            columns = {part: [signed(row[i], self.xlen) for row in rows] for i, part in enumerate(parts)}
+            candidates += fitting.formulas(index, values, columns.pop(term), columns)
+        return self._cheapest(term, candidates, facts.assumption(self.x))

@@ -14,7 +14,7 @@ Column = Sequence[int]  # Signed values, one for each value of the operand, whic
 
 
 def formulas(x: Term, xs: Column, ys: Column, parts: Mapping[Term, Column]) -> Iterator[Term]:
-    """Terms that give `ys` where x is `xs`. `parts` holds other terms that they may use, with their values."""
+    """Terms that give `ys` where x is `xs`. `parts` holds terms that they may use, with their values."""
     results = sorted(set(ys))
     if len(results) == 1:
         yield x.like(ys[0])

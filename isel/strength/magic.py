@@ -95,7 +95,7 @@ def unsigned_quotients(x: Term, divisor: int, most: int) -> Iterator[Term]:
         for drop in dict.fromkeys((0, min(1, low_zeros(divisor)), low_zeros(divisor))):
             y, d, top = lshr(x, drop), divisor >> drop, most >> drop
             yield from scaled(y, top, *neighbours(Fraction(1, d), top))
-            # A fraction just below 1 / d serves for x + 1. The last x may stay, if its quotient is no new one.
+            # A fraction just below 1 / d serves for x + 1. The last x may stay if it is no multiple.
             rounded_down = Fraction(top // d, top - top % d + 1), Fraction(1, d)
             if top < mask(x.width):
                 yield from scaled(y + 1, top + 1, *rounded_down)
