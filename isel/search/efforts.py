@@ -12,6 +12,7 @@ class Pass(NamedTuple):
     constants: int  # How many new constants may be put in registers, besides one that is solved for.
     rarest: int  # Of the last instruction: see vocabulary.py.
     endings: int = 0  # If any, the sequence is followed by each of so many likely instructions.
+    inner: bool = False  # Whether the sequence may also stand in for an instruction below the root.
 
     @property
     def length(self) -> int:
@@ -29,21 +30,10 @@ class Effort(NamedTuple):
 
 
 SHORT = Effort(5, 1, 4, 192, (Pass((400,), 1, 4),), 2, 0.1)
-MEDIUM = Effort(5, 2, 4, 512, (Pass((4000,), 8, 9), Pass((400, 30_000), 2, 9)), 6, 0.3)
+WIDE = Effort(10, 3, 6, 512, (Pass((4000,), 8, 9), Pass((1500,), 3, 4, inner=True)), 8, 0.3)
 DEEP = Effort(
-    8,
-    3,
-    5,
-    1024,
-    (
-        Pass((4000,), 8, 9),
-        Pass((600, 60_000), 2, 9),
-        Pass((300, 20_000), 1, 4, 4),
-        Pass((120, 4000, 100_000), 0, 4),
-    ),
-    8,
-    0.5,
+    6, 2, 4, 512, (Pass((2000,), 8, 9), Pass((400, 30_000), 2, 9), Pass((100, 3000), 1, 4, 3)), 8, 0.3
 )
 
 # By level: each effort in turn, with the most windows that it may search in a block that runs once.
-STAGES = {2: ((SHORT, 40),), 3: ((MEDIUM, 200), (DEEP, 30))}
+STAGES = {2: ((SHORT, 40),), 3: ((DEEP, 200), (WIDE, 200))}

@@ -56,18 +56,17 @@ class Finisher:
         self.goal, self.bank, self.words = goal, goal.bank, goal.bank.words
         bank, vocabulary = self.bank, self.bank.vocabulary
         self._values = bank.values[:QUICK_VECTORS]
-        results = len(set(bank.vectors.wanted[:6].tolist()))
+        results = min(len(set(each[:6].ravel().tolist())) for each in (bank.vectors.wanted, goal.wanted))
         # Where many vectors have the same result, it takes more of them to reject most candidates.
         self._lead = 1 if results == 6 else 2 if results > 3 else 6
-        self._left = goal.left(1)
         forms = [form for form in vocabulary.forms if vocabulary.rarity(form) <= rarest]
-        if bank.forms.of(bank.vectors.window.root).is_branch and not goal.ending:
+        if goal.is_branch:
             forms = bank.forms.branches
-            self._left = goal.left(0) - min(form.least_cost for form in forms)
         else:
             is_flag = goal.holds(goal.wanted & self.words.one).all()
             forms = [form for form in forms if is_flag or not form.gives_flag]
         self._least = min(bank.forms.least_cost, *(form.least_cost for form in forms))
+        self._left = goal.left() - self._least
         most = int(self._left.max()) + self._least
         self._forms = [form for form in forms if form.least_cost <= most]
         self._hits = self._find()

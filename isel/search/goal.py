@@ -1,116 +1,137 @@
-"""What the last instruction of a sequence must give."""
+"""What the last instruction of a sequence must give: the window's root, or an operand on the way to it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
-from isel.search.arrays import Array
-from isel.search.bank import QUICK_VECTORS, Bank
+from isel.search.arrays import Array, noise
+from isel.search.bank import Bank
 from isel.search.forms import Form
 from isel.search.vocabulary import RAREST
-from rewrite.term import Term
-
-
-@dataclass(frozen=True)
-class Ending:
-    """An instruction fixed beforehand to follow the sequence, which then takes the operand at `place`."""
-
-    form: Form
-    place: int
-    other: int  # An immediate, or else an entry of the bank.
+from rewrite.term import Term, postorder, substitute, var
 
 
 class Goal:
-    """The window's root, or what an ending makes the root of."""
+    """A value for the hole in `ending`, instructions fixed beforehand that must then give the root.
 
-    def __init__(self, bank: Bank, ending: Ending | None = None) -> None:
-        self.bank, self.ending = bank, ending
-        self.spent = self.uses = 0
-        if ending:
-            self.spent = ending.form.cost(ending.other if ending.form.field else None)
-            if ending.form.registers > 1:
-                self.spent += int(bank.spent[ending.other])
-                self.uses = int(bank.uses[ending.other])
+    Any value that does so will do. `wanted` is one of them: that of `example`, or else found by inversion.
+    """
+
+    def __init__(self, bank: Bank, ending: Term | None = None, example: Term | None = None) -> None:
+        self.bank, self._example = bank, example
+        self._hole = _hole(bank)
+        self._ending = ending or self._hole
+        self._steps: list[Term] = []
+        for term in postorder([self._ending]):
+            if any(arg is self._hole or arg in self._steps for arg in term.args):
+                self._steps.append(term)
+        self._beside = [
+            arg for term in self._steps for arg in term.args if arg not in (self._hole, *self._steps)
+        ]
+        self.spent = sum(map(bank.forms.costs.of_term, self._steps))
+        self.uses = sum({bank.room.bit.get(term, 0) for term in self._beside})
         self.refresh()
+
+    @property
+    def is_branch(self) -> bool:
+        filled = self._example or (None if self._steps else self.bank.vectors.window.root)
+        return filled is not None and self.bank.forms.of(filled).is_branch
 
     def refresh(self) -> None:
         """Take in new vectors."""
-        bank, ending = self.bank, self.ending
-        self._root = self.wanted = bank.vectors.wanted[:, None]
-        self._demanded = None if bank.vectors.demanded == bank.words.ones else bank.vectors.demanded
-        if ending:
-            if ending.form.registers > 1:
-                self._other = bank.evaluate(np.array([ending.other]), len(self._root))
-            else:
-                self._other = np.full(self._root.shape, bank.words.of(ending.other))
-            self.wanted = ending.form.operand_for(ending.place, self._root, self._other)
+        vectors, forms = self.bank.vectors, self.bank.forms
+        self._root = self.wanted = vectors.wanted[:, None]
+        self._demanded = None if vectors.demanded == forms.words.ones else vectors.demanded
+        self._values = dict(vectors.values) if self._steps else {}
+        forms.evaluate(postorder(self._beside, vectors.values), self._values)
+        if self._example:
+            self.wanted = vectors.values[self._example][:, None]
+        elif self._steps:
+            place = self._ending.args.index(self._hole)
+            other = self._values[self._ending.args[1 - place]][:, None]
+            self.wanted = forms.of(self._ending).operand_for(place, self._root, other)
+        self.wanted = np.broadcast_to(self.wanted, self._root.shape)
 
-    def left(self, remaining: int) -> Array:
-        """What operands may spend, by the set of values that they read."""
-        left = self.bank.room.left(0) - remaining * self.bank.forms.least_cost
-        return left[np.arange(len(left)) | self.uses] - self.spent if self.ending else left
+    def left(self) -> Array:
+        """What the sequence may spend, by the set of values that it reads."""
+        left = self.bank.room.left(0)
+        return left[np.arange(len(left)) | self.uses] - self.spent if self._steps else left
 
     def holds(self, values: Array) -> Array:
         """Whether each value is right. They are for the first vectors, which run along the first axis."""
         count, shape = len(values), (-1, *[1] * (values.ndim - 1))
-        if self.ending:
-            operands = [values, self._other[:count].reshape(shape)][:: -1 if self.ending.place else 1]
-            values = self.ending.form.run(*operands[: len(self.ending.form.operands)])
+        if self._steps:
+            known = {term: self._values[term][:count].reshape(shape) for term in self._beside}
+            known[self._hole] = values
+            self.bank.forms.evaluate(self._steps, known)
+            values = known[self._ending]
         if self._demanded is not None:
             values = values & self._demanded
         return values == self._root[:count].reshape(shape)  # type: ignore[no-any-return]
 
     def term(self, inner: Term) -> Term:
-        ending = self.ending
-        if not ending:
-            return inner
-        if ending.form.registers == 1:
-            return ending.form.term([inner], ending.other)
-        return ending.form.term([inner, self.bank.term(ending.other)][:: -1 if ending.place else 1])
+        return substitute(self._ending, {self._hole: inner})
 
 
-def endings(bank: Bank, most: int) -> list[Goal]:
-    """The likeliest ways to end. One that loses bits, yet gives every wanted value, is no accident."""
-    forms, vocabulary, window, words = bank.forms, bank.vocabulary, bank.vectors.window, bank.words
-    wanted, demanded = bank.vectors.wanted[:, None], bank.vectors.demanded
-    registers = bank.levels[0]
-    values = bank.evaluate(registers, len(wanted))
-    unrelated = (
-        np.roll(words.word(np.arange(len(wanted))[:, None]) * words.of(0x9E3779B97F4A7C15), 1) & demanded
-    )
-    reached, found = int(np.bitwise_or.reduce(wanted[:, 0])), []
-    last = forms.of(window.root)
-    for form in forms.branches if last.is_branch else vocabulary.forms:
-        if len(form.operands) != 2 or form.least_cost > 2 * forms.least_cost:
-            continue
-        others = registers.tolist()
-        if form.field:
-            others = vocabulary.immediates(form, RAREST if form.has_count else vocabulary.rarity(form) + 1)
-            others += [reached] * (form.field.holds(reached) and reached not in others)
-        beside = words.array(others)[None] if form.field else values
-        for place in range(1 + (form.shape == "ordered")):
-            if not others or not form.invertible(place):
-                continue
+def _hole(bank: Bank) -> Term:
+    return var("hole", bank.words.width)
 
-            def gives(result: Array, form: Form = form, place: int = place, beside: Array = beside) -> Array:
-                operands = [form.operand_for(place, result, beside), beside][:: -1 if place else 1]
-                return np.asarray(form.run(*operands) & demanded == result)
 
-            chances = gives(unrelated[: 4 * QUICK_VECTORS]) if form.field else gives(unrelated)
-            for index in np.flatnonzero(gives(wanted).all(0)).tolist():
-                ending = Ending(form, place, others[index])
-                other = window.root.args[-1 - place] if form is last else None
-                is_own = other is (
-                    window.root.like(others[index]) if form.field else bank.base[others[index]]
-                )
-                found.append(
-                    (not is_own, bool(chances[:, index].all()), vocabulary.rarity(form), -index, ending)
-                )
+def inner_goals(bank: Bank) -> list[Goal]:
+    """For each instruction that may differ from what it is now without the root's changing, a goal."""
+    window, words, goals = bank.vectors.window, bank.words, []
+    for term in window.dying:
+        if term is not window.root and len(bank.vectors.values[term]) > 1:
+            goal = Goal(bank, substitute(window.root, {term: _hole(bank)}), term)
+            flips = words.one << np.arange(1 if goal.is_branch else words.width, dtype=words.dtype)
+            if goal.left().max() >= 0 and goal.holds(goal.wanted[:64] ^ flips).any():
+                goals.append(goal)
+    return goals
+
+
+def ending_goals(bank: Bank, most: int) -> list[Goal]:
+    """The likeliest last instructions. One that loses bits, yet gives every wanted value, is no accident."""
+    forms, root = bank.forms, bank.vectors.window.root
+    found = [
+        (ending.op != root.op or other not in root.args, is_lossless, bank.vocabulary.rarity(form), ending)
+        for form in (forms.branches if forms.of(root).is_branch else bank.vocabulary.forms)
+        if len(form.operands) == 2 and form.least_cost <= 2 * forms.least_cost
+        for ending, other, is_lossless in _endings(bank, form)
+    ]
     chosen: dict[object, Goal] = {}
-    for *_, ending in sorted(found, key=lambda each: each[:4]):
-        goal = Goal(bank, ending)
-        if len(chosen) < most and goal.left(2).max() >= 0:
-            chosen.setdefault((ending.form, ending.place), goal)
+    for *_, ending in sorted(found, key=lambda each: each[:3]):
+        kind = ending.op, ending.args.index(_hole(bank))
+        if len(chosen) < most and kind not in chosen:
+            goal = Goal(bank, ending)
+            if goal.left().max() >= 2 * forms.least_cost:
+                chosen[kind] = goal
     return list(chosen.values())
+
+
+def _endings(bank: Bank, form: Form) -> Iterator[tuple[Term, Term, bool]]:
+    """Uses of the form that can give the root: each with its other operand, and whether it can give anything."""
+    words, vectors, hole = bank.words, bank.vectors, _hole(bank)
+    wanted = vectors.wanted[:, None]
+    if form.field:
+        reached = int(np.bitwise_or.reduce(vectors.wanted))
+        rarest = RAREST if form.has_count else bank.vocabulary.rarity(form) + 1
+        numbers = [*bank.vocabulary.immediates(form, rarest), *[reached] * form.field.holds(reached)][::-1]
+        others, beside = [hole.like(number) for number in numbers], words.array(numbers)[None]
+    else:
+        registers = bank.levels[0][bank.spent[bank.levels[0]] == 0][::-1]
+        others, beside = [bank.base[entry] for entry in registers], bank.evaluate(registers, len(wanted))
+    for place in range(1 + (form.shape == "ordered")):
+        if others and form.invertible(place):
+            order = -1 if place else 1
+            gives_root, gives_any = (
+                np.logical_and.reduce(
+                    form.run(*[form.operand_for(place, each, beside), beside][::order]) & vectors.demanded
+                    == each
+                )
+                for each in (wanted, words.word(noise(len(wanted)))[:, None] & vectors.demanded)
+            )
+            for index in np.flatnonzero(gives_root):
+                ending = Term(f"rv.{form.name}", words.width, (hole, others[index])[::order])
+                yield ending, others[index], bool(gives_any[index])

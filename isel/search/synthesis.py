@@ -9,7 +9,7 @@ from isel.search.bank import Bank, Room
 from isel.search.efforts import Effort, Pass
 from isel.search.finish import Finisher
 from isel.search.forms import Forms, forms_of
-from isel.search.goal import Goal, endings
+from isel.search.goal import Goal, ending_goals, inner_goals
 from isel.search.meanings import Meanings
 from isel.search.vectors import Vectors
 from isel.search.vocabulary import Vocabulary
@@ -70,7 +70,8 @@ class _Search:
         held = [self.vectors.values[term].tolist() for term in self.window.values]
         constants = [value & ones for value in vocabulary.numbers if value and [value & ones] not in held]
         bank = Bank(self.vectors, vocabulary, room, constants[: plan.constants])
-        goals = endings(bank, plan.endings) if plan.endings else [Goal(bank)]
+        goals = ending_goals(bank, plan.endings) if plan.endings else [Goal(bank)]
+        goals += inner_goals(bank) if plan.inner else []
         if not goals:
             return None
         for made, quota in enumerate(plan.quotas, 1):
