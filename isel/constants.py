@@ -18,6 +18,7 @@ from rewrite.operators import PRIMITIVES, to_primitives
 from rewrite.term import Term, const, mask, postorder, signed, var
 
 WAYS = 3  # Offered for each constant.
+DENSE = 5  # A value that plainly takes more instructions is searched less: it is mostly loaded from a pool.
 SOURCES = 48  # Constants and intermediates that one call of `derive` combines.
 
 
@@ -160,7 +161,7 @@ class _Builder:
     def _ways(self, value: int) -> list[_Way]:
         if not value:
             return [self.zero]
-        found = self._search(value, 2)
+        found = self._search(value, 2 if len(self.best(value, 0).steps) <= DENSE else 1)
         return [way for way in found[:WAYS] if way.cost < found[0].cost + self.least // 2]
 
     def _best(self, value: int, depth: int) -> _Way:
@@ -168,7 +169,7 @@ class _Builder:
 
     def _search(self, value: int, depth: int) -> list[_Way]:
         """The plain way, and others whose last `depth` steps are chosen freely."""
-        found = {way.term: way for way in self._plain(value, depth) if way and way.value == value}
+        found = {way.term: way for way in self._plain(value, max(0, depth - 1)) if way and way.value == value}
         bound = min(way.cost for way in found.values())
         if depth and bound >= 2 * self.least + self.least // 2:
             for source, finish in self._last_steps(value):
