@@ -34,7 +34,7 @@ class Plan:
         self.chances: dict[Web, list[Chance]] = {web: [] for web in self.webs}
         if self.machine.compresses:
             self._find_chances()
-        price = graph.blocks[0].weight * (1 + self.machine.load_cost) * SCALE
+        price = graph.saving_cost() * SCALE
         self.prices = dict.fromkeys(self.machine.saved, price)  # Of saving a register, for its first use.
         if not self.occupancy.calls:
             self.prices[RA] = price

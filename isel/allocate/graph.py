@@ -137,6 +137,12 @@ class Graph:
         self.spill_slots += 1
         return FrameAddress("slot", len(self.function.slots) + self.spill_slots - 1)
 
+    def saving_cost(self) -> int:
+        """The weight of saving and restoring one register."""
+        edges = [edge for block in self.blocks if not block.framed for edge in block.successors]
+        frames = sum(edge.weight for edge in edges if edge.target.framed) or self.blocks[0].weight
+        return frames * (1 + self.machine.load_cost)
+
     def is_spill_slot(self, address: FrameAddress) -> bool:
         return address.area == "slot" and address.index >= len(self.function.slots)
 

@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from itertools import pairwise
 
 from isel.allocate.cleanup import straighten
-from isel.allocate.code import EPILOGUE, Mark, Node, reachable
+from isel.allocate.code import EPILOGUE, Mark, Node, predecessors, reachable
 from isel.allocate.graph import TableJump
 from isel.allocate.registers import Machine
+from isel.machine import Condition
 
 _TAKEN_BRANCH = 0.05  # Against 1 for a jump.
 _COLD = 1 / 200
@@ -32,17 +33,20 @@ def lay_out(nodes: list[Node], machine: Machine, epilogue_length: int) -> list[N
 
 def _order(nodes: list[Node], for_size: bool) -> list[Node]:
     """Greedily makes chains of the edges on which falling through saves most."""
+    place, sources = {node: index for index, node in enumerate(nodes)}, predecessors(nodes)
     edges = []
     for node in nodes:
-        for target, share in zip(node.targets, node.shares, strict=True):
-            # If neither side of a branch follows it, the rarer takes a jump.
-            gain = min(node.shares) + share * _TAKEN_BRANCH if node.exit else 1 + _TAKEN_BRANCH
-            if for_size:
-                gain = 1 if node.jumps else 0.5 + share * _TAKEN_BRANCH
-            elif node.jumps and target.only_returns:
-                gain = _TAKEN_BRANCH
-            if not isinstance(node.exit, TableJump):
-                edges.append((gain if for_size else gain * node.frequency, node, target))
+        runs = 1 if for_size else node.frequency
+        if node.jumps:
+            target = node.targets[0]
+            edges.append((runs * (_TAKEN_BRANCH if target.only_returns else 1 + _TAKEN_BRANCH), node, target))
+        elif isinstance(node.exit, Condition):
+            for target, other, share in zip(node.targets, node.targets[::-1], node.shares, strict=True):
+                # If neither side follows, the rarer takes a jump. But leave a join to others who need it.
+                gain = 0 if len(sources[target]) > len(sources[other]) == 1 else min(node.shares)
+                edges.append(
+                    (runs * (gain + share * _TAKEN_BRANCH * (place[target] > place[node])), node, target)
+                )
     following: dict[Node, Node] = {}
     followers = {nodes[0]}
     other_end = {node: node for node in nodes}
@@ -52,7 +56,6 @@ def _order(nodes: list[Node], for_size: bool) -> list[Node]:
             followers.add(target)
             head, tail = other_end[node], other_end[target]
             other_end[head], other_end[tail] = tail, head
-    place = {node: index for index, node in enumerate(nodes)}
     chains = [[node] for node in nodes if node is nodes[0] or node not in followers]
     for chain in chains:
         while chain[-1] in following:

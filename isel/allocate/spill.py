@@ -18,8 +18,10 @@ Gap = tuple[int, int, Span, int]  # Between two points, ends left out: the span,
 
 def spill(graph: Graph, variables: list[Web]) -> None:
     calls, held = call_points(graph), pressure(graph)
-    capacity = [len(graph.machine.registers)] * len(held)
-    saved = _saved_registers(graph, variables, calls)
+    machine, saved = graph.machine, _saved_registers(graph, variables, calls)
+    free = len(machine.temporaries) + (len(machine.link) if calls else 0) + saved
+    wanted = _pressure_without_constants(graph, variables, held) if max(held) > free else 0
+    capacity = [min(max(free, wanted), len(machine.registers))] * len(held)
     for point in calls:
         capacity[point] = saved
     excess = [count > most for count, most in zip(held, capacity, strict=True)]
@@ -30,6 +32,20 @@ def spill(graph: Graph, variables: list[Web]) -> None:
     residence = Residence(graph, evicted, capacity)
     spilled.sort(key=lambda variable: -_use_weight(variable) * _reload_cost(graph, variable))
     _give_slots(graph, [each for each in spilled if residence.settle(each, _is_remade(graph, each))])
+
+
+def _pressure_without_constants(graph: Graph, variables: list[Web], held: list[int]) -> int:
+    """The most values at any point, less those that cost less to make again than a register does to save."""
+    change = [0] * len(held)
+    price = graph.saving_cost()
+    for variable in variables:
+        if _is_remade(graph, variable) and _use_weight(variable) * _reload_cost(graph, variable) <= price:
+            for stay in variable.stays:
+                for first, last in pairwise(bounds(stay.span)):
+                    change[first + 1] += 1
+                    if last < len(held):
+                        change[last] -= 1
+    return max(count - idle for count, idle in zip(held, accumulate(change), strict=True))
 
 
 def _is_remade(graph: Graph, variable: Web) -> bool:
@@ -70,10 +86,8 @@ def _saved_registers(graph: Graph, variables: list[Web], calls: list[int]) -> in
                 taken[index] |= crossed
                 worth[index] += max(gain, 0)
                 break
-    entry = graph.blocks[0]
-    edges = [edge for block in graph.blocks if not block.framed for edge in block.successors]
-    frames = entry.weight if entry.framed else sum(edge.weight for edge in edges if edge.target.framed)
-    return sum(each >= frames * (1 + graph.machine.load_cost) for each in worth)
+    price = graph.saving_cost()
+    return sum(each >= price for each in worth)
 
 
 def _gain(graph: Graph, variable: Web, calls_before: list[int]) -> int:
