@@ -42,7 +42,7 @@ def programs(seed, xlen, count):
     callers, callees, calls = [], [], []
     for number in range(count):
         result = chance.choice(kinds)
-        named = chance.choices(kinds, k=chance.choice([0, 2, 5, 7, 10])) + [chance.choice(promoted)]
+        named = [*chance.choices(kinds, k=chance.choice([0, 2, 5, 7, 10])), chance.choice(promoted)]
         unnamed = chance.choices(promoted, k=chance.choice([0, 6]))
         parameters = [f"{kind} p{index}" for index, kind in enumerate(named)] + ["..."] * bool(unnamed)
         signature = f"{result} f{number}({', '.join(parameters)})"

@@ -11,13 +11,13 @@ CASES = [
     ("loops", "rv32im", "-O2", {"level": 2}),
     ("loops", "rv64imc_zba", "-O2", {"level": 1}),
     ("division", "rv32im", "-O1", {"level": 0}),
-    ("division", "rv64i", "-O1", {"level": 0}),
+    ("division", "rv64im", "-O1", {"level": 0}),
 ]
 
 
 @pytest.mark.parametrize(("name", "march", "front_end", "settings"), CASES)
 def test_program_agrees_with_clang(tmp_path, name, march, front_end, settings):
     toolchain, source = Toolchain(tmp_path, march), SOURCES / f"{name}.c"
-    expected = toolchain.output(toolchain.clang(source))
+    expected = toolchain.output(toolchain.clang(source, "-DREFERENCE"))
     assert len(expected) > 5
     assert toolchain.output(toolchain.rvopt(source, front_end, **settings)) == expected

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from isel.lower.bases import share_bases
 from isel.lower.bulk_memory import lower_bulk_memory
 from isel.lower.conditions import split_conditions
 from isel.lower.context import Context
@@ -49,6 +50,7 @@ _PASSES = (
     merge_stores,
     split_conditions,
     improve_loops,
+    share_bases,
     read_tables,
     add_entrances,
     split_costly_edges,

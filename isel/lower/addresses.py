@@ -27,6 +27,16 @@ def fits_immediate(value: int) -> bool:
     return -2048 <= value < 2048
 
 
+def within_reach(address: Term) -> tuple[Term, int]:
+    """A base and an offset that fits an immediate. A far address gets a base that its neighbours share."""
+    base, offset = split_offset(address)
+    if fits_immediate(offset):
+        return base, offset
+    # One `addi` reaches the nearest of them; `lui` and `add` reach the rest.
+    step = next((each for each in (2040, -2048) if fits_immediate(offset - each)), offset + 2048 & -4096)
+    return base + step, offset - step
+
+
 def alignment_at(align: int, offset: int) -> int:
     """The alignment of an address `offset` bytes past one that has `align`."""
     return min(align, offset & -offset) if offset else align

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from isel.lower.addresses import fits_immediate, split_offset
+from isel.lower.addresses import fits_immediate, split_offset, within_reach
 from isel.lower.shape import Shape
 from rewrite.function import Block, Branch, Call, Function, Load, Store, edges, own_operands
 from rewrite.term import Term, postorder
@@ -21,10 +21,10 @@ _COPY_PENALTY = 0.1  # Of the frequency, for each copy: they cost space.
 _CHEAP = frozenset({"add", "and", "or", "xor", "shl", "lshr", "ashr", "signext"})
 
 
-def address_parts(address: Term) -> tuple[Term, ...]:
-    """What must be in registers for an access, or for an `addi` that takes the place of a copy."""
-    base, offset = split_offset(address)
-    return (base if fits_immediate(offset) else address,)
+def argument_parts(argument: Term) -> tuple[Term, int]:
+    """An `addi` can take the place of the copy into an argument's register."""
+    base, offset = split_offset(argument)
+    return (base, offset) if fits_immediate(offset) else (argument, 0)
 
 
 def test_parts(condition: Term) -> tuple[Term, ...]:
@@ -40,11 +40,11 @@ def needed(block: Block) -> Iterator[Term]:
     for step in (*block.effects, block.terminator):
         match step:
             case Load():
-                yield from address_parts(step.address)
+                yield within_reach(step.address)[0]
             case Store():
-                yield from (*address_parts(step.address), step.value)
+                yield from (within_reach(step.address)[0], step.value)
             case Call():
-                yield from (part for operand in own_operands(step) for part in address_parts(whole(operand)))
+                yield from (argument_parts(whole(operand))[0] for operand in own_operands(step))
             case Branch():
                 yield from test_parts(step.condition)
             case _:

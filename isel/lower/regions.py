@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from isel.lower.addresses import displaced, fits_immediate, split_offset, takes_offset
+from isel.lower.addresses import displaced, fits_immediate, split_offset, takes_offset, within_reach
 from isel.lower.context import Context, definitions
-from isel.lower.placement import Placement, address_parts, test_parts, whole
+from isel.lower.placement import Placement, argument_parts, test_parts, whole
 from isel.lower.shape import Shape
 from isel.lower.words import register_of
 from isel.machine import Register
@@ -71,19 +71,21 @@ class _Cutter:
         self.defined = definitions(function)
         self.exported: dict[int, dict[Term, Term]] = {label: {} for label in function.blocks}
         self.fixed: dict[Term, Term] = {}
-        self.following = {
-            parameter: argument
-            for block in function.blocks.values()
-            for edge in edges(block.terminator)
-            for parameter, argument in zip(
-                function.blocks[edge.target].parameters, edge.arguments, strict=True
-            )
-            if argument.op == "add" and argument.args[0] is parameter and argument.args[1].is_const
-        }
+        counters = {each for loop in shape.loops.all for each in function.blocks[loop.header].parameters}
+        self.following: dict[Term, Term] = {}
+        for label in shape.dominators.order:
+            for argument in (
+                each for edge in edges(function.blocks[label].terminator) for each in edge.arguments
+            ):
+                if (base := split_offset(argument)[0]) in counters and argument.args[:1] == (base,):
+                    self.following[base] = min(self.following.get(base, argument), argument, key=self._depth)
         # Of the block in hand: its terms' new forms, and its roots' numbers.
         self.label = function.entry
         self.local: dict[Term, Term] = {}
         self.roots: dict[Root, int] = {}
+
+    def _depth(self, term: Term) -> int:
+        return self.shape.dominators.depth[self.placement.homes[term][0]]
 
     def run(self) -> Cut:
         # A block's exports are known once the blocks below it are done.
@@ -119,15 +121,14 @@ class _Cutter:
         """What stands for a term which this block does not compute."""
         if not term.args:
             loop = self.shape.loops.innermost.get(self.defined.get(term, -1))
-            stepped = self._stepped(term) if loop and self.label not in loop.blocks else None
-            return stepped[0] + -stepped[1] if stepped else term
+            return (self._stepped(term, 0) if loop and self.label not in loop.blocks else None) or term
         if term not in self.placement.earliest and term.op == "add":
             base, _ = split_offset(term)
             if takes_offset(base, self.context):
                 return self.fixed.get(term) or self.fixed.setdefault(term, self._name(term))
         home = self.placement.home(term, self.label)
         if home is None or home == self.label:
-            return None
+            return self._stepped(*split_offset(term)) if term.op == "add" else None
         if term not in self.exported[home]:
             self.exported[home][term] = name = self._name(term)
             self.defined[name] = home
@@ -163,24 +164,28 @@ class _Cutter:
     def _value(self, term: Term) -> Term:
         return self._root(self._local(term))
 
-    def _stepped(self, counter: Term) -> tuple[Term, int] | None:
-        """A counter's next value and its step, if an earlier block has computed that value.
+    def _stepped(self, counter: Term, offset: int) -> Term | None:
+        """A counter plus an offset, from the counter's next value if an earlier block has computed that.
 
-        Going back from there costs less than keeping both.
+        The counter then need not live beside its next value.
         """
         following = self.following.get(counter)
         if following is None or self.placement.home(following, self.label) in (None, self.label):
             return None
-        return self._local(following), split_offset(following)[1]
+        rest = offset - split_offset(following)[1]
+        return displaced(self._local(following), rest) if fits_immediate(rest) else None
 
-    def _offset(self, term: Term) -> Term:
+    def _offset(self, term: Term, parts: tuple[Term, int]) -> Term:
         """An addition of a constant is repeated here, unless it replaces its base on the way round a loop."""
-        base, offset = split_offset(term)
-        if (stepped := self._stepped(base)) and fits_immediate(offset - stepped[1]):
-            return displaced(stepped[0], offset - stepped[1])
-        if not offset or address_parts(term) != (base,) or base not in self.placement.earliest:
+        base, offset = parts
+        if stepped := self._stepped(base, offset):
+            return stepped
+        if base not in self.placement.earliest or term is self.following.get(base):
             return self._local(term)
-        return self._local(term) if term is self.following.get(base) else displaced(self._local(base), offset)
+        return self._local(base) + offset if offset else self._local(base)
+
+    def _address(self, address: Term) -> Term:
+        return self._root(self._offset(address, within_reach(address)), "address")
 
     def _test(self, condition: Term) -> Term:
         parts = test_parts(condition)
@@ -196,23 +201,21 @@ class _Cutter:
         demanded = mask(value.term.width) if value.term.width < xlen else -1
         if word.width < xlen:  # A constant.
             word = self.context.word(word.signed_value)
-        local = self._offset(word) if is_argument else self._local(word)
+        local = self._offset(word, argument_parts(word)) if is_argument else self._local(word)
         return replace(value, term=self._root(local, "value", demanded, register_of(value)))
 
     def _effect(self, effect: Effect) -> Effect:
         match effect:
             case Load():
-                return replace(effect, address=self._root(self._offset(effect.address), "address"))
+                return replace(effect, address=self._address(effect.address))
             case Store():
                 value = self._local(effect.value)
                 value = self._root(
                     value, demanded=mask(8 * effect.size) if 8 * effect.size < value.width else -1
                 )
-                return replace(
-                    effect, value=value, address=self._root(self._offset(effect.address), "address")
-                )
+                return replace(effect, value=value, address=self._address(effect.address))
             case Call():
-                callee = self._root(self._offset(effect.callee))
+                callee = self._root(self._offset(effect.callee, argument_parts(effect.callee)))
                 arguments = tuple(self._passed(each, is_argument=True) for each in effect.arguments)
                 return replace(effect, callee=callee, arguments=arguments)
         return map_own_operands(effect, self._value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 
 from isel.lower.context import all_terms
 from rewrite.function import Call, Function, Load, Return, edges
@@ -13,6 +13,8 @@ _UNSIGNED = frozenset({"zext", "ult", "lshr", "udiv", "urem", "umin", "umax", "c
 # On RV64, comparisons of 32-bit values want them sign-extended, and W instructions do not care.
 _SIGNED_32 = frozenset({"sext", "slt", "ult", "eq", "smin", "smax", "umin", "umax"})
 _UNSIGNED_32 = frozenset({"zext"})
+# Extending a sign takes two shifts, where a byte's zeros take one mask.
+_SIGN_WEIGHT = {8: 2, 16: 1.1}
 
 
 def usual_extension(width: int, xlen: int) -> str:
@@ -23,13 +25,13 @@ def usual_extension(width: int, xlen: int) -> str:
 def signed_loads(function: Function, xlen: int) -> set[Term]:
     """The results of such loads."""
     blocks = function.blocks.values()
-    votes: Counter[Term] = Counter()
+    votes: dict[Term, float] = defaultdict(float)
     vote_of = {"sext": 1, "zext": -1, "": 0}
     for term in all_terms(function):
         for arg in term.args:
             if arg.op == "var":
                 signed, unsigned = (_SIGNED_32, _UNSIGNED_32) if arg.width == 32 else (_SIGNED, _UNSIGNED)
-                votes[arg] += (term.op in signed) - (term.op in unsigned)
+                votes[arg] += _SIGN_WEIGHT.get(arg.width, 1) * (term.op in signed) - (term.op in unsigned)
     for block in blocks:
         passed = [value for effect in block.effects if isinstance(effect, Call) for value in effect.arguments]
         for value in (*passed, *(block.terminator.values if isinstance(block.terminator, Return) else ())):

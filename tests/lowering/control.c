@@ -74,6 +74,9 @@ u32 (*volatile back)(u32, u32) = ping;
 APART u32 pong(u32 n, u32 sum) { __attribute__((musttail)) return back(n, sum ^ 5); }
 #define TEN long a, long b, long c, long d, long e, long f, long g, long h, long i, long j
 APART long last(TEN) { return a + 2 * h + 3 * i + 5 * j; }
+#ifdef REFERENCE /* LLVM cannot make this tail call. */
+#define musttail
+#endif
 APART long swapping(TEN) { __attribute__((musttail)) return last(j, b, c, d, e, f, g, i, j + 1, i); }
 
 APART u32 sized_later(int n) {

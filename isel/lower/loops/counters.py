@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from isel.lower.context import Context, definitions
-from isel.lower.loops.linear import Linear, LinearForms
+from isel.lower.linear import Linear, LinearForms
 from isel.lower.shape import Shape
+from rewrite.evaluate import fold
 from rewrite.facts import Analysis
 from rewrite.flow import Loop
 from rewrite.function import (
@@ -23,7 +24,7 @@ from rewrite.function import (
     map_edges,
     operands,
 )
-from rewrite.term import Term, compare, postorder, transform
+from rewrite.term import Term, apply, compare, postorder, transform
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,7 @@ class LoopView:
             return None
         counter, form = found.counter, found.form
         bound = self.forms.of(found.limit) if found.relation == "ne" else self._last_value(found)
-        if bound is None:
+        if bound is None and (bound := self._clamped(found)) is None:
             return None
         bound = bound.plus(form.only(lambda atom: atom is not counter), -1)
         return ExitTest(label, counter, form.constant, bound, found.leave)
@@ -206,6 +207,19 @@ class LoopView:
         distance = (end - start if stride > 0 else start - end) + (found.relation[2] == "e")
         last = start + max(0, -(-distance // abs(stride))) * stride
         return self.forms.of(limit.like(last + least)) if 0 <= last < size else None
+
+    def _clamped(self, found: _Comparison) -> Linear | None:
+        """A counter that moves by one meets its limit, unless it starts beyond it and so stops at once."""
+        stride, limit = self.counters[found.counter].stride, found.limit
+        sign, way, strictness = tuple(found.relation)
+        if abs(stride) != 1 or self.context.for_size or self.context.options.constant_time:
+            return None
+        if strictness == "e":
+            if not limit.is_const or not fold(compare(f"{sign}{way}t", limit, fold(limit + stride))).value:
+                return None
+            limit = fold(limit + stride)
+        first = self.at_start(found.form, found.counter).term()
+        return self.forms.of(apply(sign + ("max" if stride > 0 else "min"), first, limit))
 
     def span(self, label: int) -> Span | None:
         """How far a counter must get before this block's branch can leave the loop."""

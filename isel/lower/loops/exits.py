@@ -6,8 +6,8 @@ from collections.abc import Container
 from dataclasses import replace
 
 from isel.lower.addresses import displaced, split_offset
+from isel.lower.linear import Linear
 from isel.lower.loops.counters import ExitTest, LoopView
-from isel.lower.loops.linear import Linear
 from rewrite.function import Branch, Load, Store, edges, own_operands
 from rewrite.term import Term, apply, compare
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from isel.lower.addresses import fits_immediate
+from isel.lower.linear import Linear
 from isel.lower.loops.counters import LoopView
 from isel.lower.loops.exits import other_uses
-from isel.lower.loops.linear import Linear
 from rewrite.evaluate import fold
 from rewrite.function import Load, Store
 from rewrite.term import Term
