@@ -8,6 +8,7 @@ A value is a base and an offset. The base is None for a constant, and otherwise 
 """
 
 import random
+from itertools import pairwise
 
 from isel import machine as m
 from isel.table import instructions
@@ -73,7 +74,7 @@ class Checker:
         self.variadic = range(function.first_variadic or 99, m.A0 + (6 if few else 8))
         self.areas.append(range(-len(self.variadic) * target.word_bytes, 1 << 31))
         ordered = sorted((area for area in self.areas if area), key=lambda area: area.start)
-        assert all(a.stop <= b.start for a, b in zip(ordered[:-1], ordered[1:], strict=True)), "slots overlap"
+        assert all(a.stop <= b.start for a, b in pairwise(ordered)), "slots overlap"
         assert all(at % slot.align == 0 for at, slot in zip(listing.frame, function.slots, strict=False))
 
     def describe_frame(self):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from machine_functions import random_function
 
 from isel import machine as m
-from isel.allocate import finish
+from isel.allocate import finish, park
 from isel.allocate.cut import SINK, SOURCE, source_side
 from isel.emit import assemble
 from isel.machine import A0, ZERO, CallOp, Condition, Fork, Goto, Leave, MachineBlock, Op, Pick
@@ -186,6 +186,14 @@ def test_spills_stay_out_of_a_loop(calls):
         if getattr(line, "immediate", None) == 0 and line.name == "lw" and line.sources != (m.SP,)
     )
     assert names(listing.lines[start:])[:3] == ["lw", "b", "b"]
+
+
+def test_values_that_outlast_very_many_blocks_wait_in_memory(monkeypatch):
+    monkeypatch.setattr(park, "_MOST_LIVE", 4)
+    monkeypatch.setattr(park, "_FREE", 1)
+    for seed in range(15):
+        checked(random_function(random.Random(seed), RV32))
+    assert names(checked(crowded_loop(0)).lines).count("lw") > 75
 
 
 def test_constants_are_made_again_and_not_spilled():

@@ -10,6 +10,7 @@ from isel.allocate.improve import improve
 from isel.allocate.layout import lay_out
 from isel.allocate.listing import write_listing
 from isel.allocate.liveness import find_spans, live_out
+from isel.allocate.park import park
 from isel.allocate.picks import expand_picks
 from isel.allocate.prepare import make_constants_in_place, prepare
 from isel.allocate.registers import Machine
@@ -45,7 +46,8 @@ def _spilled(function: MachineFunction, machine: Machine) -> tuple[Graph, list[W
     leaving = live_out(graph)
     reorder(graph, leaving)
     make_constants_in_place(graph, expand_picks(graph, leaving))
-    find_spans(graph)
+    leaving = live_out(graph)
+    find_spans(graph, live_out(graph) if park(graph, leaving) else leaving)
     shrink_wrap(graph)
     variables = find_variables(graph)
     spill(graph, variables)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
 
 from isel.allocate.registers import Machine
 from isel.machine import Binding, Condition, FrameAddress, MachineFunction, Op, Pick, Register
@@ -69,6 +70,7 @@ class Block:
     framed: bool = True
     spans: dict[Register, Span] = field(default_factory=dict)
     entering: list[Span] = field(default_factory=list)
+    parked: list[Register] = field(default_factory=list)  # At a join, those that are in their slots.
 
 
 @dataclass(eq=False, slots=True)
@@ -114,6 +116,7 @@ class Graph:
     recipes: dict[Register, tuple[Op, ...]] = field(default_factory=dict)
     unheld: set[Register] = field(default_factory=set)  # Made by their recipes wherever they are wanted.
     homes: dict[Register, FrameAddress] = field(default_factory=dict)  # The slots of spilled values.
+    parked: dict[Register, FrameAddress] = field(default_factory=dict)
     spill_slots: int = 0  # They are numbered after the function's own.
 
     def fresh(self) -> Register:
@@ -163,6 +166,26 @@ def reads(step: Step | Exit) -> Sequence[Register]:
         arms = [arm for choice in step.choices for arm in choice[1:]]
         return [step.condition.left, step.condition.right, *arms]
     return (step.address,) if isinstance(step, TableJump) else ()
+
+
+Reader = TypeVar("Reader", bound=Step | Exit)
+
+
+def with_reads(step: Reader, change: Callable[[Register], Register]) -> Reader:
+    changed: Step | Exit = step
+    match changed:
+        case Op(sources=sources):
+            changed = replace(changed, sources=tuple(map(change, sources)))
+        case Condition(name, left, right):
+            changed = Condition(name, change(left), change(right))
+        case Send(name, bindings, symbol):
+            changed = Send(name, tuple((register, change(value)) for register, value in bindings), symbol)
+        case Pick(condition, choices):
+            choices = tuple((result, change(yes), change(no)) for result, yes, no in choices)
+            changed = Pick(with_reads(condition, change), choices)
+        case TableJump(address, table, entries):
+            changed = TableJump(change(address), table, entries)
+    return cast(Reader, changed)
 
 
 def writes(step: Step) -> Sequence[Register]:

@@ -11,21 +11,33 @@ from isel.machine import Register
 
 _MOST_WEBS = 12  # In one change.
 _MOST_STAYS = 400
-_ROUNDS = 3
+_TRIES = 300  # And more for a longer function.
 
 Change = dict[Web, Register]
 
 
 def improve(plan: Plan) -> None:
-    search = None
-    for _ in range(_ROUNDS):
-        changed = False
-        for web in plan.webs:
-            if wanted := _wanted(plan, web):
-                search = search or _Search(plan)
-                changed |= any(search.move(web, register) for register in wanted)
-        if not changed:
-            return
+    machine, search = plan.machine, None
+    budget = _TRIES + plan.graph.blocks[-1].end * machine.level**2 // (2 if machine.for_size else 64)
+    webs = [web for web in plan.webs if (web.wishes or machine.for_size) and len(web.stays) <= _MOST_STAYS]
+    webs.sort(key=lambda web: -max((weight for weight, _ in web.wishes), default=0))
+    pending = dict.fromkeys(reversed(webs))
+    while pending and budget > 0:
+        web = pending.popitem()[0]
+        for register in _wanted(plan, web):
+            search, budget = search or _Search(plan), budget - 1
+            if change := search.move(web, register):
+                for moved in change:
+                    pending.update(dict.fromkeys(_neighbours(plan, moved)))
+                break
+
+
+def _neighbours(plan: Plan, web: Web) -> list[Web]:
+    """The webs whose cost depends on this one's register."""
+    stays = [place for _, place in web.wishes if isinstance(place, Stay)]
+    if plan.machine.for_size:
+        stays += (stay for chance in plan.chances[web] for stay in chance.stays)
+    return [plan.web_of[stay] for stay in stays if plan.web_of[stay].register is not None]
 
 
 def _is_short(plan: Plan, chance: Chance) -> bool:
@@ -82,12 +94,14 @@ class _Search:
                 found |= dict.fromkeys(self.owners[register][stay.start : stay.end + 1])
         return [each for each in found if each]
 
-    def move(self, web: Web, register: Register) -> bool:
-        if self._in_the_way(web, register) is None:
-            return False
-        alone, together = (self._exchange(web, register, with_partners) for with_partners in (False, True))
-        if (alone and self._attempt(alone)) or (together and together != alone and self._attempt(together)):
-            return True
+    def move(self, web: Web, register: Register) -> Change | None:
+        """Makes a change that gives the web this register, if one lowers the cost."""
+        alone = self._exchange(web, register, False)
+        if alone and self._attempt(alone):
+            return alone
+        together = alone and self._exchange(web, register, True)
+        if together and together != alone and self._attempt(together):
+            return together
         return self._displace(web, register)
 
     def _exchange(self, web: Web, register: Register, with_partners: bool) -> Change | None:
@@ -113,11 +127,11 @@ class _Search:
                 stays += chance.stays
         return [plan.web_of[stay] for stay in stays if plan.web_of[stay].register == web.register]
 
-    def _displace(self, web: Web, register: Register) -> bool:
+    def _displace(self, web: Web, register: Register) -> Change | None:
         """Takes the register, and sends what was in the way to the best that is free."""
         plan, others = self.plan, self._in_the_way(web, register)
         if not others or len(others) > _MOST_WEBS:
-            return False
+            return None
         before = {each: each.register or 0 for each in (web, *others)}
         for each in before:
             plan.occupancy.release(each)
@@ -127,7 +141,7 @@ class _Search:
                 plan.occupancy.assign(each, free)
         change = {each: each.register for each in before if each.register is not None}
         self._apply(before)
-        return len(change) == len(before) and self._attempt(change)
+        return change if len(change) == len(before) and self._attempt(change) else None
 
     def _apply(self, change: Change) -> None:
         for web in change:

@@ -43,10 +43,9 @@ def live_out(graph: Graph) -> dict[Block, dict[Register, None]]:
     return leaving
 
 
-def find_spans(graph: Graph) -> None:
+def find_spans(graph: Graph, leaving: dict[Block, dict[Register, None]]) -> None:
     """Numbers the points, and starts every value off in a register throughout."""
-    leaving, unheld = live_out(graph), graph.unheld
-    start = 0
+    start, unheld = 0, graph.unheld
     for block in graph.blocks:
         point = start + 2 * len(block.steps) + 2
         block.start, block.end = start, point + 1

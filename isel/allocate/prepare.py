@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-
 from isel import machine as given
 from isel.allocate.compressible import is_short
 from isel.allocate.frame import return_address_home
-from isel.allocate.graph import Block, Graph, Receive, Send, Step, TableJump, reads, writes
+from isel.allocate.graph import Block, Exit, Graph, Receive, Send, Step, TableJump, reads, with_reads, writes
 from isel.allocate.registers import Machine
 from isel.machine import (
     A0,
@@ -18,13 +15,14 @@ from isel.machine import (
     T1,
     ZERO,
     Binding,
-    Condition,
     FrameAddress,
     Op,
     Pick,
     Register,
 )
 from rewrite.flow import reverse_postorder
+
+_CALLEE = A0 + 5  # The last register that compressed loads can fill.
 
 
 def prepare(function: given.MachineFunction, machine: Machine) -> Graph:
@@ -64,17 +62,16 @@ def _translate(function: given.MachineFunction, machine: Machine) -> Graph:
     for label, block in blocks.items():
         for step in function.blocks[label].steps:
             if isinstance(step, given.CallOp):
-                block.steps += _send("call", step.callee, step.arguments, rename), Receive(step.results)
-            elif isinstance(step, Pick):
-                choices = tuple((result, rename(yes), rename(no)) for result, yes, no in step.choices)
-                block.steps.append(Pick(_renamed(step.condition, rename), choices))
-            elif step.result is not None and _is_copy(step):
+                send = _send("call", step.callee, step.arguments)
+                block.steps += with_reads(send, rename), Receive(step.results)
+            elif isinstance(step, Op) and step.result is not None and _is_copy(step):
                 aliases[step.result] = rename(step.sources[0])
-            elif aliases.keys().isdisjoint(step.sources):
-                block.steps.append(step)
             else:
-                block.steps.append(replace(step, sources=tuple(map(rename, step.sources))))
-        _translate_exit(graph, block, function.blocks[label].exit, blocks, rename)
+                block.steps.append(with_reads(step, rename) if aliases else step)
+        block.exit, shares = _translate_exit(function.blocks[label].exit)
+        block.exit = with_reads(block.exit, rename)
+        for goto, share in shares:
+            graph.connect(block, blocks[goto.target], [*map(rename, goto.arguments)], block.frequency * share)
         defined = [value for step in block.steps for value in writes(step)]
         graph.last_value = max([graph.last_value, *block.parameters, *defined])
     graph.last_value = max([graph.last_value, *aliases])
@@ -89,36 +86,23 @@ def _is_copy(op: Op) -> bool:
     )
 
 
-Rename = Callable[[Register], Register]
-
-
-def _renamed(condition: Condition, rename: Rename) -> Condition:
-    return Condition(condition.name, rename(condition.left), rename(condition.right))
-
-
-def _send(name: str, callee: str | Register | None, bindings: tuple[Binding, ...], rename: Rename) -> Send:
+def _send(name: str, callee: str | Register | None, bindings: tuple[Binding, ...]) -> Send:
     if isinstance(callee, Register):
-        taken = {register for register, _ in bindings}
-        bindings += ((T1 if A0 + 5 in taken else A0 + 5, callee),)
-    renamed = tuple((register, rename(value)) for register, value in bindings)
-    return Send(name, renamed, callee if isinstance(callee, str) else None)
+        return Send(name, (*bindings, (T1 if _CALLEE in dict(bindings) else _CALLEE, callee)))
+    return Send(name, bindings, callee)
 
 
-def _translate_exit(
-    graph: Graph, block: Block, exit: given.Exit, blocks: dict[int, Block], rename: Rename
-) -> None:
-    shares = [(goto, 1.0) for goto in _gotos(exit)]
+def _translate_exit(exit: given.Exit) -> tuple[Exit, list[tuple[given.Goto, float]]]:
+    """With each distinct edge, and its share of the runs."""
     if isinstance(exit, given.Leave):
-        block.exit = _send("ret" if exit.callee is None else "tail", exit.callee, exit.values, rename)
-    elif isinstance(exit, given.Fork):
-        block.exit = _renamed(exit.condition, rename)
-        shares = [(exit.then, exit.likelihood), (exit.otherwise, 1 - exit.likelihood)]
-    elif isinstance(exit, given.Dispatch):
+        return _send("ret" if exit.callee is None else "tail", exit.callee, exit.values), []
+    if isinstance(exit, given.Fork):
+        return exit.condition, [(exit.then, exit.likelihood), (exit.otherwise, 1 - exit.likelihood)]
+    if isinstance(exit, given.Dispatch):
         index = {goto: number for number, goto in enumerate(dict.fromkeys(exit.targets))}
-        block.exit = TableJump(rename(exit.address), exit.table, tuple(index[goto] for goto in exit.targets))
-        shares = [(goto, 1 / len(index)) for goto in index]
-    for goto, share in shares:
-        graph.connect(block, blocks[goto.target], list(map(rename, goto.arguments)), block.frequency * share)
+        entries = tuple(index[goto] for goto in exit.targets)
+        return TableJump(exit.address, exit.table, entries), [(goto, 1 / len(index)) for goto in index]
+    return None, [(goto, 1.0) for goto in _gotos(exit)]
 
 
 def _drop_dead_code(graph: Graph) -> None:

@@ -52,9 +52,9 @@ class Residence:
             _divide(span, gaps)
         self.room = bytearray(most - held for most, held in zip(capacity, pressure(graph), strict=True))
 
-    def settle(self, variable: Web, remade: bool) -> bool:
+    def settle(self, variable: Web) -> bool:
         """Whether the variable needs a slot."""
-        spans = [stay.span for stay in variable.stays]
+        spans, remade = [stay.span for stay in variable.stays], bool(variable.recipe)
         self._count(spans, _ONE_MORE)
         placement = _Placement(spans, {span: self._full_gaps(span) for span in spans})
         spilled = any(placement.out.values())

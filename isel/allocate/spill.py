@@ -10,13 +10,15 @@ from isel.allocate.liveness import pressure
 from isel.allocate.prepare import recipe_cost
 from isel.allocate.residence import Residence, bounds, step_at
 from isel.allocate.webs import Web, call_points
-from isel.machine import FrameAddress
+from isel.machine import FrameAddress, Op
 from rewrite.flow import Dominators, Loop, Loops
 
 Gap = tuple[int, int, Span, int]  # Between two points, ends left out: the span, and which of its gaps.
 
 
 def spill(graph: Graph, variables: list[Web]) -> None:
+    for variable in variables:
+        variable.recipe = _recipe(graph, variable)
     calls, held = call_points(graph), pressure(graph)
     machine, saved = graph.machine, _saved_registers(graph, variables, calls)
     free = len(machine.temporaries) + (len(machine.link) if calls else 0) + saved
@@ -31,7 +33,7 @@ def spill(graph: Graph, variables: list[Web]) -> None:
     spilled = [variable for variable in variables if any(stay.span in evicted for stay in variable.stays)]
     residence = Residence(graph, evicted, capacity)
     spilled.sort(key=lambda variable: -_use_weight(variable) * _reload_cost(graph, variable))
-    _give_slots(graph, [each for each in spilled if residence.settle(each, _is_remade(graph, each))])
+    _give_slots(graph, [each for each in spilled if residence.settle(each)])
 
 
 def _pressure_without_constants(graph: Graph, variables: list[Web], held: list[int]) -> int:
@@ -39,7 +41,7 @@ def _pressure_without_constants(graph: Graph, variables: list[Web], held: list[i
     change = [0] * len(held)
     price = graph.saving_cost()
     for variable in variables:
-        if _is_remade(graph, variable) and _use_weight(variable) * _reload_cost(graph, variable) <= price:
+        if variable.recipe and _use_weight(variable) * _reload_cost(graph, variable) <= price:
             for stay in variable.stays:
                 for first, last in pairwise(bounds(stay.span)):
                     change[first + 1] += 1
@@ -48,18 +50,17 @@ def _pressure_without_constants(graph: Graph, variables: list[Web], held: list[i
     return max(count - idle for count, idle in zip(held, accumulate(change), strict=True))
 
 
-def _is_remade(graph: Graph, variable: Web) -> bool:
+def _recipe(graph: Graph, variable: Web) -> tuple[Op, ...]:
     value = variable.stays[0].span.value
     if value not in graph.recipes or any(stay.span.value != value for stay in variable.stays):
-        return False
+        return ()
+    recipe = graph.recipes[value]
     # A load is shorter than any two instructions.
-    return not graph.machine.for_size or len(graph.recipes[value]) == 1 or _use_count(variable) <= 2
+    return () if graph.machine.for_size and len(recipe) > 1 and _use_count(variable) > 2 else recipe
 
 
 def _reload_cost(graph: Graph, variable: Web) -> int:
-    if _is_remade(graph, variable):
-        return recipe_cost(graph.recipes[variable.stays[0].span.value], graph.machine)
-    return graph.machine.load_cost
+    return recipe_cost(variable.recipe, graph.machine) or graph.machine.load_cost
 
 
 def _use_count(variable: Web) -> int:
@@ -113,7 +114,7 @@ def _gain(graph: Graph, variable: Web, calls_before: list[int]) -> int:
         if span.end == block.end:
             for edge in block.successors:
                 heads += edge.weight * (span.value in edge.copies.values())
-    stores = 0 if _is_remade(graph, variable) else min(definitions, inner + outer)
+    stores = 0 if variable.recipe else min(definitions, inner + outer)
     return (inner + min(outer, heads)) * _reload_cost(graph, variable) + stores - moves
 
 
@@ -190,13 +191,13 @@ class _Eviction:
 
     def _cost(self, variable: Web) -> int:
         if variable not in self.costs:
-            self.costs[variable] = _reload_cost(self.graph, variable) + (not _is_remade(self.graph, variable))
+            self.costs[variable] = _reload_cost(self.graph, variable) + (not variable.recipe)
         return self.costs[variable]
 
     def _ranks(self, variable: Web) -> dict[Loop | None, float]:
         """For each loop, the cost of leaving a variable in memory there, over the excess that it relieves."""
         if variable not in self.ranks:
-            reload, store = _reload_cost(self.graph, variable), not _is_remade(self.graph, variable)
+            reload, store = _reload_cost(self.graph, variable), not variable.recipe
             costs: dict[Loop | None, int] = {}
             reliefs: dict[Loop | None, int] = {}
             for stay in variable.stays:

@@ -100,7 +100,9 @@ class _Walker:
                 self._store(span.value)
 
     def _places(self, block: Block) -> dict[Register, list[Register | FrameAddress]]:
-        places: dict[Register, list[Register | FrameAddress]] = {}
+        places: dict[Register, list[Register | FrameAddress]] = {
+            v: [self.graph.parked[v]] for v in block.parked
+        }
         for span in block.entering:
             places[span.value] = [self.holding[span.value]] if span.value in self.holding else []
             if span.clean:

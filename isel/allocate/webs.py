@@ -15,6 +15,7 @@ class Web:
     low: int
     bits: int  # Its points, counted from `low`.
     register: Register | None = None
+    recipe: tuple[Op, ...] = ()  # Of a variable that is made again, and never stored.
     wishes: list[tuple[int, Stay | Register]] = field(default_factory=list)  # The moves that are left.
 
     @staticmethod
@@ -124,8 +125,10 @@ def coalesce(groups: list[list[Stay]], wanted: list[Affinity], occupancy: Occupa
                 occupancy.assign(web, other)
             left.append(affinity)
     for weight, stay, other in left:
-        web_of[stay].wishes.append((weight, other))
-        if isinstance(other, Stay):
+        if not isinstance(other, Stay):
+            web_of[stay].wishes.append((weight, other))
+        elif not web_of[stay].overlaps(web_of[other]):
+            web_of[stay].wishes.append((weight, other))
             web_of[other].wishes.append((weight, stay))
     return [web for web in webs if web.stays]
 
