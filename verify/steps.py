@@ -14,6 +14,7 @@ from functools import reduce
 from rewrite.evaluate import fold
 from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, var
 from verify.conditions import Interval, bits_for, literals, within
+from verify.direct import is_hard
 from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict
 from verify.integers import Integers
 from verify.samples import Column, Samples, by_samples
@@ -44,11 +45,18 @@ class Steps:
         """Lets the parts of this term stand in for the parts of later ones."""
         for term in postorder([root], self._merged):
             self._merged[term] = term
-            if term.is_const:
-                continue
-            words = [(word, at) for word in _WORDS if term.width > word for at in range(0, term.width, word)]
-            for view in term, *(resize(apply("lshr", term, at) if at else term, word) for word, at in words):
-                self._offers.setdefault(view.width, {}).setdefault(self.samples.of(view), []).append(view)
+            if term.op in ("udiv", "urem") and is_hard(term) and term.args[1].is_const:
+                # A division in words finds the remainder by the divisor's odd part first.
+                x, divisor = term.args[0], term.args[1].value
+                twos = (divisor & -divisor).bit_length() - 1
+                self._list(apply("urem", apply("lshr", x, twos) if twos else x, divisor >> twos))
+            if not term.is_const:
+                self._list(term)
+
+    def _list(self, term: Term) -> None:
+        words = [(word, at) for word in _WORDS if term.width > word for at in range(0, term.width, word)]
+        for view in term, *(resize(apply("lshr", term, at) if at else term, word) for word, at in words):
+            self._offers.setdefault(view.width, {}).setdefault(self.samples.of(view), []).append(view)
 
     def merged(self, root: Term) -> Term:
         """An equal term, made of offered parts as far as that could be proved."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from rvopt.commands import DONE, REFUTED, UNDECIDED, arguments
 from rvopt.output import write_output
+from rvopt.source import C_SUFFIXES
 from rvopt.verification.check import check_functions, settings_for
 from rvopt.verification.objects import ObjectFile
 
@@ -32,7 +34,10 @@ def main(words: list[str]) -> int:
     settings = settings_for(file, arguments.settings_from(given))
     source = arguments.read_source(given.source, settings, exact=True)
     arguments.warn(source.warnings)
-    proofs = check_functions(source, file, settings.jobs, "Checking")
+    forms = [source]
+    if Path(given.source).suffix.lower() in C_SUFFIXES:
+        forms.append(arguments.read_source(given.source, replace(settings, level=0), exact=True))
+    proofs = check_functions(forms, file, settings.jobs, "Checking")
     counts = Counter[str](proof.status for proof in proofs.values())
     total = {status: counts[status] for status in ("proved", "refuted", "undecided")}
     if given.json:

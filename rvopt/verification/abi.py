@@ -113,6 +113,7 @@ def first_registers(target: Target, unknown: Unknown) -> Registers:
         *(unknown(f"register {name}", target.xlen) for name in REGISTER_NAMES[1:]),
     ]
     registers[SP] = fold(registers[SP] & -stack_alignment(target))
+    registers[RA] = fold(registers[RA] & -2)
     return registers
 
 

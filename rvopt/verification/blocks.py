@@ -268,12 +268,12 @@ class _Prover:
         elif step.action == "call":
             self._call(path, self.machine.value(step, path.registers), is_tail=False)
             path.offset = step.following
-        elif step.action == "leave":
+        elif step.action == "leave" and not step.op.result:
             self._leave(path, step)
         else:
             while not self._owes(path):
                 self._advance(path)
-            if step.action == "unknown":
+            if step.action != "trap":
                 raise step.unknown()
             effect = self._next_effect(path)
             if not isinstance(effect, Intrinsic) or (effect.name == "trap") != (step.op.name == "unimp"):
@@ -291,7 +291,7 @@ class _Prover:
     def _quietly(self, path: _Path, step: Step) -> bool:
         """Runs an instruction, if the source has no part in it."""
         if step.action not in ("compute", "load", "store"):
-            return step.action == "goto"
+            return step.action == "goto" and not step.op.result
         machine, registers, word = self.machine, path.registers, self.target.word_bytes
         value = machine.value(step, registers)
         if step.action != "compute":

@@ -12,15 +12,16 @@ from rewrite.function import Function
 from rewrite.module import Module
 from rewrite.term import var
 from rvopt.verification.blocks import prove_blocks
-from rvopt.verification.image import constant_data, image_of
+from rvopt.verification.image import image_of
 from rvopt.verification.invariants import Invariants
 from rvopt.verification.machine import Machine
 from rvopt.verification.proof import Proof, UnprovedError
-from rvopt.verification.subject import Subject
+from rvopt.verification.subject import Globals, Subject
 from rvopt.verification.trials import random_trials
 from rvopt.verification.whole import prove_whole
 from rvopt.verification.words import Words
 
+_EFFORT = 1.5  # For the proof in one piece, after which that by blocks is tried.
 _TRIALS_AFTER_PROOF = 4  # They cover the passes that come before the proof by blocks starts.
 _TRIALS_AFTER_FAILURE = 200
 
@@ -29,10 +30,10 @@ def verify_function(
     source: Function, lowered: Lowered, listing: Listing, code: Code, module: Module, target: Target
 ) -> Proof:
     """`source` is the function as it was read. The listing must have its landmarks."""
-    constants = constant_data(module)
-    subject = Subject(source, constants, image_of(code, module, constants), target)
+    data = Globals.of(module)
+    subject = Subject(source, data, image_of(code, module, data.constants), target)
     with suppress(UnprovedError):
-        return prove_whole(subject)
+        return prove_whole(subject, _EFFORT)
     try:
         words = Words(lowered, Machine(subject.image, target, var), listing.frame)
         invariants = Invariants(lowered, words)

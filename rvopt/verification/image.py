@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,7 +13,7 @@ from rewrite.term import mask
 # No symbol of a user's holds a null.
 GOT = "\0got."  # Before a name: the word that holds its address.
 CODE = "\0code"
-_MOST_CONSTANT_BYTES = 1 << 16
+Runs = Sequence[tuple[int, bytes]]  # Bytes at offsets from a symbol.
 
 
 class Fixup(NamedTuple):
@@ -29,28 +29,15 @@ class Image:
     data: bytes  # They lie at the symbol CODE.
     entry: int
     fixups: Mapping[int, Fixup]
-    constants: Mapping[str, bytes]  # What may not be written, by the symbol at which it starts.
+    constants: Mapping[str, Runs]  # What may not be written, by symbol.
     # Where the source's symbols lie in others. One that is absent is itself.
     placed: Mapping[str, tuple[str, int]]
     aligns: Mapping[str, int]
     tables: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # The offsets in each jump table.
-    unknown: frozenset[str] = frozenset()  # Symbols whose place, or whose constant contents, cannot be told.
+    lost: frozenset[str] = frozenset()  # The source's symbols whose place cannot be told.
 
     def place(self, name: str) -> tuple[str, int]:
         return self.placed.get(name, (name, 0))
-
-
-def constant_data(module: Module) -> dict[str, bytes]:
-    """The module's constants that hold only numbers, and that the linker cannot replace."""
-    found = {}
-    for data in module.data:
-        symbol = module.symbols[data.name]
-        parts = [part for part in data.contents if isinstance(part, bytes | int)]
-        size = sum(part if isinstance(part, int) else len(part) for part in parts)
-        is_final = data.constant and symbol.binding != "weak" and not symbol.preemptible
-        if is_final and len(parts) == len(data.contents) and size <= _MOST_CONSTANT_BYTES:
-            found[data.name] = b"".join(map(bytes, parts))
-    return found
 
 
 def image_of(code: Code, module: Module, constants: Mapping[str, bytes]) -> Image:
@@ -70,7 +57,7 @@ def image_of(code: Code, module: Module, constants: Mapping[str, bytes]) -> Imag
         code.data,
         0,
         fixups,
-        {**constants, **pooled},
+        {name: [(0, data)] for name, data in (*constants.items(), *pooled.items())},
         {alias.name: (alias.target, alias.offset) for alias in module.aliases},
         {name: symbol.align for name, symbol in module.symbols.items() if symbol.kind == "object"},
         {name: tuple(code.labels[label] for label in labels) for name, labels in code.tables.items()},

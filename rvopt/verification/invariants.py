@@ -65,12 +65,13 @@ class Invariants:
         registers = {register: first[register] for register in kept if register not in landmark.saved}
         registers[SP] = tidy(first[SP] - landmark.depth)
         if self._has_frame_pointer and FP in landmark.saved:
-            registers[FP] = first[SP]
+            registers[FP] = tidy(first[SP] - self._words.variadic_bytes)
         cells = {offset: first[register] for register, offset in landmark.saved.items()}
         for value, places in landmark.places.items():
             for place in places:
                 if isinstance(place, Stacked):
-                    cells[place.offset - landmark.depth * (place.base == SP)] = self._term(value)
+                    below = landmark.depth if place.base == SP else self._words.variadic_bytes
+                    cells[place.offset - below] = self._term(value)
                 elif place != ZERO:
                     registers[place] = self._term(value)
         return Invariant(landmark.block, registers, cells)

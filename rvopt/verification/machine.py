@@ -9,7 +9,7 @@ from typing import Literal
 
 from isel.emit import decode, pooled_value
 from isel.instruction import Instruction
-from isel.machine import RA, ZERO, Op
+from isel.machine import RA, Op
 from isel.target import Target
 from rewrite.evaluate import Program, fold
 from rewrite.operators import to_primitives
@@ -142,7 +142,7 @@ class Machine:
         action: Action = "unknown"
         if row.format == "trap":
             action = "trap"
-        elif row.kind == "jump" and op.result in (ZERO, RA):
+        elif row.kind == "jump":
             action = "call" if op.result == RA else "goto" if row.format == "jump" and is_local else "leave"
         elif row.kind == "branch":
             action = "branch" if is_local else "unknown"
@@ -176,6 +176,13 @@ class Machine:
         if fixup.kind in ("hi", "lo"):
             return low_part(self.address(fixup.symbol, fixup.addend))
         return self.unknown(f"low part {auipc}", self.xlen)
+
+    def jump(self, step: Step, registers: Registers) -> Term:
+        """Where a jump goes. It leaves the address that follows it in its result register."""
+        destination = self.value(step, registers)
+        if step.op.result:
+            registers[step.op.result] = self.address(CODE, step.following)
+        return destination
 
     def stored(self, step: Step, registers: Registers) -> Term:
         return fold(resize(registers[step.op.sources[1]], 8 * step.row.access_bytes))

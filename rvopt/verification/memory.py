@@ -10,13 +10,11 @@ from typing import NamedTuple
 from rewrite.evaluate import fold
 from rewrite.term import Term, apply, compare, concat, const, mask, resize, signed, var
 from rvopt.verification.guards import FALSE, TRUE, Guard, all_of, beyond, choose, implies
+from rvopt.verification.image import Runs
 from rvopt.verification.machine import split_sum, tidy
 from rvopt.verification.proof import UnprovedError
 from verify.session import Session
 
-Tables = Mapping[
-    Term, Sequence[tuple[int, bytes]]
-]  # Constants, by a symbol's address and their offset from it.
 _MOST_TABLE_BYTES = 2048
 _MOST_PAIRS = 200_000
 
@@ -56,6 +54,7 @@ class Addresses:
         self._places: dict[Term, Place] = {}
         self._bases: dict[tuple[int, ...], list[Term]] = {}
         self._pairs = 0
+        self._copies: list[tuple[Place, Place, int]] = []
         self.first: dict[Place, Term] = {}
 
     def locate(self, address: Term) -> Place:
@@ -82,13 +81,32 @@ class Addresses:
             return -second_size < signed(second.offset - first.offset, first.base.width) < first_size
         return first.base not in self._symbols or second.base not in self._symbols
 
+    def note_copy(self, to: Term, source: Term, size: int) -> None:
+        """The caller assumes that these two spans are either the same or apart."""
+        one, other = self.locate(to), self.locate(source)
+        self._copies += [(one, other, size), (other, one, size)]
+
+    def same(self, one: Place, other: Place) -> Term:
+        if one.base is other.base:
+            return TRUE if one == other else FALSE
+        for first, second, size in self._copies:
+            x, y = one.offset - first.offset, other.offset - second.offset
+            if (
+                (one.base, other.base) == (first.base, second.base)
+                and x != y
+                and 0 <= x < size
+                and 0 <= y < size
+            ):
+                return FALSE
+        return compare("eq", one.base - other.base, other.offset - one.offset)
+
     def first_byte(self, place: Place) -> Term:
         return self.first.setdefault(place, var(f"byte {len(self.first)}", 8))
 
     def consistency(self) -> Term:
         """That one address held one byte. Leaving this out only makes a claim stronger."""
         return all_of(
-            implies((compare("eq", one.address, other.address),), compare("eq", x, y))
+            implies((self.same(one, other),), compare("eq", x, y))
             for (one, x), (other, y) in combinations(self.first.items(), 2)
             if self.may_overlap(one, 1, other, 1)
         )
@@ -123,18 +141,13 @@ class Memory:
             parts = [byte_of(value, at) for at in range(size)]
             for at in range(size):
                 for index in range(store.size):
-                    same = self._same(place.plus(at), store.place.plus(index))
+                    same = self._addresses.same(place.plus(at), store.place.plus(index))
                     parts[at] = choose(all_of([happened, same]), byte_of(stored, index), parts[at])
             value = joined(parts)
         return value
 
-    def _same(self, one: Place, other: Place) -> Term:
-        if one.base is other.base:
-            return TRUE if one == other else FALSE
-        return compare("eq", one.base - other.base, other.offset - one.offset)
 
-
-def look_up(place: Place, size: int, start: Term, tables: Sequence[tuple[int, bytes]], default: Term) -> Term:
+def look_up(place: Place, size: int, start: Term, tables: Runs, default: Term) -> Term:
     """What constants at offsets from `start` hold at a place; `default` outside them."""
     entries = {
         first + at: const(int.from_bytes(data[at : at + size], "little"), 8 * size)

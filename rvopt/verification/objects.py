@@ -23,6 +23,7 @@ _RELOCATIONS = {
     16: "branch", 17: "jal", 18: "call", 19: "call_plt", 20: "got_hi20", 23: "pcrel_hi20", 24: "pcrel_lo12_i",
     25: "pcrel_lo12_s", 26: "hi20", 27: "lo12_i", 28: "lo12_s", 44: "rvc_branch", 45: "rvc_jump",
 }  # fmt: skip
+_FOUR_BYTES = (1, 35, 39)  # 32, ADD32 and SUB32. No other relocation of data covers more than ten.
 _HARMLESS = (0, 43, 51)  # NONE, ALIGN and RELAX change nothing that the code computes.
 
 
@@ -38,6 +39,17 @@ class _Section(NamedTuple):
     flags: int
     align: int
     relocations: list[tuple[int, int, _Symbol, int]]  # With offset, type and addend.
+
+    @property
+    def runs(self) -> list[tuple[int, bytes]]:
+        """The parts that the linker leaves as they are."""
+        if self.relocations and self.flags & SH_FLAGS.SHF_EXECINSTR:
+            return []
+        found, start = [], 0
+        for offset, number in sorted(each[:2] for each in self.relocations):
+            found.append((start, self.data[start:offset]))
+            start = max(start, offset + (4 if number in _FOUR_BYTES else 10))
+        return [run for run in (*found, (start, self.data[start:])) if run[1]]
 
 
 class ObjectFile:
@@ -136,12 +148,10 @@ class ObjectFile:
         lost = {name for name, each in module.symbols.items() if each.defined and name not in found}
         aligns = {name: each.align for name, each in module.symbols.items() if each.kind == "object"}
         aligns |= {f"{_SECTION}{index}": section.align for index, section in self._sections.items()}
-        fixed = {index: each for index, each in self._sections.items() if not each.flags & SH_FLAGS.SHF_WRITE}
-        constants = {f"{_SECTION}{index}": each.data for index, each in fixed.items() if not each.relocations}
-        # The linker may shorten code, and moves the addresses in tables.
-        unknown = frozenset(
-            lost | {f"{_SECTION}{index}" for index, each in fixed.items() if each.relocations}
-        )
+        fixed = {
+            index: each.runs for index, each in self._sections.items() if not each.flags & SH_FLAGS.SHF_WRITE
+        }
+        constants = {f"{_SECTION}{index}": runs for index, runs in fixed.items()}
         images = {}
         for name in filter(self.defines, module.functions):
             _, home, offset, _ = self._symbols[name]
@@ -150,13 +160,13 @@ class ObjectFile:
                 section.data,
                 offset,
                 self._fixups_in(home, functions),
-                constants | ({} if section.relocations else {CODE: section.data}),
+                constants | {CODE: fixed.get(home, [])},
                 {
                     each: self._place(symbol, home, functions)
                     for each, symbol in found.items()
                     if each not in functions
                 },
                 aligns,
-                unknown=unknown | {CODE} if section.relocations else unknown,
+                lost=frozenset(lost),
             )
         return images

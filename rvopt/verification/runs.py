@@ -26,11 +26,12 @@ from rewrite.operators import to_primitives
 from rewrite.term import Term, compare, const, postorder, resize, transform, var
 from rvopt.verification import abi
 from rvopt.verification.guards import FALSE, Guard, all_of, any_of, implies, merge, negated, truth
+from rvopt.verification.image import Runs
 from rvopt.verification.machine import Machine, Registers, Step, split_sum, tidy, write
 from rvopt.verification.memory import Access, Addresses, Memory, look_up
 from rvopt.verification.proof import UnprovedError
 from rvopt.verification.routines import call_routine
-from rvopt.verification.subject import BULK, Subject
+from rvopt.verification.subject import BULK, Subject, is_based, symbol_under
 
 _MOST_BULK_BYTES = 256
 _MOST_INSTRUCTIONS = 20_000
@@ -43,21 +44,6 @@ def _acyclic_order(graph: Mapping[int, Sequence[int]], whose: str) -> list[int]:
     if any(position[after] <= position[node] for node in order for after in graph[node]):
         raise UnprovedError(f"the {whose} has a loop")
     return order
-
-
-def _is_based(address: Term, start: Term) -> bool:
-    """Whether the address is `start` plus numbers that have nothing to do with it."""
-    parts: list[Term] = []
-    pending = [address]
-    while pending and len(parts) + len(pending) < 64:
-        term = pending.pop()
-        if term.op == "add":
-            pending += term.args
-        else:
-            parts.append(term)
-    return (
-        not pending and parts.count(start) == 1 and start not in postorder(p for p in parts if p is not start)
-    )
 
 
 def _inside(address: Term, size: int, start: Term, low: int, high: int) -> Term:
@@ -77,15 +63,18 @@ class _Run:
         self.traps = FALSE
         self._own: dict[Term, Memory] = {}
         self._sizes = dict(entry.owned)
-        self._tables: dict[Term, list[tuple[int, bytes]]] = {}
+        self._tables: dict[Term, Runs] = {}
         self._objects: dict[Term, tuple[Term, ...]] = {}
 
     def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
         """Deals with an access that should lie in the private object at `start`."""
         raise NotImplementedError
 
-    def _constants(self, start: Term) -> list[tuple[int, bytes]]:
+    def _constants(self, start: Term) -> Runs:
         raise NotImplementedError
+
+    def _read_constants(self, inside: Term, guard: Guard) -> None:
+        """Deals with a load that should lie in some constants, and does where `inside` is 1."""
 
     def _mentioned(self, address: Term) -> tuple[Term, ...]:
         """The private objects and the symbols from whose addresses this one is computed."""
@@ -120,19 +109,18 @@ class _Run:
         for start in self._mentioned(address):
             if (tables := self._constants(start)) and (is_safe or not self._is_common(start)):
                 value, is_safe = look_up(access.place, size, start, tables, value), True
-                self._read_table(address, size, start, tables, guard)
+                self._read_constants(
+                    any_of(_inside(address, size, start, at, at + len(data)) for at, data in tables), guard
+                )
         if not is_safe:
             self.loads.append(access)
         return value
 
-    def _read_table(
-        self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard
-    ) -> None:
-        raise NotImplementedError
-
-    def _source_constants(self, start: Term) -> list[tuple[int, bytes]]:
+    def _source_constants(self, start: Term) -> Runs:
         if start not in self._tables:
-            places = ((self.subject.image.place(name), data) for name, data in self.subject.constants.items())
+            places = (
+                (self.subject.image.place(name), data) for name, data in self.subject.data.constants.items()
+            )
             self._tables[start] = [
                 (at, data) for (name, at), data in places if name == self.machine.names[start]
             ]
@@ -140,9 +128,13 @@ class _Run:
 
     def _is_common(self, start: Term) -> bool:
         """Whether both sides have the same constants here, so that it does not matter what they are."""
-        held = self.subject.image.constants.get(self.machine.names[start], b"")
+        held = self.subject.image.constants.get(self.machine.names[start], ())
         tables = self._source_constants(start)
-        return bool(tables) and all(held[at : at + len(data)] == data for at, data in tables)
+        is_large = sum(len(data) for _, data in tables) > _MOST_BULK_BYTES or not self.subject.is_foreign
+        return is_large and all(
+            any(first <= at and run[at - first :].startswith(data) for first, run in held)
+            for at, data in tables
+        )
 
     def bulk(self, name: str, operands: Sequence[Term], guard: Guard) -> None:
         to, source, size = operands
@@ -218,6 +210,11 @@ class SourceRun(_Run):
             return
         address = self._term(effect.address)
         self._promise(address, effect.align, guard)
+        if (name := symbol_under(effect.address)) in self.subject.data.sizes:
+            inside = _inside(
+                address, effect.size, self.machine.address(name), 0, self.subject.data.sizes[name]
+            )
+            self.assumptions.append(implies(guard, inside))
         if isinstance(effect, Store):
             self.store(address, fold(resize(self._term(effect.value), 8 * effect.size)), guard)
         else:
@@ -249,6 +246,8 @@ class SourceRun(_Run):
                 gap, size = operands[0] - operands[1], operands[2].value
                 apart = compare("eq", gap, 0) | compare("uge", gap + (size - 1), 2 * size - 1)
                 self.assumptions.append(implies(guard, apart))
+                if not guard:
+                    self.addresses.note_copy(operands[0], operands[1], size)
         else:
             raise UnprovedError(f"it uses {effect.name}")
 
@@ -278,19 +277,12 @@ class SourceRun(_Run):
             )
 
     def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
-        if not _is_based(address, start):
+        if not is_based(address, start):
             raise UnprovedError("it computes with the address of a local variable")
         self.assumptions.append(implies(guard, _inside(address, size, start, 0, self._sizes[start])))
 
-    def _constants(self, start: Term) -> list[tuple[int, bytes]]:
+    def _constants(self, start: Term) -> Runs:
         return self._source_constants(start)
-
-    def _read_table(
-        self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard
-    ) -> None:
-        if _is_based(address, start):
-            inside = any_of(_inside(address, size, start, at, at + len(data)) for at, data in tables)
-            self.assumptions.append(implies(guard, inside))
 
 
 class CodeRun(_Run):
@@ -351,7 +343,7 @@ class CodeRun(_Run):
         if step.action == "trap":
             self.traps = any_of([self.traps, all_of(guard)])
             return
-        value = machine.value(step, registers)
+        value = (machine.jump if step.row.kind == "jump" else machine.value)(step, registers)
         if step.action == "compute":
             write(registers, step, value)
         elif step.action == "load":
@@ -369,6 +361,8 @@ class CodeRun(_Run):
         elif step.action == "call":
             self._call(step, value, guard, registers)
         elif step.action == "leave":
+            if not set(self.addresses.first.values()).isdisjoint(postorder([value])):
+                raise UnprovedError("the code jumps through a table")
             if value in machine.names:
                 callee, value = value, registers[RA]
                 self._call(step, callee, guard, registers)
@@ -396,12 +390,8 @@ class CodeRun(_Run):
         inside = _inside(address, size, start, -self._depth if start is self._top else 0, self._sizes[start])
         self.duties.append(("that it stays within its frame and its arguments", implies(guard, inside)))
 
-    def _constants(self, start: Term) -> list[tuple[int, bytes]]:
-        data = self.subject.image.constants.get(self.machine.names[start])
-        return [(0, data)] if data else []
+    def _constants(self, start: Term) -> Runs:
+        return self.subject.image.constants.get(self.machine.names[start], ())
 
-    def _read_table(
-        self, address: Term, size: int, start: Term, tables: list[tuple[int, bytes]], guard: Guard
-    ) -> None:
-        inside = _inside(address, size, start, 0, len(tables[0][1]))
+    def _read_constants(self, inside: Term, guard: Guard) -> None:
         self.duties.append(("that it stays within its constants", implies(guard, inside)))

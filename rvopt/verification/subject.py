@@ -2,23 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from isel.target import Target
 from rewrite.function import Function
+from rewrite.module import Address, Module
+from rewrite.term import Term, postorder
 from rvopt.verification.image import Image
 
 BULK = ("memcpy", "memmove", "memset")
 
 
+_MOST_CONSTANT_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Globals:
+    """What a module says of the data that it defines, where the linker cannot put other data in its place."""
+
+    sizes: dict[str, int] = field(default_factory=dict)
+    constants: dict[str, bytes] = field(default_factory=dict)  # Those that hold only numbers.
+
+    @staticmethod
+    def of(module: Module) -> Globals:
+        found = Globals()
+        for data in module.data:
+            symbol = module.symbols[data.name]
+            if symbol.binding in ("weak", "common") or symbol.preemptible:
+                continue
+            numbers = [part for part in data.contents if not isinstance(part, Address)]
+            size = sum(part if isinstance(part, int) else len(part) for part in numbers)
+            found.sizes[data.name] = size + sum(
+                part.size for part in data.contents if isinstance(part, Address)
+            )
+            if data.constant and len(numbers) == len(data.contents) and size <= _MOST_CONSTANT_BYTES:
+                found.constants[data.name] = b"".join(map(bytes, numbers))
+        return found
+
+
+def symbol_under(address: Term) -> str:
+    """The symbol into whose object one of the source's addresses must point, if its form shows that."""
+    starts = (term for term in postorder([address]) if term.op == "symbol")
+    return next((start.name for start in starts if is_based(address, start)), "")
+
+
+def is_based(address: Term, start: Term) -> bool:
+    """Whether the address is `start` plus numbers that have nothing to do with it."""
+    parts: list[Term] = []
+    pending = [address]
+    while pending and len(parts) + len(pending) < 64:
+        term = pending.pop()
+        if term.op == "add":
+            pending += term.args
+        else:
+            parts.append(term)
+    others = postorder(part for part in parts if part is not start)
+    return (
+        not pending
+        and parts.count(start) == 1
+        and not any(term.op == "symbol" or term is start for term in others)
+    )
+
+
 @dataclass(frozen=True)
 class Subject:
     source: Function
-    constants: Mapping[str, bytes]  # The source's.
+    data: Globals
     image: Image
     target: Target
     # The code is another compiler's: it may rely on all that the source promises, such as alignment.
     is_foreign: bool = False
     # The source says that some accesses do not overlap, in ways that its terms do not show.
     restricts_aliasing: bool = False
+    has_dead_memory: bool = False  # It says that its caller does not look at some of what it writes.

@@ -32,18 +32,23 @@ from rewrite.function import (
 from rewrite.term import Term, const, mask, postorder, signed
 from rvopt.verification import abi
 from rvopt.verification.image import CODE
-from rvopt.verification.machine import Machine, Step, write
+from rvopt.verification.machine import Machine, Step, split_sum, write
 from rvopt.verification.proof import Counterexample
 from rvopt.verification.routines import call_routine
-from rvopt.verification.subject import BULK, Subject
+from rvopt.verification.subject import BULK, Subject, symbol_under
 from verify.goal import is_input
 
 _SYMBOLS, _HEAP, _OWNED, _SLOTS, _STACK, _END = (at << 24 for at in (0x10, 0x40, 0x70, 0x74, 0x7E, 0x7F))
 _SYMBOL_BYTES = 1 << 20
 _MOST_SOURCE_STEPS = 1000
-_MOST_CODE_STEPS = 50_000
+_MOST_CODE_STEPS = 20_000
+_STEPS_FOR_A_TERM = 100
 _MOST_BULK_BYTES = 4096
 _NULL_PAGE = 4096
+_LIKELY_SIZE = 64  # Of data that is defined elsewhere.
+
+
+_Programs = dict[Term, tuple[list[Term], Program, int]]  # With their leaves and their sizes.
 
 
 class _UndefinedError(Exception):
@@ -160,18 +165,17 @@ def _call_results(call: Call, number: int, world: World) -> list[Term]:
 
 
 class _Source(_Memory):
-    def __init__(
-        self, subject: Subject, world: World, programs: dict[Term, tuple[list[Term], Program]], shift: int
-    ) -> None:
+    def __init__(self, subject: Subject, world: World, programs: _Programs, shift: int) -> None:
         super().__init__(world)
         self.subject, self._programs, self._shift = subject, programs, shift
         self.machine = Machine(subject.image, subject.target, world.unknown)
         self.entry = abi.enter(subject.source, subject.target, world.unknown)
         pairs = zip(subject.source.parameters, self.entry.arguments, strict=True)
         self._values = {each.term: value.value for each, value in pairs}
+        self.work = 0
         self.events: list[_Event] = []
         self.inputs: dict[int, int] = {}
-        self._pointers: dict[int, Term] = {}  # The last to touch each byte.
+        self._pointers: dict[int, Term] = {}  # The first to touch each byte.
         self._slots: list[range] = []
         free = _SLOTS + shift * 0x100FF1
         for slot in subject.source.slots:
@@ -179,7 +183,9 @@ class _Source(_Memory):
             self._slots.append(range(free, free + slot.size))
             free += slot.size + (1 << 16) + shift
         self._objects = self._slots + [range(a.value, a.value + size) for a, size in self.entry.owned.items()]
-        self._constants = {name: self._address(name) for name in self._symbols() if name in subject.constants}
+        self._constants = {
+            name: self._address(name) for name in self._symbols() if name in subject.data.constants
+        }
         try:
             self._run()
         except _StoppedError:
@@ -190,7 +196,7 @@ class _Source(_Memory):
         return [term.name for term in postorder(roots) if term.op == "symbol"]
 
     def _address(self, name: str) -> int:
-        moved = self._shift * 4096 if name in self.subject.image.unknown else 0
+        moved = self._shift * 4096 if name in self.subject.image.lost else 0
         return self.machine.address(name).value + moved
 
     def _leaf(self, leaf: Term) -> int:
@@ -204,8 +210,9 @@ class _Source(_Memory):
             if any(each.lanes for each in terms):
                 raise _StoppedError
             leaves = list(filter(is_input, terms))
-            self._programs[term] = leaves, Program([term], leaves)
-        leaves, program = self._programs[term]
+            self._programs[term] = leaves, Program([term], leaves), len(terms)
+        leaves, program, size = self._programs[term]
+        self.work += size
         return program(*map(self._leaf, leaves))[0]
 
     def _touch(self, address: int) -> None:
@@ -215,14 +222,14 @@ class _Source(_Memory):
     def read(self, address: int) -> int:
         self._touch(address)
         for name, start in self._constants.items():
-            if 0 <= address - start < len(self.subject.constants[name]):
-                return self.subject.constants[name][address - start]
+            if 0 <= address - start < len(self.subject.data.constants[name]):
+                return self.subject.data.constants[name][address - start]
         if address not in self.written:
             symbol, _ = self.world.symbol_at(address)
             if (
                 _SLOTS <= address < _END
                 or symbol in self.subject.image.constants
-                or symbol in self.subject.image.unknown
+                or symbol in self.subject.image.lost
             ):
                 raise _StoppedError
             self.inputs[address] = self.world.byte(address)
@@ -231,7 +238,7 @@ class _Source(_Memory):
     def write(self, address: int, byte: int) -> None:
         self._touch(address)
         symbol, _ = self.world.symbol_at(address)
-        if symbol in self.subject.image.constants or symbol in self.subject.image.unknown:
+        if symbol in self.subject.image.constants or symbol in self.subject.image.lost:
             raise _UndefinedError
         super().write(address, byte)
 
@@ -266,9 +273,18 @@ class _Source(_Memory):
         address = self._value(term)
         if self.subject.is_foreign and (address % align or abs(signed(address, term.width)) < _NULL_PAGE):
             raise _UndefinedError
-        if self.subject.restricts_aliasing:
+        name = symbol_under(term)
+        if (
+            name
+            and not 0
+            <= address - self._address(name)
+            <= self.subject.data.sizes.get(name, _LIKELY_SIZE) - size
+        ):
+            raise _UndefinedError
+        if self.subject.restricts_aliasing and not _OWNED <= address < _END:
+            base, _ = split_sum(term)
             for at in self._span(address, min(size, _MOST_BULK_BYTES)):
-                if self._pointers.setdefault(at, term) is not term:
+                if self._pointers.setdefault(at, base) is not base:
                     raise _UndefinedError
         return address
 
@@ -345,6 +361,7 @@ class _Code(_Memory):
                 break
             self._events.append((one, two))
         self._seen = self._routines = 0
+        self._most_steps = min(_MOST_CODE_STEPS, _STEPS_FOR_A_TERM * (source.work + 1))
         size = self.target.word_bytes
         for at, word in enumerate(self.entry.stack):
             self.store(_STACK + at * size, size, word.value)
@@ -359,14 +376,16 @@ class _Code(_Memory):
             return (entry if self.target.code_model == "medlow" else entry - (address - at)) >> 8 * (
                 at % 4
             ) & 255
-        if symbol in image.unknown:
-            raise _StoppedError
-        data = image.constants.get(symbol, b"")
-        return data[at] if at < len(data) else super().read(address)
+        for start, data in image.constants.get(symbol, ()):
+            if 0 <= at - start < len(data):
+                return data[at - start]
+        if self.subject.is_foreign and symbol in image.constants:
+            raise _StoppedError  # The linker supplies it.
+        return super().read(address)
 
     def run(self) -> None:
         offset = self.subject.image.entry
-        for _ in range(_MOST_CODE_STEPS):
+        for _ in range(self._most_steps):
             if self._seen == len(self._events):
                 return
             offset = self._step(self.machine.at(offset))
@@ -378,7 +397,7 @@ class _Code(_Memory):
         if step.action == "trap":
             self._expect(Intrinsic, "the code traps")
             raise _StoppedError
-        value = machine.value(step, registers)
+        value = (machine.jump if step.row.kind == "jump" else machine.value)(step, registers)
         if step.action == "compute":
             write(registers, step, value)
         elif step.action == "load":
@@ -388,8 +407,6 @@ class _Code(_Memory):
         elif step.action == "store":
             self.store(value.value, step.row.access_bytes, machine.stored(step, registers).value)
         elif step.action in ("call", "leave"):
-            if step.action == "call":
-                registers[RA] = machine.address(CODE, step.following)
             return self._jump(value.value & ~1)
         return (
             step.destination
@@ -420,7 +437,9 @@ class _Code(_Memory):
         if not isinstance(one.step, kind):
             doing = {Call: "makes a call", Return: "returns", Intrinsic: "traps"}[type(one.step)]
             raise _DifferenceError(f"{what} where the source {doing}", None, None)
-        for address in sorted(one.written.keys() | self.visible().keys()):
+        for address in (
+            () if self.subject.has_dead_memory else sorted(one.written.keys() | self.visible().keys())
+        ):
             wanted, also = (each.written.get(address, self.world.byte(address)) for each in (one, two))
             # A byte of an address may be the same in both runs by chance, so its neighbours count too.
             near = range(address - 7, address + 8)
@@ -490,7 +509,7 @@ class _Code(_Memory):
 
 
 def trial(subject: Subject, world: World) -> Counterexample | None:
-    programs: dict[Term, tuple[list[Term], Program]] = {}
+    programs: _Programs = {}
     try:
         source, other = (_Source(subject, world, programs, shift) for shift in (0, 1))
         _Code(subject, source, other).run()

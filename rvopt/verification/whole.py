@@ -20,8 +20,6 @@ from verify.goal import Budget, Verdict, is_input
 from verify.prove import EFFORT
 from verify.session import Session
 
-_EFFORT = 4
-
 
 class _Claim(NamedTuple):
     what: str
@@ -29,10 +27,10 @@ class _Claim(NamedTuple):
     code: Term
 
 
-def prove_whole(subject: Subject) -> Proof:
+def prove_whole(subject: Subject, effort: float) -> Proof:
     """Raises UnprovedError where it can neither prove nor refute."""
     machine = Machine(subject.image, subject.target, var)
-    session = Session(Budget(_EFFORT * EFFORT), {})
+    session = Session(Budget(int(effort * EFFORT)), {})
     addresses = Addresses(session, machine.names)
     entry = abi.enter(subject.source, subject.target, var)
     source = SourceRun(subject, machine, entry, addresses)
@@ -40,8 +38,10 @@ def prove_whole(subject: Subject) -> Proof:
         session.expect(term)
     code = CodeRun(subject, machine, entry, addresses)
     given = all_of(source.assumptions)
+    if not any(session.values(given)) and session.prove(FALSE, given, effort=0.1).status == "proved":
+        raise UnprovedError("the source is undefined on every input")
     for claim in _claims(subject, entry, source, code):
-        verdict = session.prove(claim.source, claim.code, given, _EFFORT / 2)
+        verdict = session.prove(claim.source, claim.code, given, effort / 2)
         # Each further condition slows the solver, so it is added only when a counterexample needs it.
         for stage in range(3):
             if verdict.status != "refuted":
@@ -85,7 +85,11 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
                 yield claim(
                     "the result", value.term, code.load(entry.answer + offset, -(-value.term.width // 8), ())
                 )
-        yield claim("the return address", entry.registers[RA], code.destination)
+        yield claim(
+            "the return address",
+            entry.registers[RA],
+            code.destination if code.destination is entry.registers[RA] else code.destination & -2,
+        )
         for register in abi.preserved(target):
             yield claim(
                 f"that {abi.REGISTER_NAMES[register]} is kept", entry.registers[register], registers[register]

@@ -42,6 +42,7 @@ class Words:
         ]
         self.areas.append(range(frame[-1], frame[-1] + lowered.function.outgoing_bytes))
         self.prologue = self._save_variadic(lowered.function.first_variadic)
+        self.variadic_bytes = len(self.prologue) * machine.target.word_bytes
         self._check_areas()
         effects = (effect for block in self.function.blocks.values() for effect in block.effects)
         self.callees = {effect.callee.name for effect in effects if isinstance(effect, Call)}

@@ -1,0 +1,142 @@
+"""Measures what `rvopt compile --verify` and `rvopt check` prove, and what `check` says of mutated code."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchmarks import slices, sources
+from benchmarks.mutations import mutations, without_promises
+from benchmarks.toolchain import CORPUS, RVOPT, Target, ToolError, run
+
+_TARGETS = (Target("rv32im"), Target("rv64imc_zba_zbb_zbs_zicond"))
+_SLICES = 300
+
+
+def _slices(target: Target, work: Path) -> Path:
+    out = work / f"slices_{target.march}.ll"
+    return out if out.exists() else slices.cut(sources.tuned_on(target, work), target, _SLICES, work, out)
+
+
+def _functions(*words: object) -> list[dict[str, str]]:
+    """How each function's proof ended."""
+    done = subprocess.run([*RVOPT, *map(str, words)], capture_output=True, text=True, check=False)
+    if not done.stdout:
+        raise ToolError(f"rvopt exit {done.returncode}: {done.stderr.strip()[-400:]}")
+    return [
+        {"name": each["name"], **each.get("proof", each)} for each in json.loads(done.stdout)["functions"]
+    ]
+
+
+def _report(title: str, functions: Iterable[dict[str, str]]) -> bool:
+    functions = list(functions)
+    counts = Counter(each["status"] for each in functions)
+    print(f"{title}: {counts['proved']} of {len(functions)} proved, {counts['refuted']} refuted", flush=True)
+    for each in functions:
+        if each["status"] != "proved":
+            print(f"  {each['name']}: {each['status']} {each.get('reason', '')}")
+    return not counts["refuted"]
+
+
+def _verified(source: Path, march: str, level: str, work: Path) -> list[dict[str, str]]:
+    ir = Target(march).c_to_ir(source, work / "source.ll") if source.suffix == ".c" else source
+    return _functions("compile", ir, "--march", march, level, "--verify", "--emit", "json")
+
+
+def verify(work: Path) -> bool:
+    """rvopt's own code for the slices, the kernels and the known misses, at -O3."""
+    right = True
+    for target in _TARGETS:
+        for name, source in ("slices", _slices(target, work)), ("bits.c", CORPUS / "kernels/bits.c"):
+            right &= _report(
+                f"--verify, {name}, {target.march}", _verified(source, target.march, "-O3", work)
+            )
+    missed = [
+        each for path in sorted(CORPUS.glob("missed/*.c")) for each in _verified(path, path.stem, "-O3", work)
+    ]
+    return _report("--verify, missed/", missed) and right
+
+
+def programs(work: Path) -> bool:
+    """rvopt's own code for the whole programs."""
+    right = True
+    for march in "rv32imc", _TARGETS[1].march:
+        found = [
+            each
+            for path in sorted(CORPUS.glob("programs/*.c"))
+            for each in _verified(path, march, "-O2", work)
+        ]
+        right &= _report(f"--verify, programs/, {march}", found)
+    return right
+
+
+def check(work: Path) -> bool:
+    """LLVM's code for the slices."""
+    right = True
+    for target in _TARGETS:
+        ir = _slices(target, work)
+        found = _functions("check", ir, target.llvm_object(ir, work / "llvm.o"), "--json")
+        right &= _report(f"check, LLVM's slices, {target.march}", found)
+    return right
+
+
+def mutate(work: Path) -> bool:
+    """500 changes of one instruction in LLVM's code for the slices."""
+    outcomes = []
+    for target in Target("rv32im"), Target("rv64im"):
+        ir, out = work / "total.ll", work / "total.o"
+        ir.write_text(without_promises(_slices(target, work).read_text()).replace("+relax", "-relax"))
+        run(
+            *target.clang,
+            "-O3",
+            "-Xclang",
+            "-disable-llvm-passes",
+            "-ffunction-sections",
+            "-mno-relax",
+            "-c",
+            ir,
+            "-o",
+            out,
+        )
+        outcomes += mutations(ir, out, target.march, 250)
+    for differs, title in (True, "the emulator shows a difference"), (False, "it shows none"):
+        counts = Counter(each.status for each in outcomes if each.differs == differs)
+        figures = ", ".join(f"{counts[status]} {status}" for status in ("refuted", "undecided", "proved"))
+        print(f"mutations where {title}: {counts.total()}; {figures}")
+    for each in outcomes:
+        if each.differs and each.status != "refuted":
+            print(f"  {each.function}: {each.change}: {each.status}")
+    return not any(each.differs and each.status == "proved" for each in outcomes)
+
+
+SUITES = {"verify": verify, "programs": programs, "check": check, "mutations": mutate}
+
+
+def main() -> int:
+    """Exits 1 if right code is refuted or wrong code proved, and 2 if a tool is missing or fails."""
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.proofs",
+        description=__doc__,
+        epilog="suites:\n" + "\n".join(f"  {name:10} {suite.__doc__}" for name, suite in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="by default, all")
+    names = parser.parse_args().suites or list(SUITES)
+    if unknown := [name for name in names if name not in SUITES]:
+        parser.error(f"no suite '{unknown[0]}': choose from {', '.join(SUITES)}")
+    with tempfile.TemporaryDirectory() as work:
+        try:
+            return 0 if all([SUITES[name](Path(work)) for name in names]) else 1  # noqa: C419
+        except ToolError as error:
+            print(error, file=sys.stderr)
+            return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
