@@ -67,6 +67,11 @@ class Checker:
         self.arguments_change = any(
             op.result is None and getattr(op.immediate, "area", "") == "incoming" for op in self.ops
         )
+        tables = {}
+        for op in self.ops:
+            found = [getattr(op.immediate, "symbol", None), *map(tables.get, op.sources)]
+            for table in listing.tables.keys() & found if op.result else ():
+                self.table_of[self.at_start(op.result)[0]] = tables[op.result] = table
         self.line_of = {line.number: at for at, line in enumerate(listing.lines) if isinstance(line, m.Label)}
         self.descriptions = list(self.describe_frame())
         sizes = [*(slot.size for slot in function.slots), function.outgoing_bytes]

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from importlib import import_module
 
 import pytest
 from allocation_checker import check
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from machine_functions import random_function
 
 from isel import machine as m
-from isel.allocate import finish, park
+from isel.allocate import finish
 from isel.allocate.cut import SINK, SOURCE, source_side
 from isel.emit import assemble
 from isel.machine import A0, ZERO, CallOp, Condition, Fork, Goto, Leave, MachineBlock, Op, Pick
@@ -189,8 +190,8 @@ def test_spills_stay_out_of_a_loop(calls):
 
 
 def test_values_that_outlast_very_many_blocks_wait_in_memory(monkeypatch):
-    monkeypatch.setattr(park, "_MOST_LIVE", 4)
-    monkeypatch.setattr(park, "_FREE", 1)
+    monkeypatch.setattr(import_module("isel.allocate.park"), "_MOST_LIVE", 4)
+    monkeypatch.setattr(import_module("isel.allocate.park"), "_FREE", 1)
     for seed in range(15):
         checked(random_function(random.Random(seed), RV32))
     assert names(checked(crowded_loop(0)).lines).count("lw") > 75

@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 from isel.allocate.registers import Machine
 from isel.machine import Binding, Condition, FrameAddress, MachineFunction, Op, Pick, Register
 
-ONCE = 256  # The weight of what runs once for each call or, for size, of anything.
+ONCE = 1 << 24  # The weight of what runs once for each call or, for size, of anything.
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,9 @@ from isel.machine import (
     Pick,
     Register,
 )
-from rewrite.flow import reverse_postorder
+from rewrite.flow import Dominators, Loops
 
+_LEAST_TRIPS = 4
 _CALLEE = A0 + 5  # The last register that compressed loads can fill.
 
 
@@ -40,13 +41,22 @@ def _gotos(exit: given.Exit) -> tuple[given.Goto, ...]:
     return exit.targets if isinstance(exit, given.Dispatch) else ()
 
 
-def _translate(function: given.MachineFunction, machine: Machine) -> Graph:
+def _frequencies(function: given.MachineFunction) -> dict[int, float]:
+    """In reverse postorder. Behind a run of tests a loop seems rare, and is too dear a thing to be wrong about."""
     shape = {label: [goto.target for goto in _gotos(block.exit)] for label, block in function.blocks.items()}
+    dominators = Dominators(shape)
+    runs = {label: function.blocks[label].frequency for label in dominators.order}
+    for loop in Loops(dominators).all:
+        if not loop.parent and 0 < (header := runs[loop.header]) < _LEAST_TRIPS:
+            runs.update((label, runs[label] * _LEAST_TRIPS / header) for label in loop.blocks)
+    return runs
+
+
+def _translate(function: given.MachineFunction, machine: Machine) -> Graph:
     graph = Graph(function, machine, [], FIRST_VIRTUAL)
     blocks: dict[int, Block] = {}
-    for label in reverse_postorder(shape):
-        source = function.blocks[label]
-        blocks[label] = graph.new_block(list(source.parameters), [], source.frequency)
+    for label, frequency in _frequencies(function).items():
+        blocks[label] = graph.new_block(list(function.blocks[label].parameters), [], frequency)
         blocks[label].origin = label
     graph.blocks = list(blocks.values())
     home = return_address_home(function, machine)
