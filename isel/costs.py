@@ -11,7 +11,6 @@ from rewrite.term import Term, postorder
 
 UNIT = 100  # A cycle, or two bytes.
 CALL_CYCLES = 33  # A call to libgcc, with the moves and saves around it.
-ROUTINES = {"mul": "__mul{}i3", "udiv": "__udiv{}i3", "sdiv": "__div{}i3", "urem": "__umod{}i3", "srem": "__mod{}i3"}
 
 _SHORT, _LONG = UNIT, 2 * UNIT
 # Whether these compress depends on their registers, which are chosen later; these are the likely sizes.
@@ -26,6 +25,7 @@ class Costs:
         self.rows: dict[str, Instruction] = instructions(target)
         self.available = {name: row for name, row in self.rows.items() if row.kind == "compute"}
         self._latencies = {name: row.latency for name, row in self.rows.items()} | dict(options.latencies)
+        self._latencies["pooled"] = 1 + self._latencies["lw"]
         self._compressed = target.has("zca")
 
     def latency(self, name: str) -> int:
@@ -38,20 +38,34 @@ class Costs:
         """
         if name == "at":
             return 0
+        if name == "pick":
+            return self.of_pick(computes_arm=False)
         cycles, size = self.latency(name) * UNIT, self._size(name, immediate, from_zero)
-        if name == "pick":  # Its branch is paid for apart. Between equals, code without one wins.
-            cycles, size = cycles + UNIT // 3, size + UNIT // 3
         if self.options.objective == "size":
             return size + cycles // UNIT - 1
         return cycles - (self._compressed and size < _LONG)
 
+    def of_pick(self, computes_arm: bool) -> int:
+        """A select by a short branch, which is paid for apart. An arm that is computed needs no move.
+
+        The rest stands for the moves that the allocator may fail to avoid, and favours code with no branch.
+        """
+        move = (
+            0
+            if computes_arm
+            else _LONG
+            if self.options.objective == "size" and not self._compressed
+            else UNIT
+        )
+        return move + UNIT * 2 // 5
+
     def _size(self, name: str, immediate: int | None, from_zero: bool) -> int:
         if name.startswith("__"):
             return 4 * _LONG
+        if name == "pooled":
+            return 4 * _LONG
         if not self._compressed:
             return _LONG
-        if name == "pick":
-            return _SHORT
         if name in _LIKELY_SHORT_WITH_SMALL_IMMEDIATE and immediate is not None:
             value = immediate - (immediate >> 19 << 20) if name == "lui" else immediate
             if -32 <= value < 32:
@@ -62,8 +76,8 @@ class Costs:
 
     def immediate_place(self, name: str) -> int | None:
         """Which operand of `rv.NAME` is an immediate."""
-        if name == "at":
-            return 1
+        if name in ("at", "pooled"):
+            return int(name == "at")
         row = self.rows.get(name)
         return row.operands.index("imm") if row and "imm" in row.operands else None
 
@@ -72,8 +86,12 @@ class Costs:
         if not term.op.startswith("rv."):
             return 0
         name = term.op[3:]
+        if name == "pick":
+            return self.of_pick(any(arm.args for arm in term.args[1:]))
         place = self.immediate_place(name)
-        from_zero = any(arg.is_const and not arg.value for index, arg in enumerate(term.args) if index != place)
+        from_zero = any(
+            arg.is_const and not arg.value for index, arg in enumerate(term.args) if index != place
+        )
         return self.of(name, None if place is None else term.args[place].signed_value, from_zero)
 
     def total(self, terms: Iterable[Term]) -> int:

@@ -57,7 +57,9 @@ def width_commands(width: int) -> Iterator[str]:
 
 
 def _set_facts(width: int, term: str, values: list[str]) -> str:
-    return " ".join(f"(set ({fact}{width} {term}) {value})" for fact, value in zip(FACTS, values, strict=True))
+    return " ".join(
+        f"(set ({fact}{width} {term}) {value})" for fact, value in zip(FACTS, values, strict=True)
+    )
 
 
 def _clear(name: str, columns: str) -> Iterator[str]:
@@ -118,23 +120,30 @@ class RuleText:
         return names, ["E"] * len(self.classes) + ["BigInt"] * len(self.integers)
 
 
+def pattern_parts(pattern: Term) -> tuple[list[Term], list[Term]]:
+    """The parts of a pattern that match constants, and the others, operands first."""
+    computed = computed_parts(*pattern.args)
+    others = postorder([pattern], computed)
+    return list(dict.fromkeys(arg for part in others for arg in part.args if arg in computed)), others
+
+
 def rule_text(instance: Instance) -> RuleText:
     is_fact = instance.kind == "fact"
     pattern = instance.left.args[0] if is_fact else instance.left
     query: list[str] = []
     classes: dict[Term, str] = {}
     inputs: dict[Term, Term] = {}
-    computed = computed_parts(pattern)
     fixed: list[tuple[Term, Term]] = []
     everything = postorder([pattern, instance.right, instance.given])
-    for term in postorder([pattern]):
+    constants, operations = pattern_parts(pattern)
+    for term in [*constants, *operations]:
         name = classes[term] = f"e{len(classes)}"
         if term.is_const:
             query.append(f"(= {name} (const{term.width} k{name})) (= k{name} {literal(term.value)})")
         elif is_constant_variable(term):
             query.append(f"(= {name} (const{term.width} k{name}))")
             inputs[term] = integer(f"k{name}")
-        elif term.args and term in computed and term is not pattern:
+        elif term in constants:
             query.append(f"(= {name} (const{term.width} k{name}))")
             fixed.append((term, integer(f"k{name}")))
         elif term.args:
@@ -151,7 +160,9 @@ def rule_text(instance: Instance) -> RuleText:
     return RuleText(" ".join(query), actions, classes, tuple(integers))
 
 
-def _add_condition(given: Term, fixed: list[tuple[Term, Term]], formulas: BigIntText, query: list[str]) -> None:
+def _add_condition(
+    given: Term, fixed: list[tuple[Term, Term]], formulas: BigIntText, query: list[str]
+) -> None:
     def text(formula: Term) -> str:
         return formulas.text(formula, lambda name, value: query.append(f"(= {name} {value})"))
 

@@ -96,7 +96,7 @@ class EGraph:
     def _wait(self, instances: Iterable[Instance]) -> None:
         for instance in instances:
             pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
-            parts = [pattern, *postorder(pattern.args, computed_parts(pattern))]
+            _, parts = egglog_text.pattern_parts(pattern)
             self._waiting.append((instance, {Table.of(part).name for part in parts if part.args}))
 
     def _load(self, instance: Instance) -> None:
@@ -118,10 +118,14 @@ class EGraph:
         if instance.kind == "explore":
             self._explosive[name] = instance.name
             counting = f"(rule ({text.query}) ({row}) :ruleset rule)"
-            self._define([counting, f"(ruleset {name}s)", f"(rule ({row}) ({text.actions}) :ruleset {name}s)"])
+            self._define(
+                [counting, f"(ruleset {name}s)", f"(rule ({row}) ({text.actions}) :ruleset {name}s)"]
+            )
         else:
             actions = f"{text.actions} {row}" if is_recorded else text.actions
-            self._define([f'(rule ({text.query}) ({actions}) :ruleset {RULESETS[instance.kind]} :name "{name}")'])
+            self._define(
+                [f'(rule ({text.query}) ({actions}) :ruleset {RULESETS[instance.kind]} :name "{name}")']
+            )
 
     def _activate(self, table: Table) -> None:
         self._active.add(table.name)
@@ -140,7 +144,9 @@ class EGraph:
 
     def _measure(self) -> None:
         self._sizes = dict(self._do("(print-size)")[0].sizes)
-        fresh = [table for name, table in self._tables.items() if self._sizes[name] and name not in self._active]
+        fresh = [
+            table for name, table in self._tables.items() if self._sizes[name] and name not in self._active
+        ]
         for table in fresh:
             self._activate(table)
         while ready := [instance for instance, needed in self._waiting if needed <= self._active]:
@@ -178,7 +184,9 @@ class EGraph:
                 nodes.append((index, self._input_codes[table], operands[0], operands[1], operands[2]))
             if term.op not in USES:
                 known, half = problem.analysis.of(term), 1 << term.width - 1
-                facts.append((index, term.width, known.zeros, known.ones, known.least + half, known.most + half))
+                facts.append(
+                    (index, term.width, known.zeros, known.ones, known.least + half, known.most + half)
+                )
         # A file is the one way into egglog that does not type-check each row.
         with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
             for name, rows in (("nodes", nodes), ("facts", facts)):
@@ -193,7 +201,10 @@ class EGraph:
     def _explore(self, fired: dict[str, int], allowed: int) -> int:
         """Fires each explosive rule whose new matches the budget covers. Returns how many it does not."""
         held_back = 0
-        fresh = [(self._sizes.get(name, 0) - fired.get(name, 0), rule, name) for name, rule in self._explosive.items()]
+        fresh = [
+            (self._sizes.get(name, 0) - fired.get(name, 0), rule, name)
+            for name, rule in self._explosive.items()
+        ]
         for count, _, name in sorted(fresh):
             if count > 0 and sum(fired.values()) + count <= allowed:
                 fired[name] = fired.get(name, 0) + count
@@ -220,7 +231,11 @@ class EGraph:
             self._run("expand")
             self._tidy(2)
             if all(size == before_sizes.get(name, 0) for name, size in self._sizes.items()):
-                return f"stopped by the budget of {budget.explore} explosive matches" if held_back else "saturated"
+                return (
+                    f"stopped by the budget of {budget.explore} explosive matches"
+                    if held_back
+                    else "saturated"
+                )
         return f"stopped by the budget of {budget.rounds} rounds"
 
     def saturate(self, problem: Problem, budget: Budget) -> Snapshot:
@@ -237,7 +252,9 @@ class EGraph:
             self._run("lower")
             self._tidy(1)
             self._run("lower")
-            tables = {name: table for name, table in self._tables.items() if self._record or table.is_instruction}
+            tables = {
+                name: table for name, table in self._tables.items() if self._record or table.is_instruction
+            }
             snapshot = read_snapshot(self._egglog, tables, sorted(self._widths), terms, self._recorded)
             self._do("(run clear 1)")
         except BaseException:

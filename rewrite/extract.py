@@ -113,22 +113,21 @@ class _Solution:
             if self.uses[owner] and len(nodes) > 1:
                 for node in nodes:
                     if node is not self.chosen[owner]:
-                        allowance = 0 if not random or random.random() < 0.5 else 2 + int(heat * random.random() ** 3)
+                        allowance = (
+                            0 if not random or random.random() < 0.5 else 2 + int(heat * random.random() ** 3)
+                        )
                         self.attempt(owner, node, defaults, allowance)
 
     def choice(self) -> Choice:
         return {owner: self.chosen[owner] for owner, uses in enumerate(self.uses) if uses}
 
 
-def buildable(graph: Graph) -> list[list[Node]]:
-    best = cheapest_trees(graph, [1.0] * len(graph))
-    return [[node for node in nodes if all(best[child] for child in node.children)] for nodes in graph]
-
-
 def extract(graph: Graph, roots: Sequence[int], effort: int, start: Choice | None = None) -> Choice:
     """Local search, for `effort` rounds, from the cheapest trees or from `start`. Every node must be buildable."""
     trees = cheapest_trees(graph, [1.0] * len(graph))
-    solution = _Solution(graph, roots, [start.get(owner, node) for owner, node in enumerate(trees)] if start else trees)
+    solution = _Solution(
+        graph, roots, [start.get(owner, node) for owner, node in enumerate(trees)] if start else trees
+    )
     best, lowest = solution.choice(), solution.cost
     random = Random(0)
     heat = min((node.cost for node in best.values() if node.cost), default=0) * 2

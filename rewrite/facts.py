@@ -35,7 +35,9 @@ class Facts(NamedTuple):
         """Of a value of `bits` bits that was extended by `zext`, by `sext`, or by anything at all."""
         if bits >= width or not extension:
             return Facts.unknown(width)
-        return Facts(mask(width) ^ mask(bits), 0, 0, mask(bits)) if extension == "zext" else Facts.unknown(bits)
+        return (
+            Facts(mask(width) ^ mask(bits), 0, 0, mask(bits)) if extension == "zext" else Facts.unknown(bits)
+        )
 
     def either(self, other: Facts) -> Facts:
         """What holds of a value that may be one of two."""
@@ -82,7 +84,10 @@ class _Transfer:
     def _add(self, instance: Instance, operands: tuple[Term, ...]) -> None:
         results = [instance.given, instance.right]
         inputs = [term for term in postorder(results) if term.op in FACTS or is_constant_variable(term)]
-        reads = [(operands.index(t.args[0]), FACTS.index(t.op)) if t.args else (operands.index(t), 1) for t in inputs]
+        reads = [
+            (operands.index(t.args[0]), FACTS.index(t.op)) if t.args else (operands.index(t), 1)
+            for t in inputs
+        ]
         constants = [place for place, operand in enumerate(operands) if is_constant_variable(operand)]
         self._rules.append((FACTS.index(instance.left.op), Program(results, inputs), reads, constants))
 

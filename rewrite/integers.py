@@ -77,7 +77,10 @@ FORMULAS: dict[str, tuple[Callable[..., Term], bool]] = {
     "ashr": (lambda w, x, n: _arithmetic_shift(w, x, _count(w, n)), True),
     "udiv": (lambda w, x, y: apply("sdiv", x, y + _is_zero(w, y)) | -_is_zero(w, y), True),
     "urem": (lambda w, x, y: apply("srem", x, y + (_is_zero(w, y) << w)), False),
-    "sdiv": (lambda w, x, y: apply("sdiv", _signed(w, x), _signed(w, y) + _is_zero(w, y)) | -_is_zero(w, y), True),
+    "sdiv": (
+        lambda w, x, y: apply("sdiv", _signed(w, x), _signed(w, y) + _is_zero(w, y)) | -_is_zero(w, y),
+        True,
+    ),
     "srem": (lambda w, x, y: apply("srem", _signed(w, x), _signed(w, y) + (_is_zero(w, y) << w)), True),
     "eq": (lambda w, x, y: _is_zero(w, x ^ y), False),
     "ult": (lambda w, x, y: _is_negative(w, x - y), False),
@@ -104,7 +107,9 @@ def _formula(term: Term, operands: Sequence[Term]) -> Term:
 def folding_claim(op: str, width: int) -> Claim:
     """That an operator's formula gives what the operator does."""
     operands = tuple(var(name, width) for name in "xyz"[: PRIMITIVES[op].__code__.co_argcount - 1])
-    result_width = {"zext": 2 * width, "sext": 2 * width, "concat": 2 * width, "trunc": width // 2}.get(op, width)
+    result_width = {"zext": 2 * width, "sext": 2 * width, "concat": 2 * width, "trunc": width // 2}.get(
+        op, width
+    )
     term, room = Term(op, result_width, operands), 2 * width + 2
     formula = _formula(term, [resize(operand, room) for operand in operands])
     return Claim(resize(term, room), formula, const(1, 1), f"{width} bits")

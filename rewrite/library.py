@@ -10,7 +10,17 @@ from rewrite.rule import Rule, parse_rules
 
 FOLDER = Path(__file__).with_name("rules")
 # These run inside the e-graph. The others serve the passes that come before it.
-ALGEBRA = ("identities", "axioms", "arithmetic", "logic", "shifts", "compare", "select", "idioms", "expansions")
+ALGEBRA = (
+    "identities",
+    "axioms",
+    "arithmetic",
+    "logic",
+    "shifts",
+    "compare",
+    "select",
+    "idioms",
+    "expansions",
+)
 
 
 def read_rules(path: Path, shown_as: str) -> list[Rule]:

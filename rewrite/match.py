@@ -32,7 +32,9 @@ def matches(pattern: Term, term: Term, bound: Bindings) -> Iterator[Bindings]:
         # A narrow constant is widened by its sign, which keeps it small; but truth stays 1.
         extended = term.signed_value if term.width > 1 else term.value
         values = (term.value >> width, term.value) if pattern.op == "concat" else (extended,)
-        yield from _match_all(pattern.args, [const(value, width) for value in values], {**bound, pattern: term})
+        yield from _match_all(
+            pattern.args, [const(value, width) for value in values], {**bound, pattern: term}
+        )
 
 
 def _match_all(patterns: Sequence[Term], terms: Sequence[Term], bound: Bindings) -> Iterator[Bindings]:
@@ -111,7 +113,11 @@ class Rewrite:
         return None
 
     def build(
-        self, bound: Bindings, make: Callable[[Term], Term], facts_of: FactsOf | None = None, demanded: int = 0
+        self,
+        bound: Bindings,
+        make: Callable[[Term], Term],
+        facts_of: FactsOf | None = None,
+        demanded: int = 0,
     ) -> Term:
         """The right side for a match. Each new term passes through `make`."""
         computed, formula, steps = self._right

@@ -99,9 +99,13 @@ class Rule:
             return None
         terms = typing.terms(assigned, {})
         left, right, given = (terms[root] for root in roots)
-        if any(term.op in FACTS and term.args[0] not in postorder([left]) for term in postorder([right, given])):
+        if any(
+            term.op in FACTS and term.args[0] not in postorder([left]) for term in postorder([right, given])
+        ):
             raise self.error("facts are known only of the parts of the left side")
-        return Instance(self.name, self.kind, left, right, const(given.value != 0, 1) if given.is_const else truth(given))
+        return Instance(
+            self.name, self.kind, left, right, const(given.value != 0, 1) if given.is_const else truth(given)
+        )
 
     def instances(self, widths: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Instance]]:
         """The rule at every choice from these widths at which it is well typed."""
@@ -163,11 +167,15 @@ def parse_rules(text: str, file: str, definitions: dict[str, tuple[tuple[str, ..
         body, *condition = re.split(r"\bif\b", statement[3] if statement else "", maxsplit=1, flags=re.I)
         sides = re.split(r"(<?=>)", body)
         if not statement or len(sides) != 3 or (condition and not condition[0].strip()):
-            raise InputError(f"{file}:{number}: expected 'rule NAME: LEFT => RIGHT [if CONDITION]', not '{line[:60]}'")
+            raise InputError(
+                f"{file}:{number}: expected 'rule NAME: LEFT => RIGHT [if CONDITION]', not '{line[:60]}'"
+            )
         kind, name, (left, arrow, right) = statement[1].lower(), statement[2], sides
         rules.append(Rule(kind, name, file, number, left, right, "".join(condition), definitions))
         if arrow == "<=>":
-            rules.append(Rule(kind, f"{name}-back", file, number, right, left, "".join(condition), definitions))
+            rules.append(
+                Rule(kind, f"{name}-back", file, number, right, left, "".join(condition), definitions)
+            )
     return rules
 
 
@@ -177,7 +185,9 @@ def _typed_meaning(text: str, operands: tuple[str, ...], xlen: int) -> tuple[Wid
     root = _parse_expanded(text, nodes, {}, {})
     for node in nodes:
         if node.op == "name" and node.name not in (*operands, "width"):
-            raise InputError(f"'{node.name}' is not an operand of this format, which has {', '.join(operands)}")
+            raise InputError(
+                f"'{node.name}' is not an operand of this format, which has {', '.join(operands)}"
+            )
         if operator_name(node) in (*FACTS, "address", "test") or node.op.startswith("rv."):
             raise InputError(f"{operator_name(node)} cannot be part of an instruction's meaning")
     typing = Widths(nodes)

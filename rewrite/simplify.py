@@ -77,7 +77,8 @@ def find_known(function: Function, promised: Mapping[Term, Facts]) -> dict[Term,
     for block in function.blocks.values():
         for load in block.effects:
             if isinstance(load, Load) and not load.result.lanes:
-                known[load.result] = Facts.extended(load.result.width, 8 * load.size, "sext" if load.signed else "zext")
+                facts = Facts.extended(load.result.width, 8 * load.size, "sext" if load.signed else "zext")
+                known[load.result] = facts.both(known.get(load.result, facts))
     order = reverse_postorder(successors(function))
     position = {label: index for index, label in enumerate(order)}
     found: dict[Term, Facts] = {}
@@ -88,13 +89,19 @@ def find_known(function: Function, promised: Mapping[Term, Facts]) -> dict[Term,
         for label in order:
             for edge in edges(function.blocks[label].terminator):
                 is_back = position[edge.target] <= position[label]
-                for parameter, argument in zip(function.blocks[edge.target].parameters, edge.arguments, strict=True):
+                for parameter, argument in zip(
+                    function.blocks[edge.target].parameters, edge.arguments, strict=True
+                ):
                     before = found.get(parameter)
                     facts = analysis.of(argument)
                     facts = before.either(facts) if before else facts
                     if facts != before and is_back:
                         again = True
-                        facts = _widened(facts, parameter.width) if rounds < MOST_ROUNDS else Facts.unknown(parameter.width)
+                        facts = (
+                            _widened(facts, parameter.width)
+                            if rounds < MOST_ROUNDS
+                            else Facts.unknown(parameter.width)
+                        )
                     known[parameter] = found[parameter] = facts
     return known
 

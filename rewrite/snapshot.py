@@ -86,7 +86,10 @@ def read_snapshot(
         count = len(text.classes)
         rows = (row.inputs for row in functions[name].rows)
         for classes, integers in sorted(
-            ([number[value] for value in row[:count]], [egglog.value_to_bigint(value) for value in row[count:]])
+            (
+                [number[value] for value in row[:count]],
+                [egglog.value_to_bigint(value) for value in row[count:]],
+            )
             for row in rows
             if all(value in number for value in row[:count])
         ):

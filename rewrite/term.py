@@ -52,7 +52,9 @@ class Term:
 
     def with_args(self, args: Sequence[Term]) -> Term:
         args = tuple(args)
-        return self if args == self.args else Term(self.op, self.width, args, self.value, self.name, self.lanes)
+        return (
+            self if args == self.args else Term(self.op, self.width, args, self.value, self.name, self.lanes)
+        )
 
     def like(self, other: Term | int) -> Term:
         """An integer as a constant of this term's type."""
@@ -124,7 +126,13 @@ def compare(predicate: str, left: Term, right: Term | int, width: int = 1) -> Te
     right = left.like(right)
     if predicate in ("ugt", "sgt", "ule", "sle"):
         left, right = right, left
-    op = "eq" if predicate == "ne" else predicate[0] + "lt" if predicate[1:] in ("gt", "le", "ge") else predicate
+    op = (
+        "eq"
+        if predicate == "ne"
+        else predicate[0] + "lt"
+        if predicate[1:] in ("gt", "le", "ge")
+        else predicate
+    )
     result = Term(op, width, (left, right), 0, "", left.lanes)
     return result ^ 1 if predicate in ("ne", "ule", "sle", "uge", "sge") else result
 
@@ -192,7 +200,10 @@ def show(term: Term, depth: int = 12) -> str:
         return "..."
     parts = [show(arg, depth - 1) for arg in term.args]
     if term.op in _INFIX or term.op == "select":
-        parts = [f"({p})" if a.op in _INFIX or a.op == "select" else p for p, a in zip(parts, term.args, strict=True)]
+        parts = [
+            f"({p})" if a.op in _INFIX or a.op == "select" else p
+            for p, a in zip(parts, term.args, strict=True)
+        ]
         return "{} ? {} : {}".format(*parts) if term.op == "select" else f" {_INFIX[term.op]} ".join(parts)
     suffix = term.width if term.op in ("zext", "sext", "trunc") else term.name and f"_{term.name}"
     return f"{term.op}{suffix}({', '.join(parts)})"

@@ -13,7 +13,17 @@ from rewrite.syntax import Node
 from rewrite.term import Term, compare, concat, const, resize, var
 
 MAX_WIDTH = 4096
-SIGNS = {"+": "add", "-": "sub", "*": "mul", "&": "and", "|": "or", "^": "xor", "<<": "shl", "==": "eq", "!=": "ne"}
+SIGNS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "<<": "shl",
+    "==": "eq",
+    "!=": "ne",
+}
 PREDICATES = COMPARISONS | {"ne", "ule", "sle", "ugt", "sgt", "uge", "sge"}
 FACTS = ("zeros", "ones", "least", "most")
 CAST = re.compile(r"(zext|sext|trunc|i)(\d{0,5})")
@@ -135,7 +145,11 @@ class Widths:
         wholes = {whole for _, whole in doubles}
         choices = [
             *((group[place], width) for place, width in stated),
-            *((each, widths[min(level, len(widths) - 1)]) for each, level in self._level.items() if each not in wholes),
+            *(
+                (each, widths[min(level, len(widths) - 1)])
+                for each, level in self._level.items()
+                if each not in wholes
+            ),
             *((half, widths[0]) for half, _ in doubles if half not in wholes),
         ]
         for each, width in choices:
@@ -164,7 +178,11 @@ class Widths:
             if op == "number":
                 built.append(const(node.value, width))
             elif op == "name":
-                built.append(const(width, width) if node.name == "width" else names.get(node.name) or var(node.name, width))
+                built.append(
+                    const(width, width)
+                    if node.name == "width"
+                    else names.get(node.name) or var(node.name, width)
+                )
             else:
                 term = build(op, width, [built[arg] for arg in node.args])
                 built.append(fold(term.with_args([fold(arg) for arg in term.args])))

@@ -14,7 +14,7 @@ from rewrite.evaluate import fold
 from rewrite.library import builtin
 from rewrite.match import Rewrite
 from rewrite.operators import COMPARISONS, DEFINITIONS, define
-from rewrite.rule import Instance, Rule
+from rewrite.rule import Instance
 from rewrite.simplify import apply_identities
 from rewrite.term import Term, apply, compare, concat, const, mask, resize, transform
 
@@ -32,9 +32,9 @@ def usual_widths(name: str, xlen: int) -> list[tuple[int, ...]]:
 
 
 @cache
-def _rewrites(name: str, op: str, widths: tuple[int, ...], xlen: int) -> list[tuple[Rule, Rewrite]]:
-    instances = ((rule, rule.at(*widths, flag=xlen)) for rule in builtin(name) if rule.root_operator == op)
-    return [(rule, Rewrite(instance)) for rule, instance in instances if instance and instance.can_apply]
+def _rewrites(name: str, op: str, widths: tuple[int, ...], xlen: int) -> list[Rewrite]:
+    instances = (rule.at(*widths, flag=xlen) for rule in builtin(name) if rule.root_operator == op)
+    return [Rewrite(instance) for instance in instances if instance and instance.can_apply]
 
 
 def join(words: Sequence[Term], width: int) -> Term:
@@ -54,7 +54,7 @@ def _halves(term: Term) -> tuple[Term, ...]:
 class Legalizer:
     """`require` is given each rule that is needed at an unusual width, and raises unless it is proved."""
 
-    def __init__(self, xlen: int, require: Callable[[Rule, Instance], None]) -> None:
+    def __init__(self, xlen: int, require: Callable[[Instance], None]) -> None:
         self._xlen, self._require = xlen, require
         self._done: dict[Term, Term] = {}
         self._made: dict[Term, Term] = {}
@@ -85,7 +85,9 @@ class Legalizer:
         if op == "concat" and args[0].width == args[1].width == self._container(args[0].width):
             return term
         if op == "concat":
-            return self._expand(resize(args[0], term.width) << args[1].width | resize(args[1], term.width), term)
+            return self._expand(
+                resize(args[0], term.width) << args[1].width | resize(args[1], term.width), term
+            )
         if op in COMPARISONS and term.width != xlen:
             return self._resize(self._make(Term(op, xlen, args)), term.width, "zext")
         if op == "select" and args[0].width != xlen:
@@ -105,10 +107,10 @@ class Legalizer:
     def _by_rule(self, term: Term, width: int) -> Term:
         container = self._container(width)
         name, widths = ("split", (width // 2,)) if width == container else ("widen", (container, width))
-        for rule, rewrite in _rewrites(name, term.op, widths, self._xlen):
+        for rewrite in _rewrites(name, term.op, widths, self._xlen):
             if (bound := rewrite.match(term)) is not None:
                 if widths not in usual_widths(name, self._xlen):
-                    self._require(rule, rewrite.instance)
+                    self._require(rewrite.instance)
                 return rewrite.build(bound, self._make)
         if term.op not in DEFINITIONS:
             raise UnsupportedError(f"{term.op} on {width} bits is not supported on RV{self._xlen}")

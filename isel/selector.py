@@ -1,0 +1,110 @@
+"""Instruction selection: regions go into the e-graph, and the cheapest machine terms come out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from isel import search, strength
+from isel.choices import Choices, Offer, machine_terms
+from isel.costs import Costs
+from isel.pieces import batches, cut
+from isel.region import Region, Root
+from isel.rulebook import Rulebook, legalizer
+from isel.target import Options, Target
+from rewrite.egraph import Budget, EGraph, Problem
+from rewrite.errors import UnsupportedError
+from rewrite.extract import extract
+from rewrite.facts import Analysis, Facts
+from rewrite.term import Term, apply, postorder
+
+__all__ = ["Selection", "legalizer", "select"]
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    nodes: int  # For each graph, beyond `nodes_per_term` for each term put in.
+    nodes_per_term: int
+    explore: int
+    extraction: int
+
+
+EFFORTS = (
+    Effort(0, 0, 0, 0, 0),
+    Effort(2, 100, 4, 0, 1),
+    Effort(5, 300, 6, 150, 3),
+    Effort(9, 1500, 10, 800, 12),
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    terms: list[Term]
+    explanation: object = None
+
+
+@lru_cache(maxsize=4)
+def _selector(target: Target, options: Options) -> _Selector:
+    return _Selector(target, options)
+
+
+def select(
+    regions: Sequence[Region], known: Mapping[Term, Facts], target: Target, options: Options
+) -> list[Selection]:
+    """A machine term for each root of each region of one function."""
+    return _selector(target, options).select(regions, known)
+
+
+def _as_used(root: Root) -> Term:
+    return root.term if root.use == "value" else apply(root.use, root.term)
+
+
+class _Selector:
+    def __init__(self, target: Target, options: Options) -> None:
+        self._costs, self._effort = Costs(target, options), EFFORTS[options.level]
+        self._level = options.level
+        self._egraph = EGraph(Rulebook(target, options), record=options.explain)
+
+    def select(self, regions: Sequence[Region], known: Mapping[Term, Facts]) -> list[Selection]:
+        facts = dict(known)
+        analysis = Analysis(facts)
+        plans = [cut(region, analysis, facts) for region in regions]
+        answers: list[list[Term]] = []
+        for batch in batches([piece for plan in plans for piece in plan.pieces]):
+            answers += self._select_together(batch, analysis)
+        remaining = iter(answers)
+        return [Selection(plan.join([next(remaining) for _ in plan.pieces])) for plan in plans]
+
+    def _select_together(self, regions: Sequence[Region], analysis: Analysis) -> list[list[Term]]:
+        used = [[_as_used(root) for root in region.roots] for region in regions]
+        roots = [term for terms in used for term in terms]
+        terms = postorder(roots)
+        if not any(term.args or term.is_const for term in terms):
+            return used
+        equalities = [
+            (term, other)
+            for term in (terms if self._level else ())
+            for other in strength.alternatives(term, analysis, self._costs)
+        ]
+        effort = self._effort
+        budget = Budget(effort.rounds, effort.nodes + effort.nodes_per_term * len(terms), effort.explore)
+        offer = Offer(self._egraph.saturate(Problem(roots, analysis, equalities), budget), self._costs)
+        if missing := [root for root in roots if root not in offer.snapshot.class_of]:
+            raise UnsupportedError(f"no instructions compute {missing[0]}")
+        return [
+            self._extract(offer, region, each, analysis) for region, each in zip(regions, used, strict=True)
+        ]
+
+    def _extract(self, offer: Offer, region: Region, roots: list[Term], analysis: Analysis) -> list[Term]:
+        if not any(root.args or root.is_const for root in roots):
+            return roots
+        choices = Choices(offer, region, roots)
+        choice = extract(choices.usable(), choices.roots, self._effort.extraction)
+        if self._level and choices.share_constants(choice):
+            choice = extract(choices.usable(), choices.roots, self._effort.extraction, choice)
+        built = machine_terms(choice, choices.roots)
+        terms = [built[root] for root in choices.roots]
+        found = search.improve(region.roots, terms, analysis, self._costs, region.frequency, region.invariant)
+        return found or terms
