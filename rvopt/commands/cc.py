@@ -10,7 +10,6 @@ import sys
 import tempfile
 from dataclasses import replace
 
-from isel.target import parse_target
 from rewrite.errors import InputError, UnsupportedError
 from rvopt.clang import find_clang, library_headers
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
@@ -74,8 +73,8 @@ def _defaults(words: list[str]) -> list[str]:
         return []
     abi = _last_value(words, "-mabi=")
     march = _last_value(words, "-march=")
-    if march:
-        abi = abi or parse_target(march).abi
+    if march and not abi and not re.match(r"rv64[a-rt-wy\d]*[gd]|rv[ab]", march):  # rva and rvb are profiles.
+        abi = "lp64" if "64" in march.partition("_")[0] else "ilp32"
     if abi in ("", "lp64d"):
         return ["--target=riscv64-linux-gnu"]
     triple = f"--target=riscv{64 if abi.startswith('lp64') else 32}-unknown-elf"
