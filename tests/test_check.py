@@ -153,6 +153,10 @@ int local(int i, int v) { int a[4] = {v, v + 1, v * 2, 7}; return a[i & 3]; }
 struct big make(int v) { struct big b = {{v, 1, 2, 3, v, 5}}; return b; }
 long long divide(long long a, long long b) { return a / b; }
 int checked(int x) { if (x == 5) __builtin_trap(); return x + 1; }
+int pick(int x, int y) {
+    switch (x) { case 0: return y + 1; case 1: return y * 3; case 2: return y ^ 7; case 3: return y >> 2;
+                 case 4: return -y; case 5: return y & 9; default: return 0; }
+}
 int overflows(int x) { return x + 1 > x; }
 """
 
@@ -166,7 +170,7 @@ def test_proves_what_compilers_make_of_c(tmp_path, check, compiler):
     tools.tool("clang")
     tools.run(*compiler.split(), "-c", tmp_path / "f.c", "-o", tmp_path / "f.o")
     found = check(tmp_path / "f.c", tmp_path / "f.o")
-    assert len(found) == 8
+    assert len(found) == 9
     assert [each for each in found.values() if each["status"] != "proved"] == []
 
 

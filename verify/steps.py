@@ -14,7 +14,6 @@ from functools import reduce
 from rewrite.evaluate import fold
 from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, var
 from verify.conditions import Interval, bits_for, literals, within
-from verify.direct import is_hard
 from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict
 from verify.integers import Integers
 from verify.samples import Column, Samples, by_samples
@@ -45,11 +44,6 @@ class Steps:
         """Lets the parts of this term stand in for the parts of later ones."""
         for term in postorder([root], self._merged):
             self._merged[term] = term
-            if term.op in ("udiv", "urem") and is_hard(term) and term.args[1].is_const:
-                # A division in words finds the remainder by the divisor's odd part first.
-                x, divisor = term.args[0], term.args[1].value
-                twos = (divisor & -divisor).bit_length() - 1
-                self._list(apply("urem", apply("lshr", x, twos) if twos else x, divisor >> twos))
             if not term.is_const:
                 self._list(term)
 

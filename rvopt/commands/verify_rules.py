@@ -10,7 +10,9 @@ from rvopt.commands import BAD_INPUT, DONE, REFUTED, UNDECIDED, arguments
 from rvopt.output import write_output
 from rvopt.verification.rules import RuleProof, prove_rules
 
-_DESCRIPTION = "Prove rules at every width where they are used: those in the files named, or else the built-in."
+_DESCRIPTION = (
+    "Prove rules at every width where they are used: those in the files named, or else the built-in."
+)
 _EXAMPLES = """
 rvopt verify-rules
 rvopt verify-rules my.rules --isa custom.toml --json
@@ -30,7 +32,9 @@ def _by_file(proofs: Sequence[RuleProof]) -> dict[str, dict[str, int]]:
 
 
 def _as_json(proof: RuleProof) -> dict[str, object]:
-    found: dict[str, object] = {key: getattr(proof, key) for key in ("name", "file", "line", "status", "widths")}
+    found: dict[str, object] = {
+        key: getattr(proof, key) for key in ("name", "file", "line", "status", "widths")
+    }
     if proof.left is not None and proof.right is not None:
         values = {name: hex(value) for name, value in proof.values.items()}
         found["counterexample"] = {"values": values, "left": hex(proof.left), "right": hex(proof.right)}
@@ -52,7 +56,13 @@ def main(words: list[str]) -> int:
     parser = arguments.Parser("verify-rules", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="rules")
-    add("--isa", action="append", default=[], metavar="FILE", help="custom instructions, whose rules are proved too")
+    add(
+        "--isa",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="custom instructions, whose rules are proved too",
+    )
     add("--json", action="store_true", help="write JSON")
     arguments.add_jobs(parser)
     given = parser.parse_intermixed_args(words)

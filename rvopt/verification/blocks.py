@@ -481,10 +481,12 @@ class _Prover:
         if not isinstance(end, Switch) or self._owes(path):
             return False
         self._require(path, path.scope.term(end.value), destination, "where a jump table leads")
-        table = self.machine.image.tables.get(table_name(self.words.function.name, path.label), ())
-        if len(table) != len(edges(end)):
-            raise UnprovedError("a jump table has the wrong length")
-        for offset, edge in dict.fromkeys(zip(table, edges(end), strict=True)):
+        name, ways = table_name(self.words.function.name, path.label), {}
+        for index, edge in enumerate(edges(end)):
+            if (entry := self.machine.image.tables.get((name, 4 * index))) is None:
+                raise UnprovedError("a jump table is too short")
+            ways[entry.destination, edge] = True
+        for offset, edge in ways:
             other = replace(path.copy(), offset=offset, home=None)
             self._take(other, edge)
             self.paths.append(other)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from isel.emit import Code, pooled_value
+from isel.target import Target
 from rewrite.module import Module
 from rewrite.term import mask
 
@@ -24,6 +25,13 @@ class Fixup(NamedTuple):
     addend: int = 0
 
 
+class TableEntry(NamedTuple):
+    """Four bytes of a jump table: the address of an offset in the code, less that of any `base`."""
+
+    destination: int
+    base: tuple[str, int] | None
+
+
 @dataclass(frozen=True)
 class Image:
     data: bytes  # They lie at the symbol CODE.
@@ -33,14 +41,14 @@ class Image:
     # Where the source's symbols lie in others. One that is absent is itself.
     placed: Mapping[str, tuple[str, int]]
     aligns: Mapping[str, int]
-    tables: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # The offsets in each jump table.
+    tables: Mapping[tuple[str, int], TableEntry]  # By the symbol and the offset at which each lies.
     lost: frozenset[str] = frozenset()  # The source's symbols whose place cannot be told.
 
     def place(self, name: str) -> tuple[str, int]:
         return self.placed.get(name, (name, 0))
 
 
-def image_of(code: Code, module: Module, constants: Mapping[str, bytes]) -> Image:
+def image_of(code: Code, module: Module, constants: Mapping[str, bytes], target: Target) -> Image:
     fixups = {}
     for placed in code.instructions:
         if (reference := placed.reference) is None or not reference.relaxable:
@@ -60,7 +68,13 @@ def image_of(code: Code, module: Module, constants: Mapping[str, bytes]) -> Imag
         {name: [(0, data)] for name, data in (*constants.items(), *pooled.items())},
         {alias.name: (alias.target, alias.offset) for alias in module.aliases},
         {name: symbol.align for name, symbol in module.symbols.items() if symbol.kind == "object"},
-        {name: tuple(code.labels[label] for label in labels) for name, labels in code.tables.items()},
+        {
+            (name, 4 * index): TableEntry(
+                code.labels[label], None if target.code_model == "medlow" else (name, 0)
+            )
+            for name, labels in code.tables.items()
+            for index, label in enumerate(labels)
+        },
     )
 
 

@@ -14,7 +14,7 @@ from isel.target import Target
 from rewrite.evaluate import Program, fold
 from rewrite.operators import to_primitives
 from rewrite.term import Term, apply, const, postorder, resize, var
-from rvopt.verification.image import CODE, GOT, Fixup, Image
+from rvopt.verification.image import CODE, GOT, Fixup, Image, TableEntry
 from rvopt.verification.proof import UnprovedError
 
 Registers = list[Term]
@@ -195,6 +195,11 @@ class Machine:
         return (
             self.address(name.removeprefix(GOT)) if name.startswith(GOT) and 8 * size == self.xlen else None
         )
+
+    def table_entry(self, entry: TableEntry) -> Term:
+        """Register-wide. The code model makes it fit four bytes, as a signed number."""
+        address = self.address(CODE, entry.destination)
+        return tidy(address - self.address(*entry.base)) if entry.base else address
 
     def from_pool(self, address: Term, size: int) -> Term | None:
         value = pooled_value(self.names.get(address, ""))

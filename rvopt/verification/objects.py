@@ -15,7 +15,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from rewrite.errors import InputError
 from rewrite.module import Module
-from rvopt.verification.image import CODE, Fixup, Image, fixups_of
+from rvopt.verification.image import CODE, Fixup, Image, TableEntry, fixups_of
 
 MOST_BYTES = 256 << 20
 _SECTION = "\0section "
@@ -23,7 +23,7 @@ _RELOCATIONS = {
     16: "branch", 17: "jal", 18: "call", 19: "call_plt", 20: "got_hi20", 23: "pcrel_hi20", 24: "pcrel_lo12_i",
     25: "pcrel_lo12_s", 26: "hi20", 27: "lo12_i", 28: "lo12_s", 44: "rvc_branch", 45: "rvc_jump",
 }  # fmt: skip
-_FOUR_BYTES = (1, 35, 39)  # 32, ADD32 and SUB32. No other relocation of data covers more than ten.
+_FOUR_BYTES = _ABSOLUTE, _ADD, _SUBTRACT = 1, 35, 39  # No other relocation of data covers more than ten.
 _HARMLESS = (0, 43, 51)  # NONE, ALIGN and RELAX change nothing that the code computes.
 
 
@@ -31,7 +31,7 @@ class _Symbol(NamedTuple):
     name: str
     section: int  # 0 where it is defined elsewhere.
     offset: int
-    is_local: bool
+    size: int
 
 
 class _Section(NamedTuple):
@@ -96,9 +96,7 @@ class ObjectFile:
             elif isinstance(section, SymbolTableSection):
                 for each in section.iter_symbols():
                     home = each["st_shndx"] if isinstance(each["st_shndx"], int) else 0
-                    symbols.append(
-                        _Symbol(each.name, home, each["st_value"], each["st_info"]["bind"] == "STB_LOCAL")
-                    )
+                    symbols.append(_Symbol(each.name, home, each["st_value"], each["st_size"]))
         self._symbols = {each.name: each for each in symbols if each.section in self._sections}
         for section in sections:
             if isinstance(section, RelocationSection) and section["sh_info"] in self._sections:
@@ -134,6 +132,24 @@ class ObjectFile:
                     fixups |= fixups_of(kind, offset, name, start + addend) or {offset: Fixup("other", "")}
         return self._fixups[home]
 
+    def _table_entries(self) -> dict[tuple[str, int], tuple[int, TableEntry]]:
+        """Each word of constant data that points into code, with that code's section."""
+        found = {}
+        for index, section in self._sections.items():
+            at: dict[int, dict[int, tuple[int, int]]] = {}
+            for offset, number, symbol, addend in section.relocations:
+                at.setdefault(offset, {})[number] = symbol.section, symbol.offset + addend
+            for offset, parts in at.items() if not section.flags & SH_FLAGS.SHF_WRITE else ():
+                if sorted(parts) in ([_ABSOLUTE], [_ADD, _SUBTRACT]) and not offset % 4:
+                    (home, destination), *base = (parts[number] for number in sorted(parts))
+                    if all(where == index for where, _ in base):
+                        name = f"{_SECTION}{index}"
+                        found[name, offset] = (
+                            home,
+                            TableEntry(destination, (name, base[0][1]) if base else None),
+                        )
+        return found
+
     def images(self, module: Module) -> dict[str, Image]:
         """For each of the module's functions that the object defines."""
         functions = {name: each for name, each in module.symbols.items() if each.kind == "function"}
@@ -152,9 +168,9 @@ class ObjectFile:
             index: each.runs for index, each in self._sections.items() if not each.flags & SH_FLAGS.SHF_WRITE
         }
         constants = {f"{_SECTION}{index}": runs for index, runs in fixed.items()}
-        images = {}
+        images, tables = {}, self._table_entries()
         for name in filter(self.defines, module.functions):
-            _, home, offset, _ = self._symbols[name]
+            _, home, offset, size = self._symbols[name]
             section = self._sections[home]
             images[name] = Image(
                 section.data,
@@ -167,6 +183,11 @@ class ObjectFile:
                     if each not in functions
                 },
                 aligns,
+                {
+                    place: entry
+                    for place, (where, entry) in tables.items()
+                    if where == home and offset <= entry.destination < offset + (size or len(section.data))
+                },
                 lost=frozenset(lost),
             )
         return images

@@ -25,7 +25,7 @@ from rewrite.function import (
 from rewrite.operators import to_primitives
 from rewrite.term import Term, compare, const, postorder, resize, transform, var
 from rvopt.verification import abi
-from rvopt.verification.guards import FALSE, Guard, all_of, any_of, implies, merge, negated, truth
+from rvopt.verification.guards import FALSE, Guard, all_of, any_of, choose, implies, merge, negated, truth
 from rvopt.verification.image import Runs
 from rvopt.verification.machine import Machine, Registers, Step, split_sum, tidy, write
 from rvopt.verification.memory import Access, Addresses, Memory, look_up
@@ -298,6 +298,8 @@ class CodeRun(_Run):
             self.store(address, resize(value, -(-value.width // 8) * 8), ())
         self._arrivals: dict[int, list[tuple[Guard, Sequence[Term]]]] = {}
         self._released: set[int] = set()  # Offsets that may be reached after stack was given back.
+        # For each entry of a jump table that may have been read: its offset, whether it was, and its address.
+        self._jumps: list[tuple[int, Term, Term]] = []
         self._exits: list[tuple[Guard, Sequence[Term]]] = []
         self._arrivals[subject.image.entry] = [((), entry.registers)]
         for offset in _acyclic_order(self._graph(), "code"):
@@ -312,11 +314,38 @@ class CodeRun(_Run):
         pending = [self.subject.image.entry]
         while pending:
             if (offset := pending.pop()) not in graph:
-                graph[offset] = self.machine.at(offset).successors
+                step = self.machine.at(offset)
+                graph[offset] = step.successors or self._destinations(step)
                 pending += graph[offset]
         if len(graph) > _MOST_INSTRUCTIONS:
             raise UnprovedError(f"the code has more than {_MOST_INSTRUCTIONS} instructions")
         return graph
+
+    def _destinations(self, step: Step) -> tuple[int, ...]:
+        """Where a jump through a register may go within the function."""
+        image = self.subject.image
+        if step.action != "leave" or step.op.sources in ((), (RA,)) or step.offset in image.fixups:
+            return ()
+        return tuple(
+            {each.destination: 0 for each in image.tables.values() if each.destination > step.offset}
+        )
+
+    def _load(self, address: Term, size: int, guard: Guard) -> Term:
+        machine = self.machine
+        names = [machine.names.get(start) for start in self._mentioned(address)]
+        entries = {place: entry for place, entry in self.subject.image.tables.items() if place[0] in names}
+        hits = [compare("eq", address, machine.address(*place)) for place in entries]
+        if size != 4 or not entries:
+            return machine.through_got(address, size) or self.load(address, size, guard)
+        value = self.load(address, size, (*guard, negated(any_of(hits))))
+        for hit, (place, entry) in zip(hits, entries.items(), strict=True):
+            word = var(f"entry at {place}", 32)
+            sum_ = tidy(
+                resize(word, machine.xlen, "sext") + (machine.address(*entry.base) if entry.base else 0)
+            )
+            self._jumps.append((entry.destination, hit, sum_))
+            value = choose(hit, word, value)
+        return value
 
     def _go(self, step: Step, offset: int, guard: Guard, registers: Registers) -> None:
         if FALSE not in guard:
@@ -347,12 +376,7 @@ class CodeRun(_Run):
         if step.action == "compute":
             write(registers, step, value)
         elif step.action == "load":
-            size = step.row.access_bytes
-            write(
-                registers,
-                step,
-                machine.loaded(step, machine.through_got(value, size) or self.load(value, size, guard)),
-            )
+            write(registers, step, machine.loaded(step, self._load(value, step.row.access_bytes, guard)))
         elif step.action == "store":
             self.store(value, machine.stored(step, registers), guard)
         elif step.action == "branch":
@@ -361,8 +385,14 @@ class CodeRun(_Run):
         elif step.action == "call":
             self._call(step, value, guard, registers)
         elif step.action == "leave":
-            if not set(self.addresses.first.values()).isdisjoint(postorder([value])):
-                raise UnprovedError("the code jumps through a table")
+            if destinations := self._destinations(step):
+                for destination in destinations:
+                    ways = ((hit, sum_) for to, hit, sum_ in self._jumps if to == destination)
+                    bit = any_of(hit & compare("eq", value, sum_) for hit, sum_ in ways)
+                    self._go(step, destination, (*guard, bit), registers)
+                    guard = (*guard, negated(bit))
+                self.duties.append(("where a jump table leads", implies(guard, FALSE)))
+                return
             if value in machine.names:
                 callee, value = value, registers[RA]
                 self._call(step, callee, guard, registers)

@@ -371,11 +371,8 @@ class _Code(_Memory):
     def read(self, address: int) -> int:
         image = self.subject.image
         symbol, at = self.world.symbol_at(address)
-        if symbol in image.tables and at // 4 < len(image.tables[symbol]):
-            entry = self.machine.address(CODE, image.tables[symbol][at // 4]).value
-            return (entry if self.target.code_model == "medlow" else entry - (address - at)) >> 8 * (
-                at % 4
-            ) & 255
+        if entry := image.tables.get((symbol, at - at % 4)):
+            return self.machine.table_entry(entry).value >> 8 * (at % 4) & 255
         for start, data in image.constants.get(symbol, ()):
             if 0 <= at - start < len(data):
                 return data[at - start]
