@@ -32,6 +32,7 @@ $(VENV)/has-pip:
 
 $(VENV)/has-rvopt: pyproject.toml $(VENV)/has-pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@$(BIN)/python -m compileall -q rvopt rewrite isel verify
 	@touch $@
 
 # An extra of pyproject.toml.

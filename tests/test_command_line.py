@@ -179,6 +179,12 @@ def test_loads_that_nothing_wrote_get_a_warning():
     )
 
 
+def test_an_empty_file_gets_a_warning(capsys):
+    Path("empty.ll").touch()
+    assert main(["compile", "empty.ll"]) == 0
+    assert capsys.readouterr().err == "empty.ll: warning: no function or data is defined\n"
+
+
 def test_c_goes_through_clang(capsys):
     tools.tool("clang")
     Path("headers").mkdir()

@@ -58,6 +58,8 @@ def main(words: list[str]) -> int:
         if given.file is None
         else arguments.read_source(given.file, settings)
     )
+    if not source.module.functions and not source.module.data:
+        arguments.warn([f"{source.name}: warning: no function or data is defined"])
     from rvopt.compilation import Compilation  # The back end is slow to load, and bad input needs none.
 
     compilation = Compilation(source, settings, "Compiling")

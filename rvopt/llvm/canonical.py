@@ -84,7 +84,8 @@ def _parse_error(message: str, name: str) -> str:
         return f"{name}: {message.strip()}"
     line, column, cause, text = int(found[1]) - 1, int(found[2]), found[3], found[4]
     start = max(0, column - 80)
-    return f"{name}:{line}:{column}: {cause}\n  {text[start : start + 120]}\n  {'^':>{column - start}}"
+    shown = "".join(each if each.isprintable() else " " for each in text[start : start + 120])
+    return f"{name}:{line}:{column}: {cause}\n  {shown}\n  {'^':>{column - start}}"
 
 
 def _verifier_error(message: str, name: str, text: str) -> str:
