@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from isel.allocate.cleanup import clean_up
+from isel.allocate.code import Node
 from isel.allocate.colour import Plan
 from isel.allocate.frame import Frame, may_be_large, reserved_registers
 from isel.allocate.graph import Graph
 from isel.allocate.improve import improve
 from isel.allocate.layout import lay_out
-from isel.allocate.listing import write_listing
+from isel.allocate.listing import cost, write_listing
 from isel.allocate.liveness import find_spans, live_out
 from isel.allocate.park import park
-from isel.allocate.picks import expand_picks
+from isel.allocate.picks import STYLES, Style, expand_picks
 from isel.allocate.prepare import make_constants_in_place, prepare
 from isel.allocate.registers import Machine
 from isel.allocate.reorder import reorder
@@ -19,16 +20,29 @@ from isel.allocate.spill import spill
 from isel.allocate.walk import walk
 from isel.allocate.webs import Web, find_variables
 from isel.allocate.wrap import shrink_wrap
-from isel.machine import RA, Listing, MachineFunction
+from isel.machine import RA, Listing, MachineFunction, Pick
 from isel.target import Options, Target
+
+_SMALL = 80  # Steps.
 
 
 def finish(function: MachineFunction, target: Target, options: Options, landmarks: bool = False) -> Listing:
     """Asking for landmarks adds labels, and changes no instruction."""
     machine = Machine.of(target, options)
-    graph, variables = _spilled(function, machine.without(*reserved_registers(function, machine)))
+    machine = machine.without(*reserved_registers(function, machine))
+    steps = [step for block in function.blocks.values() for step in block.steps]
+    if options.level < 2 or len(steps) > _SMALL or not any(isinstance(step, Pick) for step in steps):
+        return write_listing(*_allocate(function, machine, STYLES[0], landmarks), landmarks)
+    attempts = (_allocate(function, machine, style, landmarks) for style in STYLES)
+    return write_listing(*min(attempts, key=lambda attempt: cost(*attempt)), landmarks)
+
+
+def _allocate(
+    function: MachineFunction, machine: Machine, style: Style, landmarks: bool
+) -> tuple[list[Node], Frame, Graph]:
+    graph, variables = _spilled(function, machine, style)
     if graph.machine.link and may_be_large(graph):
-        graph, variables = _spilled(function, graph.machine.without(RA))
+        graph, variables = _spilled(function, machine.without(RA), style)
     plan = Plan(graph, variables)
     plan.colour()
     if machine.level:
@@ -36,16 +50,16 @@ def finish(function: MachineFunction, target: Target, options: Options, landmark
     plan.commit()
     nodes = clean_up(walk(graph, plan.occupancy, landmarks), graph)
     frame = Frame(graph, nodes)
-    return write_listing(lay_out(nodes, machine, len(frame.saved) + 1), frame, graph, landmarks)
+    return lay_out(nodes, machine, len(frame.saved) + 1), frame, graph
 
 
-def _spilled(function: MachineFunction, machine: Machine) -> tuple[Graph, list[Web]]:
+def _spilled(function: MachineFunction, machine: Machine, style: Style) -> tuple[Graph, list[Web]]:
     graph = prepare(function, machine)
     if may_be_large(graph):
         graph.machine = machine.without(RA)
     leaving = live_out(graph)
     reorder(graph, leaving)
-    make_constants_in_place(graph, expand_picks(graph, leaving))
+    make_constants_in_place(graph, expand_picks(graph, leaving, style))
     leaving = live_out(graph)
     find_spans(graph, live_out(graph) if park(graph, leaving) else leaving)
     shrink_wrap(graph)

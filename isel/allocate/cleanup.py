@@ -17,6 +17,7 @@ _MOST_REMEMBERED = 64
 def clean_up(nodes: list[Node], graph: Graph) -> list[Node]:
     _drop_repeats(nodes, graph)
     live = _drop_dead_code(nodes, graph.machine)
+    nodes = _merge_twins(straighten(nodes))
     _hoist_moves(nodes, live, graph.machine)
     return straighten(nodes)
 
@@ -102,6 +103,19 @@ def _drop_dead_code(nodes: list[Node], machine: Machine) -> dict[Node, int]:
         for places in mark.places.values():
             places[:] = [place for place in places if isinstance(place, FrameAddress) or bits >> place & 1]
     return live
+
+
+def _merge_twins(nodes: list[Node]) -> list[Node]:
+    """Edges with the same moves to the same place share them."""
+    first: dict[Hashable, Node] = {}
+    twin = {}
+    for node in nodes[1:]:
+        if node.jumps and len(node.lines) <= _LONGEST_HOISTED:
+            twin[node] = first.setdefault((node.targets[0], *node.lines), node)
+            twin[node].frequency += node.frequency * (twin[node] is not node)
+    for node in nodes:
+        node.targets = [twin.get(target, target) for target in node.targets]
+    return reachable(nodes)
 
 
 def _hoist_moves(nodes: list[Node], live: dict[Node, int], machine: Machine) -> None:

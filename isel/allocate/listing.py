@@ -7,6 +7,7 @@ from itertools import count
 from isel.allocate.code import EPILOGUE, PROLOGUE, Mark, Node
 from isel.allocate.frame import Frame
 from isel.allocate.graph import Graph, TableJump
+from isel.emit import size
 from isel.machine import (
     RA,
     ZERO,
@@ -21,6 +22,7 @@ from isel.machine import (
     Register,
     Stacked,
 )
+from isel.target import Target
 
 _OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
 
@@ -60,6 +62,31 @@ def write_listing(order: list[Node], frame: Frame, graph: Graph, with_landmarks:
     return Listing(
         graph.function.name, tuple(lines), tables, landmarks, frame.map() if with_landmarks else None
     )
+
+
+def cost(order: list[Node], frame: Frame, graph: Graph) -> float:
+    """For comparing allocations: bytes, or instructions as they stand plus instructions as they run."""
+    machine = graph.machine
+    if machine.for_size:
+        return sum(_size(line, machine.target) for line in write_listing(order, frame, graph, False).lines)
+    total, label = 0.0, dict.fromkeys(order, 0)
+    for node, following in zip(order, [*order[1:], None], strict=True):
+        lengths = (
+            len(frame.saved) + bool(frame.size) if op in (PROLOGUE, EPILOGUE) else op.name != "ret"
+            for op in node.ops
+        )
+        total += (sum(lengths) + len(_ending(node, following, label))) * (1 + node.frequency / 2)
+    return total
+
+
+def _size(line: Line, target: Target) -> int:
+    """With every branch taken to be near."""
+    if isinstance(line, BranchTo):
+        test = line.condition
+        return size(
+            Op(test.name, None, (test.left, test.right), 0) if test else Op("jal", ZERO, (), 0), target
+        )
+    return size(line, target) if isinstance(line, Op) else 0
 
 
 def _framed_nodes(order: list[Node]) -> dict[Node, bool]:

@@ -5,10 +5,33 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from isel.allocate.graph import Block, Graph, Send, Step, reads
+from isel.allocate.graph import Block, Graph, Send, reads
 from isel.machine import FIRST_VIRTUAL, ZERO, Op, Pick, Register
 
 _MOST_SUNK = 16
+_DEEPEST = 3  # Picks within Picks.
+
+
+@dataclass(frozen=True)
+class Style:
+    """Which is best depends on the registers that values end up in, so a small function tries several."""
+
+    sinks: bool = True  # Work that one side needs moves into it,
+    nests: bool = True  # other Picks too,
+    both: bool = True  # and into both sides before a return.
+    copies: bool = True  # An arm that lives on is copied before the branch, and not after it.
+    flips: bool = False  # The less promising side is the one that works.
+
+
+STYLES = (
+    Style(),
+    Style(copies=False),
+    Style(both=False),
+    Style(nests=False),
+    Style(both=False, flips=True),
+    Style(nests=False, both=False, copies=False),
+    Style(sinks=False),
+)
 
 
 @dataclass
@@ -19,7 +42,7 @@ class _Side:
     copies: list[int]  # and the arms to copy beforehand if it is the other.
 
 
-def expand_picks(graph: Graph, leaving: dict[Block, dict[Register, None]]) -> set[Register]:
+def expand_picks(graph: Graph, leaving: dict[Block, dict[Register, None]], style: Style) -> set[Register]:
     """Returns the values that must be made before their branch."""
     uses: Counter[Register] = Counter()
     for block in graph.blocks:
@@ -32,7 +55,7 @@ def expand_picks(graph: Graph, leaving: dict[Block, dict[Register, None]]) -> se
     blocks = []
     for block in graph.blocks:
         if any(isinstance(step, Pick) for step in block.steps):
-            blocks += _Expansion(graph, block, uses, leaving[block], early).run(frameless)
+            blocks += _Expansion(graph, block, uses, leaving[block], early, style).run(frameless)
         else:
             blocks.append(block)
     graph.blocks = blocks
@@ -47,46 +70,66 @@ class _Expansion:
         uses: Counter[Register],
         leaving: dict[Register, None],
         early: set[Register],
+        style: Style,
     ) -> None:
         self.graph, self.block, self.uses, self.leaving, self.early = graph, block, uses, leaving, early
-        self.steps = block.steps
+        self.steps, self.style = block.steps, style
         self.last_use = {
             v: index for index, step in enumerate((*block.steps, block.exit)) for v in reads(step)
         }
         self.movable: dict[Register, int] = {}  # Pure steps since the last call, by result.
+        self.plans: dict[int, list[_Side]] = {}
+        self.blocks = [block]
 
     def run(self, frameless: bool) -> list[Block]:
-        exit, machine = self.block.exit, self.graph.machine
+        exit, machine, style = self.block.exit, self.graph.machine, self.style
         # A return costs no more than the jump to it, so both sides of the last Pick may work.
-        returns = frameless and not machine.for_size and isinstance(exit, Send) and exit.name == "ret"
-        plans = {}
+        returns = (
+            style.both
+            and frameless
+            and not machine.for_size
+            and isinstance(exit, Send)
+            and exit.name == "ret"
+        )
+        claimed: set[int] = set()
+        depths: dict[int, int] = {}
         for index, step in enumerate(self.steps):
             if isinstance(step, Pick):
-                plans[index] = self._plan(step, index, returns and index == len(self.steps) - 1)
+                self.plans[index] = sides = self._plan(step, index, returns and index == len(self.steps) - 1)
+                for side in sides:
+                    side.sunk = [each for each in side.sunk if each not in claimed]
+                    claimed.update(side.sunk)
+                depths[index] = 1 + max(
+                    (depths.get(each, 0) for side in sides for each in side.sunk), default=0
+                )
+                if style.nests and len(step.choices) == 1 and depths[index] < _DEEPEST:
+                    self.movable[step.choices[0][0]] = index
             elif isinstance(step, Send):
                 self.movable = {}
             elif isinstance(step, Op) and step.result is not None and machine.is_pure(step):
                 self.movable[step.result] = index
-        sunk = {index for sides in plans.values() for side in sides for index in side.sunk}
-        successors, blocks = self.block.successors, [self.block]
-        self.block.steps, self.block.successors = [], []
-        for index, step in enumerate(self.steps):
-            if isinstance(step, Pick):
-                blocks += self._branch(blocks[-1], step, plans[index])
-            elif index not in sunk:
-                blocks[-1].steps.append(step)
-        blocks[-1].exit, blocks[-1].successors = exit, successors
+        successors, self.block.steps, self.block.successors = self.block.successors, [], []
+        self._write([index for index in range(len(self.steps)) if index not in claimed])
+        self.blocks[-1].exit, self.blocks[-1].successors = exit, successors
         for edge in successors:
-            edge.source = blocks[-1]
-        return blocks
+            edge.source = self.blocks[-1]
+        return self.blocks
+
+    def _write(self, indexes: list[int]) -> None:
+        for index in indexes:
+            if isinstance(step := self.steps[index], Pick):
+                self._branch(step, self.plans[index])
+            else:
+                self.blocks[-1].steps.append(step)
 
     def _plan(self, pick: Pick, index: int, both_work: bool) -> list[_Side]:
         sides = [self._side([choice[place] for choice in pick.choices], index) for place in (1, 2)]
         costs = [(len(idle.copies) + busy.moves, -len(busy.sunk)) for idle, busy in (sides, sides[::-1])]
-        idle, busy = sides if costs[0] <= costs[1] else sides[::-1]
+        idle, busy = sides if (costs[0] <= costs[1]) != self.style.flips else sides[::-1]
         busy.copies = []
-        if both_work:
+        if both_work or not self.style.copies:
             idle.copies = []
+        if both_work:
             return sides
         idle.sunk = []
         if busy.sunk or idle.copies or any(arm in self.graph.recipes or arm == ZERO for arm in busy.arms):
@@ -100,7 +143,7 @@ class _Expansion:
         seen: Counter[Register] = Counter()
         sunk: list[int] = []
         pending = arms.copy()
-        while pending and len(sunk) < _MOST_SUNK:
+        while pending and self.style.sinks and len(sunk) < _MOST_SUNK:
             value = pending.pop(0)
             seen[value] += 1
             if value in self.movable and seen[value] == self.uses[value]:
@@ -113,23 +156,20 @@ class _Expansion:
         ]
         return _Side(arms, sorted(sunk), sum(self.movable.get(arm) not in sunk for arm in arms), copies)
 
-    def _branch(self, block: Block, pick: Pick, sides: list[_Side]) -> list[Block]:
-        graph, half = self.graph, block.frequency / 2
+    def _branch(self, pick: Pick, sides: list[_Side]) -> None:
+        graph, block = self.graph, self.blocks[-1]
         join = graph.new_block([choice[0] for choice in pick.choices], [], block.frequency)
-        block.exit = pick.condition
-        blocks = []
+        block.exit, half = pick.condition, block.frequency / 2
         for side in sides:
             for place in side.copies:
                 arm, side.arms[place] = side.arms[place], graph.fresh()
                 block.steps.append(self._copy(side.arms[place], arm))
             if side.sunk:
-                steps: list[Step] = [self.steps[index] for index in side.sunk]
-                blocks.append(graph.new_block([], steps, half))
-                graph.connect(block, blocks[-1], [], half)
-                graph.connect(blocks[-1], join, side.arms, half)
-            else:
-                graph.connect(block, join, side.arms, half)
-        return [*blocks, join]
+                self.blocks.append(graph.new_block([], [], half))
+                graph.connect(block, self.blocks[-1], [], half)
+                self._write(side.sunk)
+            graph.connect(self.blocks[-1] if side.sunk else block, join, side.arms, half)
+        self.blocks.append(join)
 
     def _copy(self, result: Register, source: Register) -> Op:
         recipe = self.graph.recipes.get(source, ())

@@ -42,7 +42,7 @@ def _gotos(exit: given.Exit) -> tuple[given.Goto, ...]:
 
 
 def _frequencies(function: given.MachineFunction) -> dict[int, float]:
-    """In reverse postorder. Behind a run of tests a loop seems rare, and is too dear a thing to be wrong about."""
+    """In reverse postorder. A loop behind many tests seems rare, but it is dear to be wrong about that."""
     shape = {label: [goto.target for goto in _gotos(block.exit)] for label, block in function.blocks.items()}
     dominators = Dominators(shape)
     runs = {label: function.blocks[label].frequency for label in dominators.order}
