@@ -1,0 +1,36 @@
+"""Random expressions, from LLVM IR to bytes, run on an emulator and compared with the evaluator."""
+
+import random
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from random_programs import RandomFunction, run_and_compare
+
+import rvopt
+from isel.target import parse_target
+
+TARGETS = (
+    "rv32i",
+    "rv32ec_zmmul",
+    "rv32im",
+    "rv32imc_zba_zbb_zbs_zbkb_zicond",
+    "rv64i",
+    "rv64im",
+    "rv64imc_zba_zbb_zbs_zbkb_zicond",
+)
+
+
+@pytest.mark.parametrize("march", TARGETS)
+@settings(
+    max_examples=8, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    size=st.integers(1, 8),
+    seed=st.integers(0, 1 << 32),
+    level=st.sampled_from((2, 1, 0)),
+    objective=st.sampled_from(("speed", "size")),
+)
+def test_emitted_bytes_agree_with_the_evaluator(march, size, seed, level, objective):
+    function = RandomFunction(random.Random(f"{march} {seed}"), parse_target(march), size)
+    run_and_compare(function, rvopt.Settings(march=march, level=level, objective=objective))
