@@ -159,6 +159,11 @@ def test_spelled_out_idioms_become_one_operator(march, extension):
     assert "clz" in repr(forms[0])
 
 
+def test_a_test_for_a_zero_byte_is_recognized():
+    text = "((0x0101010101010100 - x | x) & 0x8080808080808080) != 0x8080808080808080"
+    assert reduced("rv64im_zbb", text, 64, "") == 2
+
+
 def test_size_keeps_a_divide_instruction():
     assert reduced("rv32imc", "udiv(x, 7)", 32, "", "size") is None
 

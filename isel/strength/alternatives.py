@@ -15,7 +15,7 @@ from rewrite.facts import Analysis, Facts
 from rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
 from verify.prove import prove
 
-IDIOM = 8  # The fewest operators that are worth matching with an idiom.
+IDIOM = 4  # The fewest operators that are worth matching with an idiom.
 EFFORT = 0.2
 ATTEMPTS = 3  # Proofs tried for one term.
 TRUE = const(1, 1)
@@ -201,7 +201,7 @@ class _Reducer:
             if (cone := cones.between(term, operand)) is None:
                 continue
             facts, read = analysis.of(operand), cones.bits_read(cone, operand)
-            is_long = sum(bool(each.args) for each in cone) >= IDIOM
+            is_long = self.estimator.has("cpop") and sum(bool(each.args) for each in cone) >= IDIOM
             if is_long or cones.domain(cone, operand, facts, read):
                 forms = self.matched(substitute(term, {operand: self.x}), facts, read, is_long)
                 if forms:

@@ -46,12 +46,16 @@ class Estimator:
                 continue
             seen.add(each)
             if each.is_const:
-                total += price(each.value, self.costs) if constants else 0
+                total += self._constant(each.value) if constants else 0
             elif each.args:
                 cost, operands = self._cover(each)
                 total += cost
                 pending += operands
         return total
+
+    def _constant(self, value: int) -> int:
+        built = price(value, self.costs)
+        return min(built, self.costs.of("pooled")) if self.xlen == 64 else built
 
     def _instruction(self, name: str, immediate: int | None = None) -> int:
         return self.costs.of(name if name in self.costs.available else "__call", immediate)
@@ -99,7 +103,7 @@ class Estimator:
 
     def chain(self, x: Term, multiplier: int) -> Term | None:
         """Shifts and additions for a signed multiplier, if they may cost less than multiplying."""
-        limit = price(multiplier, self.costs) + self._instruction("mul")
+        limit = self._constant(multiplier) + self._instruction("mul")
         unlimited = self.speed and not self.has("mul")
         form = self.chains.times(x, multiplier, None if unlimited else (limit - 1) // self.simple)
         return form if form and (unlimited or self.of(form, (x,)) < limit) else None
