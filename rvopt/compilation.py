@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from isel import emit
-from rewrite.errors import InputError
 from rvopt.errors import RefutedError
 from rvopt.pipeline import compile_functions
 from rvopt.settings import Settings, choose_options
@@ -79,22 +76,18 @@ class Compilation:
         comments = {
             e.code.name: [*e.explanation, *(e.proof.lines() if e.proof else ())] for e in self._compiled
         }
-        with self._naming_source():
-            return emit.write_assembly(
-                self._source.module, self._codes, self._source.target, self._layout, comments
-            )
+        return emit.write_assembly(
+            self._source.module, self._codes, self._source.target, self._layout, comments
+        )
 
     def to_object(self) -> bytes:
-        with self._naming_source():
-            return emit.write_object(self._source.module, self._codes, self._source.target, self._layout)
+        return emit.write_object(self._source.module, self._codes, self._source.target, self._layout)
 
     def to_binary(self) -> bytes:
-        with self._naming_source():
-            return emit.write_raw(self._source.module, self._codes, self._source.target)
+        return emit.write_raw(self._source.module, self._codes, self._source.target)
 
     def to_hex(self) -> str:
-        with self._naming_source():
-            return emit.write_hex(self._source.module, self._codes, self._source.target)
+        return emit.write_hex(self._source.module, self._codes, self._source.target)
 
     def to_json(self) -> str:
         functions = [
@@ -116,10 +109,3 @@ class Compilation:
             "functions": functions,
         }
         return json.dumps(whole, indent=2) + "\n"
-
-    @contextmanager
-    def _naming_source(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise type(error)(f"{self._source.name}: {error}") from error

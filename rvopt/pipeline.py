@@ -41,6 +41,7 @@ class Compiled:
     warnings: tuple[str, ...] = ()
     proof: Proof | None = None
     explanation: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()  # Under `explain`: the names of those used.
 
 
 def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:

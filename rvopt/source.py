@@ -30,7 +30,9 @@ def from_expression(text: str, settings: Settings) -> Source:
         raise InputError("an expression is one function, so it takes one name")
     target = choose_target(settings)
     function = parse_expression(text, target.xlen, *settings.functions)
-    module = Module("", {function.name: Symbol(function.name, "function")}, {function.name: lambda: function})
+    module = Module(
+        "expression", {function.name: Symbol(function.name, "function")}, {function.name: lambda: function}
+    )
     return Source("expression", module, target)
 
 

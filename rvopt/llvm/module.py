@@ -69,7 +69,7 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
     aliases = _resolve(aliases)
     for alias in aliases:
         symbols[alias.name] = replace(symbols[alias.name], kind=symbols[alias.target].kind)
-    return Module(unit.source_name, symbols, dict(functions), tuple(data), tuple(aliases))
+    return Module(unit.name, symbols, dict(functions), tuple(data), tuple(aliases))
 
 
 @dataclass(frozen=True)

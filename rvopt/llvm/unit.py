@@ -58,7 +58,7 @@ class Unit:
                 self.entities[token] = Entity(line, body)
             elif found := _DEFINITION.match(line):
                 self.definitions[found[1] or found[3]] = found[2] or found[4]
-            elif line.startswith(("target ", "source_filename")):
+            elif line.startswith("target "):
                 key, _, value = line.partition(" = ")
                 self._settings[key] = unquote_text(value)
             elif line.startswith("module asm"):
@@ -68,10 +68,6 @@ class Unit:
                 raise UnsupportedError(f"{name}: the large code model is not supported")
             if self._flags.get("cf-protection-branch", "0") != "0":
                 raise UnsupportedError(f"{name}: landing pads (-fcf-protection) are not supported")
-
-    @property
-    def source_name(self) -> str:
-        return self._settings.get("source_filename", "").removeprefix("<string>")
 
     @property
     def triple(self) -> str:
