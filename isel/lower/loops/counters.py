@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -24,7 +25,7 @@ from rewrite.function import (
     map_edges,
     operands,
 )
-from rewrite.term import Term, apply, compare, postorder, transform
+from rewrite.term import Term, apply, compare, postorder, transform, variables
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,23 @@ class Workspace:
         self.blocks = dict(function.blocks)
         self.defined = definitions(function)
         self.analysis = Analysis(context.known)
+        self._forms = LinearForms(self.analysis)
+        by_loop: dict[Loop | None, list[Term]] = defaultdict(list)
+        for label, block in function.blocks.items():
+            by_loop[shape.loops.innermost.get(label)] += operands(block)
+        # The variables that are read after the loop that defines them.
+        self.outliving = {
+            each
+            for reader, terms in by_loop.items()
+            for each in variables(*terms)
+            if (loop := shape.loops.innermost.get(self.defined[each]))
+            and not (reader and reader.header in loop.blocks)
+        }
+
+    def simplest(self, form: Linear) -> Term:
+        """The form as a term, with its parts opened up if some then cancel."""
+        opened = self._forms.of(form.term())
+        return (opened if len(opened.parts) < len(form.parts) else form).term()
 
 
 class LoopView:
@@ -110,6 +128,10 @@ class LoopView:
         """In one trip."""
         frequency = self.space.shape.frequency
         return frequency[label] / (frequency[self.loop.header] or 1)
+
+    def ways_out(self) -> int:
+        graph = self.space.shape.graph
+        return sum(target not in self.loop.blocks for label in self.loop.blocks for target in graph[label])
 
     def always_runs(self, label: int) -> bool:
         return all(self.space.shape.dominators.dominates(label, latch) for latch in self.loop.latches)
@@ -232,4 +254,6 @@ class LoopView:
             last = exact
         elif found.relation != "ne":
             guard = compare(found.relation, first.term(), found.limit, first.width)
-        return Span(found.counter, last.plus(first, -1).times(1 if stride > 0 else -1).term(), guard)
+        return Span(
+            found.counter, self.space.simplest(last.plus(first, -1).times(1 if stride > 0 else -1)), guard
+        )

@@ -36,6 +36,15 @@ def other_uses(view: LoopView, counter: Term, addresses: Container[tuple[int, in
     return total
 
 
+def may_retire(view: LoopView, counter: Term, scale: int) -> bool:
+    """Working a counter out again from a multiple of it costs more than a search's few trips save."""
+    return (
+        abs(scale) == 1
+        or counter not in view.space.outliving
+        or (view.ways_out() == 1 and not view.context.for_size)
+    )
+
+
 def retire_counters(view: LoopView) -> dict[Term, Term]:
     """Returns the values of the retired counters, for whatever still reads them."""
     idle = [
@@ -48,7 +57,11 @@ def retire_counters(view: LoopView) -> dict[Term, Term]:
         heirs = [each for each, other in view.counters.items() if other.stride and not other.stride % stride]
         for heir in sorted(heirs, key=lambda each: abs(view.counters[each].stride)):
             scale = view.counters[heir].stride // stride
-            if heir not in idle and all(_keeps_apart(view, test, heir, scale) for test in tests):
+            if (
+                heir not in idle
+                and may_retire(view, counter, scale)
+                and all(_keeps_apart(view, test, heir, scale) for test in tests)
+            ):
                 for test in tests:
                     _retest(view, test, heir, scale)
                 if value := _recovered(view, counter, heir, scale):
@@ -91,10 +104,7 @@ def _keeps_apart(view: LoopView, test: ExitTest, heir: Term, scale: int) -> bool
         return True
     # Otherwise an early meeting needs a loop that would sweep half of memory, or all of it.
     blocks = [view.blocks[label] for label in view.loop.blocks]
-    ways_out = sum(
-        edge.target not in view.loop.blocks for block in blocks for edge in edges(block.terminator)
-    )
-    may_stop = ways_out > 1 or any(
+    may_stop = view.ways_out() > 1 or any(
         not isinstance(each, Load | Store) for block in blocks for each in block.effects
     )
     return (is_near or not may_stop) and _sweeps(view, heir)
@@ -104,7 +114,7 @@ def _retest(view: LoopView, test: ExitTest, heir: Term, scale: int) -> None:
     offset = view.counters[heir].stride if test.label in view.loop.latches or test.offset else 0
     distance = test.bound.plus(view.forms.of(view.counters[test.counter].start + test.offset), -1)
     bound = view.forms.of(view.counters[heir].start + offset).plus(distance, scale)
-    condition = compare("eq", displaced(heir, offset), bound.term(), heir.width)
+    condition = compare("eq", displaced(heir, offset), view.space.simplest(bound), heir.width)
     branch = view.blocks[test.label].terminator
     assert isinstance(branch, Branch)
     branch = replace(branch, condition=condition if branch.then == test.leave else condition ^ 1)

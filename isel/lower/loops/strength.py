@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from isel.lower.addresses import fits_immediate
 from isel.lower.linear import Linear
 from isel.lower.loops.counters import LoopView
-from isel.lower.loops.exits import other_uses
+from isel.lower.loops.exits import may_retire, other_uses
 from rewrite.evaluate import fold
 from rewrite.function import Load, Store
 from rewrite.term import Term
@@ -82,6 +82,7 @@ def _work(view: LoopView, stream: _Stream) -> int:
 def _convert(view: LoopView, counter: Term, streams: list[_Stream]) -> None:
     places = {(label, index) for stream in streams for label, index, _ in stream.accesses}
     frees_counter = len(streams) <= _MOST_POINTERS and other_uses(view, counter, places) < 1 - _OFTEN
+    frees_counter &= any(may_retire(view, counter, stream.scale) for stream in streams)
     if view.context.for_size and not (
         frees_counter and sum(_work(view, each) - 1 for each in streams) >= len(streams) - 1
     ):
