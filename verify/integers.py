@@ -141,7 +141,7 @@ class Integers:
             case "eq":
                 return self.equal(x, y)
             case "ult":
-                return 1 - algebra.natural(self.unsigned(x) - self.unsigned(y))
+                return self._below(x, y)
             case "slt":
                 return 1 - algebra.natural(self.signed(x) - self.signed(y))
             case "select":
@@ -163,6 +163,15 @@ class Integers:
                 fields = self._fields(x, unit)[::-1]
                 return sum((field * (1 << at * unit) for at, field in enumerate(fields)), constant(0))
         raise ValueError(f"{term.op} is not a primitive")
+
+    def _below(self, x: Term, y: Term) -> Polynomial:
+        """A carry, as in `a + b < a`, is a sum of floors, which does not depend on how the sum was ordered."""
+        algebra, modulus = self.algebra, 1 << x.width
+        difference = self.unsigned(x) - self.unsigned(y)
+        first, second = (algebra.residue(self.value(each), modulus).terms for each in (x, y))
+        if any(monomial and second.get(monomial) == c for monomial, c in first.items()):
+            return -algebra.floor(difference, modulus)
+        return 1 - algebra.natural(difference)
 
     def _small(self, e: Polynomial, width: int) -> Polynomial:
         """Keeps a chain of products from growing without end."""

@@ -83,6 +83,8 @@ def _attempts(goal: Goal, budget: Budget) -> Iterator[Verdict]:
             if (each.by_arithmetic if each.is_hard else each.by_bits)(limit * _GROWTH).status == "proved":
                 yield PROVED
         yield direct.by_queries(limit * _GROWTH)
+        if limit == _FIRST_LIMIT:
+            yield by_cases(goal, lambda case: by_cases(case, lambda inner: _plain_case(inner, budget)))
         with budget.share(limit * _GROWTH) as part:
             verdict = Steps(partial(_part, goal, budget=part, limit=limit), part, {}).decide(goal)
         yield verdict

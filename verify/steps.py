@@ -8,10 +8,11 @@ one. Working up from the leaves, the two terms become one.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import reduce
 
 from rewrite.evaluate import fold
+from rewrite.operators import COMMUTATIVE
 from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, var
 from verify.conditions import Interval, bits_for, literals, within
 from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict
@@ -24,6 +25,7 @@ _MOST_CANDIDATES = 3
 _MOST_EXPANSIONS = 64
 _MOST_GIVEN_TERMS = 400
 _TERM_COST = 100
+_LEFT, _RIGHT = 1, 2
 _CASTS = ("zext", "sext", "trunc", "concat")
 
 
@@ -56,6 +58,8 @@ class Steps:
         """An equal term, made of offered parts as far as that could be proved."""
         for term in postorder([root], self._merged):
             rebuilt = fold(term.with_args([self._merged[arg] for arg in term.args]))
+            if rebuilt.op in COMMUTATIVE and (swapped := rebuilt.with_args(rebuilt.args[::-1])) in self._merged:
+                rebuilt = rebuilt if rebuilt in self._merged else swapped
             if rebuilt not in self._merged:
                 self._merged[rebuilt] = self._match(rebuilt)
             self._merged[term] = self._merged[rebuilt]
@@ -123,6 +127,13 @@ class Steps:
 
     def _frontiers(self, goal: Goal) -> Iterator[list[Term]]:
         """The highest terms that both sides use, then ever lower ones, and at last none."""
+        opened: set[Term] = set()
+        while len(opened) <= _MOST_EXPANSIONS and (cuts := self._shared(goal, opened)):
+            yield cuts
+            opened.update(cuts[: 1 + len(opened) // 3])
+        yield []
+
+    def _shared(self, goal: Goal, opened: Container[Term]) -> list[Term]:
         sides: dict[Term, int] = {}
         heap: list[tuple[int, int, Term]] = []
 
@@ -132,29 +143,17 @@ class Steps:
                 heapq.heappush(heap, (-depth, serial, term))
             sides[term] = sides.get(term, 0) | side
 
-        reach(goal.left, 1)
-        reach(goal.right, 2)
-        expansions = 0
-        while expansions <= _MOST_EXPANSIONS:
-            cuts = []
-            while heap:
-                term = heapq.heappop(heap)[2]
-                if sides[term] == 3 and term.op not in _CASTS:
-                    cuts.append(term)
-                else:
-                    for arg in term.args:
-                        reach(arg, sides[term])
-            if not cuts:
-                break
-            yield cuts
-            opened = 1 + expansions // 3
-            expansions += opened
-            for term in cuts[opened:]:
-                del sides[term]
-                reach(term, 3)
-            for arg in [arg for term in cuts[:opened] for arg in term.args]:
-                reach(arg, 3)
-        yield []
+        reach(goal.left, _LEFT)
+        reach(goal.right, _RIGHT)
+        cuts = []
+        while heap:
+            term = heapq.heappop(heap)[2]
+            if sides[term] == _LEFT | _RIGHT and term.op not in _CASTS and term not in opened:
+                cuts.append(term)
+            else:
+                for arg in term.args:
+                    reach(arg, sides[term])
+        return cuts
 
     def _generalized(self, goal: Goal, cuts: Sequence[Term]) -> Goal:
         """A goal that implies this one: each cut is a variable, of which only its bounds are known."""
