@@ -41,8 +41,9 @@ class Plan:
 
     def _find_chances(self) -> None:
         for block in self.graph.blocks:
-            gain = block.weight * SCALE if self.machine.for_size else self.graph.blocks[0].weight
-            gain = min(gain, block.weight * SCALE)
+            gain = block.weight * (SCALE - 1)  # For the same bytes, fewer instructions win.
+            if not self.machine.for_size:
+                gain = min(gain, self.graph.blocks[0].weight)
             point = block.start
             for step in (*block.steps, block.exit):
                 point += 2
@@ -67,7 +68,9 @@ class Plan:
         def rank(web: Web) -> tuple[bool, int, int]:
             far = len(web.stays) > 1
             heat = sum(stay.span.block.weight * len(stay.span.uses) for stay in web.stays) if far else -1
-            return not (calls and web.points & calls), -heat, web.low
+            # Backward, an operand sees the register of the result with which it could compress.
+            order = -web.low - web.bits.bit_length() if self.machine.for_size else web.low
+            return not (calls and web.points & calls), -heat, order
 
         for web in sorted((web for web in self.webs if web.register is None), key=rank):
             register = self.best_free(web)

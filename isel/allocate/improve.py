@@ -28,7 +28,8 @@ def improve(plan: Plan) -> None:
             search, budget = search or _Search(plan), budget - 1
             if change := search.move(web, register):
                 for moved in change:
-                    pending.update(dict.fromkeys(_neighbours(plan, moved)))
+                    for each in _neighbours(plan, moved):
+                        pending[each] = pending.pop(each, None)
                 break
 
 
@@ -71,6 +72,7 @@ def _wanted(plan: Plan, web: Web) -> list[Register]:
 class _Search:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.visited: set[tuple[Web, Register]] = set()  # A change that gains nothing is made only once.
         points = plan.graph.blocks[-1].end + 1
         self.owners: dict[Register, list[Web | None]] = {
             register: [None] * points for register in plan.unused
@@ -155,9 +157,11 @@ class _Search:
         registers = {*before.values(), *change.values()}
         cost = self._cost(change, registers)
         self._apply(change)
-        if self._cost(change, registers) >= cost:
+        gain, step = cost - self._cost(change, registers), next(iter(change.items()))
+        if gain < 0 or (not gain and step in self.visited):
             self._apply(before)
             return False
+        self.visited.update((step, next(iter(before.items()))))
         for web, register in before.items():
             web.register = register
             self._own(web, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from isel.allocate.compressible import terms_for
 from isel.allocate.graph import Block, Graph, Receive, Send, Step, reads, writes
 from isel.allocate.registers import Machine
 from isel.machine import FIRST_VIRTUAL, Op, Pick, Register
@@ -18,7 +19,7 @@ def reorder(graph: Graph, leaving: dict[Block, dict[Register, None]]) -> None:
         late = reads(block.exit)
         wishes = [
             (old, new)
-            for old, new in _successions(block, parameters)
+            for old, new in (*_successions(block, parameters), *_ties(block, graph.machine))
             if old != new and min(old, new) >= FIRST_VIRTUAL and old not in leaving[block] and old not in late
         ]
         if wishes:
@@ -35,6 +36,24 @@ def _successions(block: Block, parameters: Receive) -> list[Succession]:
             wishes += [(arrived[register], new) for register, new in step.bindings if register in arrived]
     picks = [step for step in block.steps if isinstance(step, Pick)]
     return wishes + [(arm, result) for pick in picks for result, *arms in pick.choices for arm in arms]
+
+
+def _ties(block: Block, machine: Machine) -> list[Succession]:
+    """Instructions that compress if their result takes an operand's register; one for each operand."""
+    if not machine.for_size or not machine.compresses:
+        return []
+    last = {value: step for step in block.steps for value in reads(step)}
+    pairs = []
+    for step in reversed(block.steps):
+        if isinstance(step, Op) and step.result and (terms := terms_for(step, machine)).tied > terms.apart:
+            pairs += [(source, step.result, step) for source in step.sources[: 1 + terms.commutes]]
+    chosen: dict[Register, Register] = {}
+    served = set()
+    for old, new, _ in sorted(pairs, key=lambda pair: last[pair[0]] is not pair[2]):
+        if old not in chosen and new not in served:
+            chosen[old] = new
+            served.add(new)
+    return list(chosen.items())
 
 
 class _Order:

@@ -68,9 +68,7 @@ def affinities(graph: Graph, across_frames: bool) -> Iterator[Affinity]:
         for edge in block.predecessors:
             # A move on a critical edge may need a jump as well.
             critical = len(block.predecessors) > 1 and len(edge.source.successors) > 1
-            weight = edge.weight * 5 // 4 if critical else edge.weight
-            if graph.machine.for_size:  # Of a Pick's two edges, one will have a move in any case.
-                weight = weight * 3 // 4
+            weight = edge.weight * 5 // 4 if critical and not graph.machine.for_size else edge.weight
             cut = across_frames and edge.source.framed != block.framed
             for value in [span.value for span in block.entering] if cut else edge.copies:
                 old = stay_at(edge.source, edge.copies.get(value, value), edge.source.end)
