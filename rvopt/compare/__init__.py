@@ -1,0 +1,1 @@
+"""`rvopt compare`: the same functions through rvopt and through other compilers, ranked by saving."""

@@ -1,0 +1,147 @@
+"""Compiles one source with rvopt and with its peers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from isel.emit import write_object
+from isel.target import Options
+from rewrite.errors import InputError, UnsupportedError
+from rewrite.module import Module
+from rvopt.compare.peers import PEERS, Job
+from rvopt.compare.pricing import charge_branches, price_object
+from rvopt.compare.report import Priced, Row, Skipped, Usage
+from rvopt.llvm.tokens import unquote_text
+from rvopt.llvm.unit import Entity
+from rvopt.pipeline import Compiled, compile_function
+from rvopt.settings import Settings
+from rvopt.source import Source
+from rvopt.workers import run_all
+
+_C_NOISE = re.compile(
+    r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|^[ \t]*#(?:\\\r?\n|[^\n])*""", re.S | re.M
+)
+
+
+@dataclass
+class Measured:
+    rows: list[Row] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    compiled: dict[str, Compiled] = field(default_factory=dict)
+
+
+def bodies(source: Source) -> dict[str, Entity]:
+    """The IR of each function, by its symbol's name."""
+    assert source.unit
+    entities = source.unit.entities.items()
+    return {unquote_text(token).removeprefix("\x01"): each for token, each in entities if each.body}
+
+
+def _attempt(name: str, source: Source, options: Options, settings: Settings) -> Compiled | str:
+    try:
+        return compile_function(name, source, options, settings)
+    except UnsupportedError as error:
+        return str(error)
+
+
+def _compile(
+    names: Iterable[str], source: Source, options: Options, settings: Settings
+) -> dict[str, Compiled | str]:
+    """Each function, or why rvopt cannot compile it."""
+    ir = bodies(source)
+    tasks = {name: partial(_attempt, name, source, options, settings) for name in names}
+    sizes = [len(ir[name].body) if name in ir else 1 for name in tasks]
+    return dict(zip(tasks, run_all(list(tasks.values()), settings.jobs, sizes, source.name), strict=True))
+
+
+def _price(results: Iterable[Compiled | str], source: Source, options: Options) -> dict[str, Priced]:
+    codes = [each.code for each in results if isinstance(each, Compiled)]
+    return price_object(
+        write_object(Module(source.name, {}, {}), codes, source.target), source.target, options
+    )
+
+
+def measure(
+    source: Source, options: Options, settings: Settings, peers: Sequence[str], c_file: Path | None = None
+) -> Measured:
+    assert source.unit
+    measured, theirs = Measured(), {}
+    for peer in peers:
+        try:
+            contents = PEERS[peer].compile(Job(source.unit.text, c_file, source.target, settings))
+            theirs[peer] = price_object(contents, source.target, options)
+        except InputError as error:
+            if peer == peers[-1] and not theirs:
+                raise InputError(f"{source.name}: {error}") from error
+            measured.warnings.append(f"{source.name}: warning: {error}")
+
+    results = _compile(source.module.functions, source, options, settings)
+    ours, ir = _price(results.values(), source, options), bodies(source)
+    c_text = c_definitions(c_file.read_text(encoding="utf-8-sig", errors="replace")) if c_file else {}
+    for name, result in results.items():
+        rivals = {peer: prices[name] for peer, prices in theirs.items() if name in prices}
+        if isinstance(result, str) or not rivals:
+            reason = f"{source.name}: the other compiler's object has no function '{name}'"
+            measured.skipped.append(Skipped(source.name, name, result if isinstance(result, str) else reason))
+            continue
+        measured.compiled[name] = result
+        measured.rows.append(
+            Row(
+                source.name,
+                name,
+                charge_branches(ours[name], rivals, options),
+                rivals,
+                "\n".join([ir[name].header, *ir[name].body, "}"]) if name in ir else "",
+                c_text.get(name, ""),
+                result.proof.status if result.proof else "not run",
+                result.rules,
+            )
+        )
+    return measured
+
+
+def custom_usage(
+    source: Source, compiled: dict[str, Compiled], options: Options, settings: Settings
+) -> tuple[list[Usage], int]:
+    """What each declared instruction saves, and what all do, found by compiling without them."""
+    costs = _price(compiled.values(), source, options)
+    options, settings = replace(options, explain=False), replace(settings, verify=False, explain=False)
+
+    def usage(name: str, left_out: set[str]) -> Usage:
+        counts = {
+            function: count
+            for function, each in compiled.items()
+            if (count := sum(placed.op.name in left_out for placed in each.code.instructions))
+        }
+        rest = tuple(each for each in source.target.custom if each.name not in left_out)
+        poorer = replace(source, target=replace(source.target, custom=rest))
+        without = _price(_compile(counts, poorer, options, settings).values(), poorer, options)
+        saving = sum(priced.cost - costs[function].cost for function, priced in without.items())
+        return Usage(name, sum(counts.values()), len(counts), saving)
+
+    alone = [usage(each.name, {each.name}) for each in source.target.custom]
+    return alone, alone[0].saving if len(alone) == 1 else usage("", {each.name for each in alone}).saving
+
+
+def c_definitions(text: str) -> dict[str, str]:
+    """The text of each function that is written out in C, rather than made by a macro."""
+    bare = _C_NOISE.sub(lambda found: " " * len(found[0]), text)
+    found: dict[str, str] = {}
+    depth = start = opened = 0
+    for mark in re.finditer(r"[{};]", bare):
+        if mark[0] == "{":
+            opened = opened if depth else mark.start()
+            depth += 1
+        elif (depth := max(depth - (mark[0] == "}"), 0)) == 0:
+            head = bare[start:opened]
+            names = [name for name in re.findall(r"\b(\w+)\s*\(", head) if name != "__attribute__"]
+            if mark[0] == "}" and names and head.rstrip().endswith(")"):
+                definition = text[start + len(head) - len(head.lstrip()) : mark.end()]
+                found.update((name, definition) for name in names if name not in found or name == names[0])
+            start = mark.end()
+    return found

@@ -1,0 +1,120 @@
+"""Lists and prices the functions of an ELF object, rvopt's and its peers' alike."""
+
+from __future__ import annotations
+
+import io
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import Any
+
+from isel.emit import decode
+from isel.emit.code import CALL_COST, POOL_ENTRY_BYTES, cycles
+from isel.emit.elf_file import RELOCATIONS
+from isel.emit.syntax import MODIFIERS, op_text, plus
+from isel.machine import RA
+from isel.target import Options, Target
+from rvopt.compare.report import Priced
+
+ADDED_BRANCH_COST = (
+    3  # Stands for mispredictions, so that rvopt gets no credit for trading work for a branch.
+)
+_KINDS = {number: kind for kind, number in RELOCATIONS.items()} | {18: "call_plt", 25: "pcrel_lo12_s"}
+_MODIFIERS = MODIFIERS | {"pcrel_lo12_s": "%pcrel_lo"}
+
+
+@dataclass(frozen=True)
+class _Relocation:
+    offset: int
+    kind: str
+    text: str
+    destination: int  # In the symbol's section.
+    is_pooled: bool
+
+
+def price_object(contents: bytes, target: Target, options: Options) -> dict[str, Priced]:
+    from elftools.elf.elffile import ELFFile
+
+    sections: list[Any] = list(ELFFile(io.BytesIO(contents)).iter_sections())
+    symbols = [
+        symbol for each in sections if each["sh_type"] == "SHT_SYMTAB" for symbol in each.iter_symbols()
+    ]
+    code = {number: each.data() for number, each in enumerate(sections) if each["sh_flags"] & 4}
+    pools = {number: each.data() for number, each in enumerate(sections) if ".cst8" in each.name}
+    relocations = {
+        each["sh_info"]: _relocations(each, symbols, pools)
+        for each in sections
+        if each["sh_type"] == "SHT_RELA" and each["sh_info"] in code
+    }
+    prices = {}
+    for symbol in symbols:
+        if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_shndx"] in code:
+            start, end = symbol["st_value"], symbol["st_value"] + symbol["st_size"]
+            listed = relocations.get(symbol["st_shndx"], [])
+            first, last = (bisect_left(listed, at, key=lambda each: each.offset) for at in (start, end))
+            own = {each.offset: each for each in listed[first:last]}
+            prices[symbol.name] = _price(code[symbol["st_shndx"]], start, end, own, target, options)
+    return prices
+
+
+def _relocations(section: Any, symbols: list[Any], pools: dict[int, bytes]) -> list[_Relocation]:
+    found = []
+    for entry in section.iter_relocations():
+        kind, symbol = _KINDS.get(entry["r_info_type"], ""), symbols[entry["r_info_sym"]]
+        if kind not in ("", "relax", "align"):
+            destination, pool = symbol["st_value"] + entry["r_addend"], pools.get(symbol["st_shndx"])
+            text = plus(symbol.name, entry["r_addend"])
+            if pool is not None:
+                text = f"={int.from_bytes(pool[destination : destination + POOL_ENTRY_BYTES], 'little'):#x}"
+            found.append(_Relocation(entry["r_offset"], kind, text, destination, pool is not None))
+    return sorted(found, key=lambda each: each.offset)
+
+
+def _price(
+    data: bytes, start: int, end: int, relocations: dict[int, _Relocation], target: Target, options: Options
+) -> Priced:
+    lines: dict[int, str] = {}
+    jumps: dict[int, int] = {}  # By where each is, where it goes.
+    time = branches = 0
+    offset = start
+    while offset < end:
+        decoded, relocation = decode(data, target, offset), relocations.get(offset)
+        size = 4 if data[offset] & 3 == 3 else 2
+        if decoded is None:  # One of an extension that rvopt has no table for.
+            lines[offset] = f".insn {size}, {int.from_bytes(data[offset : offset + size], 'little'):#x}"
+            time += 1
+        elif relocation and relocation.kind == "call_plt":
+            lines[offset] = f"{'call' if decoded.op.result == RA else 'tail'} {relocation.text}"
+            time, size = time + CALL_COST + 2, 8
+        else:
+            immediate = None
+            if relocation and relocation.kind in _MODIFIERS:
+                named = relocations.get(relocation.destination) if "pcrel_lo" in relocation.kind else None
+                immediate = f"{_MODIFIERS[relocation.kind]}({(named or relocation).text})"
+            elif decoded.instruction.format in ("branch", "jump"):
+                assert isinstance(decoded.op.immediate, int)
+                jumps[offset] = relocation.destination if relocation else offset + decoded.op.immediate
+                immediate = ""
+            lines[offset] = op_text(decoded.instruction, decoded.op, immediate)
+            time += cycles([decoded.op], target, options)
+            branches += decoded.instruction.kind == "branch"
+        offset += size
+
+    labels = {at: f".L{number}" for number, at in enumerate(sorted(set(jumps.values())), 1)}
+    texts = tuple(
+        (f"{labels[at]}: " if at in labels else "")
+        + (f"{text.rstrip()} {labels[jumps[at]]}" if at in jumps else text)
+        for at, text in lines.items()
+    )
+    space = (
+        end - start + POOL_ENTRY_BYTES * len({each.text for each in relocations.values() if each.is_pooled})
+    )
+    return Priced(texts, space if options.objective == "size" else time, end - start, branches)
+
+
+def charge_branches(ours: Priced, peers: dict[str, Priced], options: Options) -> Priced:
+    added = ours.branches - max(peer.branches for peer in peers.values())
+    return (
+        replace(ours, cost=ours.cost + ADDED_BRANCH_COST * added)
+        if added > 0 and options.objective == "speed"
+        else ours
+    )
