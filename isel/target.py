@@ -50,6 +50,7 @@ class Options:
     rules: tuple[Rule, ...] = ()  # A user's, already proved.
     constant_time: bool = False
     explain: bool = False
+    mining: bool = False  # Leaves out the search and the mined rules, to show what the other rules reach.
 
 
 _VERSION = r"(?:\d+(?:p\d+)?)?"
