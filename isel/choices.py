@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from heapq import heapify, heappop, heappush
+from itertools import combinations
 from math import inf
 
 from isel import constants
@@ -34,7 +35,15 @@ class Offer:
                     key = tuple(sorted(node.children))
                     if key not in cheapest or node.cost < cheapest[key].cost:
                         cheapest[key] = node
-            self._nodes[owner] = list(cheapest.values())
+            # A node is no use beside one that costs no more and needs only some of its operands.
+            self._nodes[owner] = [
+                node
+                for key, node in cheapest.items()
+                if not any(
+                    rival in cheapest and cheapest[rival].cost <= node.cost
+                    for rival in (combinations(key, len(key) - 1) if key else ())
+                )
+            ]
         return self._nodes[owner]
 
     def _price(self, op: str, width: int, children: tuple[int, ...]) -> Node:

@@ -26,13 +26,13 @@ from rewrite.words import Legalizer, usual_widths
 __all__ = ["Rulebook", "builtin_statements", "file_rules", "file_statements", "legalizer", "meaning_of"]
 
 FOLDER = Path(__file__).with_name("rules")
+MINED = FOLDER / "mined.rules"
 XLENS = (32, 64)
 WIDTHS = (8, 16, 32, 64)
 # Every target can compute these. A rule brings in another operator only where some instruction has it.
 BASIC = frozenset(
     {"add", "sub", "and", "or", "xor", "shl", "lshr", "ashr", "eq", "ult", "slt", "signext", "abs"}
 )
-CHOICES = frozenset({"select", "umin", "umax", "smin", "smax"})
 FIRST_USE_EFFORT = 20
 
 
@@ -127,6 +127,8 @@ class Rulebook:
         rules = [*(rule for name in library.ALGEBRA for rule in library.builtin(name)), *machine_rules()]
         self._by_operator: dict[str, list[Rule]] = {}
         for rule in rules:
+            if options.mining and rule.file.endswith(MINED.name):
+                continue
             if options.level or rule.kind not in ("rule", "explore"):
                 self._by_operator.setdefault(rule.root_operator, []).append(rule)
         self._derived += [instance for rule in options.rules if (instance := self._users_instance(rule))]
@@ -161,7 +163,7 @@ class Rulebook:
         if instance.kind == "expand":
             return instance.left.op not in self._native
         had = _operators(instance.left)
-        allowed = self._mentioned | had | {"test", "address"} | (CHOICES if had & CHOICES else set())
+        allowed = self._mentioned | had | {"test", "address"} | ({"select"} if "select" in had else set())
         return all(op in allowed or op.startswith("rv.") for op in _operators(instance.right))
 
     def __call__(self, op: str, width: int) -> Iterator[Instance]:

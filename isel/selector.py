@@ -17,6 +17,8 @@ from rewrite.egraph import Budget, EGraph, Problem
 from rewrite.errors import UnsupportedError
 from rewrite.extract import extract
 from rewrite.facts import Analysis, Facts
+from rewrite.ilp import extract_exactly
+from rewrite.snapshot import Snapshot
 from rewrite.term import Term, apply, postorder
 
 __all__ = ["Selection", "legalizer", "select"]
@@ -34,15 +36,32 @@ class Effort:
 EFFORTS = (
     Effort(0, 0, 0, 0, 0),
     Effort(2, 100, 4, 0, 1),
-    Effort(5, 300, 6, 150, 3),
+    Effort(4, 150, 5, 100, 3),
     Effort(9, 1500, 10, 800, 12),
 )
+
+
+Equalities = Sequence[tuple[Term, Term]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """How one region, or one piece of a long one, came to its instructions."""
+
+    region: Region
+    roots: list[Term]  # As they went into the e-graph.
+    snapshot: Snapshot  # Shared with the regions that were saturated together with this one.
+    equalities: Equalities  # Worked out and proved for the constants in that graph.
+    chosen: dict[int, Term]  # The machine term extracted for each class in use, before the search.
+    optimal: bool  # The ILP showed that the graph holds nothing cheaper.
+    search: search.Report
+    terms: list[Term]
 
 
 @dataclass(frozen=True)
 class Selection:
     terms: list[Term]
-    explanation: object = None
+    traces: tuple[Trace, ...]  # Only where the options ask for an explanation.
 
 
 @lru_cache(maxsize=4)
@@ -71,40 +90,76 @@ class _Selector:
         facts = dict(known)
         analysis = Analysis(facts)
         plans = [cut(region, analysis, facts) for region in regions]
-        answers: list[list[Term]] = []
+        answers: list[Selection] = []
         for batch in batches([piece for plan in plans for piece in plan.pieces]):
             answers += self._select_together(batch, analysis)
         remaining = iter(answers)
-        return [Selection(plan.join([next(remaining) for _ in plan.pieces])) for plan in plans]
+        selections = []
+        for plan in plans:
+            parts = [next(remaining) for _ in plan.pieces]
+            traces = tuple(trace for part in parts for trace in part.traces)
+            selections.append(Selection(plan.join([part.terms for part in parts]), traces))
+        return selections
 
-    def _select_together(self, regions: Sequence[Region], analysis: Analysis) -> list[list[Term]]:
+    def _select_together(self, regions: Sequence[Region], analysis: Analysis) -> list[Selection]:
         used = [[_as_used(root) for root in region.roots] for region in regions]
         roots = [term for terms in used for term in terms]
         terms = postorder(roots)
         if not any(term.args or term.is_const for term in terms):
-            return used
+            return [Selection(terms, ()) for terms in used]
         equalities = [
             (term, other)
             for term in (terms if self._level else ())
             for other in strength.alternatives(term, analysis, self._costs)
         ]
         effort = self._effort
-        budget = Budget(effort.rounds, effort.nodes + effort.nodes_per_term * len(terms), effort.explore)
+        budget = Budget(
+            effort.rounds,
+            effort.nodes + effort.nodes_per_term * len(terms),
+            effort.explore,
+            min(self._level, 2),
+        )
         offer = Offer(self._egraph.saturate(Problem(roots, analysis, equalities), budget), self._costs)
         if missing := [root for root in roots if root not in offer.snapshot.class_of]:
             raise UnsupportedError(f"no instructions compute {missing[0]}")
         return [
-            self._extract(offer, region, each, analysis) for region, each in zip(regions, used, strict=True)
+            self._extract(offer, region, each, analysis, equalities)
+            for region, each in zip(regions, used, strict=True)
         ]
 
-    def _extract(self, offer: Offer, region: Region, roots: list[Term], analysis: Analysis) -> list[Term]:
+    def _extract(
+        self, offer: Offer, region: Region, roots: list[Term], analysis: Analysis, equalities: Equalities
+    ) -> Selection:
         if not any(root.args or root.is_const for root in roots):
-            return roots
+            return Selection(roots, ())
         choices = Choices(offer, region, roots)
-        choice = extract(choices.usable(), choices.roots, self._effort.extraction)
+        graph, rounds = choices.usable(), self._effort.extraction
+        choice = extract(graph, choices.roots, rounds)
         if self._level and choices.share_constants(choice):
-            choice = extract(choices.usable(), choices.roots, self._effort.extraction, choice)
+            graph = choices.usable()
+            choice = extract(graph, choices.roots, rounds, choice)
+        optimal = False
+        if self._level == 3:
+            choice, optimal = extract_exactly(graph, choices.roots, choice)
         built = machine_terms(choice, choices.roots)
         terms = [built[root] for root in choices.roots]
-        found = search.improve(region.roots, terms, analysis, self._costs, region.frequency, region.invariant)
-        return found or terms
+        report = search.Report()
+        found = search.improve(
+            region.roots, terms, analysis, self._costs, region.frequency, region.invariant, report
+        )
+        if found:
+            # What the search found joins the graph, where other roots may come to share it.
+            choices.merge(choice, built, found)
+            again = machine_terms(extract(choices.usable(), choices.roots, rounds), choices.roots)
+            merged = [again[root] for root in choices.roots]
+            terms = (
+                merged
+                if region.invariant is None and self._costs.total(merged) < self._costs.total(found)
+                else found
+            )
+        if not self._costs.options.explain:
+            return Selection(terms, ())
+        chosen = {choices.classes[owner]: built[owner] for owner in built if owner in choices.classes}
+        return Selection(
+            terms, (Trace(region, roots, offer.snapshot, equalities, chosen, optimal, report, terms),)
+        )

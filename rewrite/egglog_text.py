@@ -43,23 +43,24 @@ def width_commands(width: int) -> Iterator[str]:
     for fact, merge in zip(FACTS, ("|", "|", "max", "min"), strict=True):
         yield f"(function {fact}{width} (E) BigInt :merge ({merge} old new))"
     ones, half = literal(mask(width)), literal(1 << width - 1)
-    exact = _set_facts(width, "e", [f"(^ c {ones})", "c", f"(^ c {half})", f"(^ c {half})"])
+    # 1 for a class whose facts came with it, so that the transfer functions need not run on its nodes.
+    yield f"(function analysed{width} (E) i64 :merge (max old new))"
+    exact = _set_facts(width, "e", [f"(^ c {ones})", "c", f"(^ c {half})", f"(^ c {half})"], 1)
     yield f"(rule ((= e (const{width} c))) ({exact}) :ruleset prune)"
-    known = f"(= c (least{width} e)) (= c (most{width} e))"
-    yield f"(rule ({known}) ((union e (const{width} (^ c {half})))) :ruleset tidy)"
-    given = _set_facts(width, "(term i)", [f"(from-string {name})" for name in "abcd"])
+    known = f"(= 0 (analysed{width} e)) (= c (least{width} e)) (= c (most{width} e))"
+    yield f"(rule ({known}) ((union e (const{width} (^ c {half})))) :ruleset fact)"
+    given = _set_facts(width, "(term i)", [f"(from-string {name})" for name in "abcd"], 1)
     yield f"(rule ((facts i {width} a b c d)) ({given}) :ruleset input)"
     constant = f"(union (term i) (const{width} (from-string b)))"
     yield f"(rule ((facts i {width} a b c c)) ({constant}) :ruleset input)"
     yield from _clear(f"const{width}", "c")
-    for fact in FACTS:
+    for fact in (*FACTS, "analysed"):
         yield from _clear(f"{fact}{width}", "c")
 
 
-def _set_facts(width: int, term: str, values: list[str]) -> str:
-    return " ".join(
-        f"(set ({fact}{width} {term}) {value})" for fact, value in zip(FACTS, values, strict=True)
-    )
+def _set_facts(width: int, term: str, values: list[str], analysed: int) -> str:
+    pairs = [*zip(FACTS, values, strict=True), ("analysed", analysed)]
+    return " ".join(f"(set ({fact}{width} {term}) {value})" for fact, value in pairs)
 
 
 def _clear(name: str, columns: str) -> Iterator[str]:
@@ -74,7 +75,7 @@ def relation_commands(name: str, sorts: list[str]) -> Iterator[str]:
 
 def start_commands() -> Iterator[str]:
     yield "(sort E)"
-    for ruleset in ("input", "clear", "prune", "tidy", "rule", "expand", "lower"):
+    for ruleset in ("input", "clear", "prune", "axiom", "fact", "rule", "expand", "lower"):
         yield f"(ruleset {ruleset})"
     yield "(constructor term (i64) E)"
     yield from _clear("term", "i")
@@ -98,7 +99,7 @@ def upkeep_commands(table: Table) -> Iterator[str]:
     """Every class has facts. A node that is a known constant, or is its own operand, only feeds growth."""
     names, width = "abc"[: len(table.operand_widths)], table.width
     node = f"({table.name} {' '.join(names)})"
-    nothing = _set_facts(width, "e", [literal(0)] * 3 + [literal(mask(width))])
+    nothing = _set_facts(width, "e", [literal(0)] * 3 + [literal(mask(width))], 0)
     yield f"(rule ((= e {node})) ({nothing}) :ruleset prune)"
     yield f"(rule ((= e {node}) (= e (const{width} k))) ((delete {node})) :ruleset prune)"
     for name in names:
@@ -148,6 +149,8 @@ def rule_text(instance: Instance) -> RuleText:
             fixed.append((term, integer(f"k{name}")))
         elif term.args:
             query.append(f"(= {name} ({Table.of(term).name} {' '.join(classes[arg] for arg in term.args)}))")
+    if is_fact:
+        query.append(f"(= 0 (analysed{pattern.width} {classes[pattern]}))")
     integers = [each.name for each in inputs.values()]
     for term in everything:
         if term.op in FACTS:

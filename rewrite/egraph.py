@@ -24,8 +24,8 @@ from rewrite.term import Term, const, postorder, var
 # The rules whose left side has this outermost operator and this width.
 RuleSource = Callable[[str, int], Iterable[Instance]]
 
-RULESETS = {"rule": "rule", "axiom": "tidy", "fact": "tidy", "expand": "expand", "lower": "lower"}
 EXPANSION_DEPTH = 4
+LOWERING_DEPTH = 3
 # egglog never frees a number or an identifier, so an instance is replaced after this many terms.
 TERMS_PER_INSTANCE = 60_000
 
@@ -35,6 +35,7 @@ class Budget:
     rounds: int
     nodes: int  # Rules stop once the graph has this many.
     explore: int  # How many matches of the explosive rules may fire in all.
+    fact_rounds: int = 2  # How far facts travel into new terms in each round.
 
 
 @dataclass(frozen=True)
@@ -123,9 +124,7 @@ class EGraph:
             )
         else:
             actions = f"{text.actions} {row}" if is_recorded else text.actions
-            self._define(
-                [f'(rule ({text.query}) ({actions}) :ruleset {RULESETS[instance.kind]} :name "{name}")']
-            )
+            self._define([f'(rule ({text.query}) ({actions}) :ruleset {instance.kind} :name "{name}")'])
 
     def _activate(self, table: Table) -> None:
         self._active.add(table.name)
@@ -149,23 +148,27 @@ class EGraph:
         ]
         for table in fresh:
             self._activate(table)
-        while ready := [instance for instance, needed in self._waiting if needed <= self._active]:
+        while fresh and (ready := [instance for instance, needed in self._waiting if needed <= self._active]):
             self._waiting = [entry for entry in self._waiting if not entry[1] <= self._active]
             for instance in ready:
                 self._load(instance)
 
     def _run(self, ruleset: str) -> None:
         self._do(f"(run {ruleset} 1)")
-        if ruleset != "prune":
+        if ruleset not in ("prune", "fact"):
             self._measure()
 
     def _node_count(self) -> int:
         return sum(self._sizes.get(name, 0) for name in self._active)
 
-    def _tidy(self, times: int) -> None:
+    def _generic_count(self) -> int:
+        return sum(self._sizes.get(name, 0) for name in self._active if not self._tables[name].is_instruction)
+
+    def _tidy(self, fact_rounds: int) -> None:
         self._run("prune")
-        for _ in range(times):
-            self._run("tidy")
+        for _ in range(fact_rounds):
+            self._run("fact")
+        self._run("axiom")
         self._run("prune")
 
     def _insert(self, problem: Problem) -> list[Term]:
@@ -229,7 +232,7 @@ class EGraph:
             self._run("rule")
             held_back = self._explore(fired, budget.explore)
             self._run("expand")
-            self._tidy(2)
+            self._tidy(budget.fact_rounds)
             if all(size == before_sizes.get(name, 0) for name, size in self._sizes.items()):
                 return (
                     f"stopped by the budget of {budget.explore} explosive matches"
@@ -243,15 +246,17 @@ class EGraph:
             self._restart()
         try:
             terms = self._insert(problem)
-            self._tidy(1)
+            self._tidy(0)
             ending = self._grow(budget)
             nodes = self._node_count()
             # Some lowering rules give terms that others must lower in turn.
-            self._run("lower")
-            self._tidy(1)
-            self._run("lower")
-            self._tidy(1)
-            self._run("lower")
+            for remaining in reversed(range(LOWERING_DEPTH)):
+                before = self._generic_count()
+                self._run("lower")
+                if not remaining or self._generic_count() == before:
+                    break
+                self._run("axiom")
+                self._run("prune")
             tables = {
                 name: table for name, table in self._tables.items() if self._record or table.is_instruction
             }

@@ -100,6 +100,9 @@ DEFINITIONS: dict[str, Callable[..., Term]] = {
     "abs": lambda w, x: (x ^ _sign(x)) - _sign(x),
     "rotl": lambda w, x, n: x << n | apply("lshr", x, n.like(w) - _count(n)),
     "rotr": lambda w, x, n: apply("lshr", x, n) | x << n.like(w) - _count(n),
+    # The low 32 bits rotated, and then sign-extended.
+    "rotl32": lambda w, x, n: apply("signext", x << (n & 31) | apply("lshr", x & mask(32), -n & 31), 32),
+    "rotr32": lambda w, x, n: apply("signext", apply("lshr", x & mask(32), n & 31) | x << (-n & 31), 32),
     "fshl": lambda w, high, low, n: _shift_pair(high, low, n, left=True),
     "fshr": lambda w, high, low, n: _shift_pair(high, low, n, left=False),
     "signext": lambda w, x, bits: apply("ashr", x << x.like(w) - bits, x.like(w) - bits),

@@ -21,6 +21,7 @@ from rewrite.term import Term, apply, compare, concat, const, mask, resize, tran
 # The e-graph has rules for these. Other defined operators are written out.
 KEPT_OPERATORS = frozenset(
     {"mulhu", "mulhs", "mulhsu", "umin", "umax", "smin", "smax", "abs", "rotl", "rotr", "signext", "orcb"}
+    | {"rotl32", "rotr32"}
 )
 
 
