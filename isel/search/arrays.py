@@ -109,7 +109,7 @@ class Words:
 
     def compile(self, term: Term, inputs: Sequence[Term]) -> Operation:
         """A written-out term as a function of arrays that broadcast together."""
-        if term.args == tuple(inputs):
+        if term.args and term.args == tuple(inputs):
             return self.operations[term.op]
         terms = postorder([term], inputs)
         constants = [each for each in terms if each.is_const]

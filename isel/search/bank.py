@@ -45,6 +45,8 @@ class Room:
         self.varies: Array = reached >> len(dying) != 0
         needed = sum(bit for bit, matters in zip(inputs.values(), essential, strict=True) if matters)
         self._bound = int(prices.sum()) - LEAST_SAVING
+        if any(term.op == "rv.pick" for term in dying):  # One may end the sequence, for less than the least.
+            self._bound += max(0, self._least - forms.by_name["pick"].least_cost)
         self._floors = [np.where(reached & needed == needed, self.kept, _NEVER)]
         self.left = cache(self._left)
 

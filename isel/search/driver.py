@@ -30,16 +30,11 @@ def improve(
     report: Report | None = None,
 ) -> list[Term] | None:
     """Cheaper terms for the roots, equal on their demanded bits given the facts of the leaves, or None."""
-    meanings, report = meanings_for(costs), report or Report()
-    weight = min(1.0, frequency) if costs.options.objective == "speed" else 1.0
-    terms = list(machine_terms)
-    for effort, windows in STAGES.get(costs.options.level, ()):
-        sweeper = _Sweeper(meanings, effort, int(windows * weight), report)
-        for _ in range(MAX_SWEEPS):
-            graph = Graph(roots, terms, meanings, analysis, invariant)
-            if not sweeper.sweep(graph):
-                break
-            terms = graph.result()
+    options, terms = costs.options, list(machine_terms)
+    weight = min(1.0, frequency) if options.objective == "speed" else 1.0
+    for effort, windows in () if options.mining else STAGES.get(options.level, ()):
+        sweeper = Sweeper(meanings_for(costs), effort, int(windows * weight), report or Report())
+        terms = sweeper.run(roots, terms, analysis, invariant)
     return None if terms == list(machine_terms) else terms
 
 
@@ -66,12 +61,26 @@ def answer(window: Window, meanings: Meanings, effort: Effort) -> Term | None:
     return remembered(f"{meanings.identity} {effort} {window.text}", window.inputs, search)
 
 
-class _Sweeper:
+class Sweeper:
     def __init__(self, meanings: Meanings, effort: Effort, budget: int, report: Report) -> None:
         self._meanings, self._effort, self._budget, self._report = meanings, effort, budget, report
         self._seen: set[str] = set()
 
-    def sweep(self, graph: Graph) -> bool:
+    def run(
+        self,
+        roots: Sequence[Root],
+        terms: list[Term],
+        analysis: Analysis,
+        invariant: Container[Term] | None = None,
+    ) -> list[Term]:
+        for _ in range(MAX_SWEEPS if self._budget else 0):
+            graph = Graph(roots, terms, self._meanings, analysis, invariant)
+            if not self._sweep(graph):
+                break
+            terms = graph.result()
+        return terms
+
+    def _sweep(self, graph: Graph) -> bool:
         changed = False
         for term in graph.order:
             cut = graph.cut(term, self._effort) if graph.is_worthwhile(term) else None

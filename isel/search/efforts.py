@@ -35,5 +35,7 @@ DEEP = Effort(
     6, 2, 4, 512, (Pass((2000,), 8, 9), Pass((400, 30_000), 2, 9), Pass((100, 3000), 1, 4, 3)), 8, 0.3
 )
 
+MINING = Effort(6, 0, 4, 256, (Pass((600,), 2, 4), Pass((150, 5000), 0, 3)), 4, 0.1)
+
 # By level: each effort in turn, with the most windows that it may search in a block that runs once.
 STAGES = {2: ((SHORT, 40),), 3: ((DEEP, 200), (WIDE, 200))}

@@ -65,7 +65,7 @@ class Finisher:
         else:
             is_flag = goal.holds(goal.wanted & self.words.one).all()
             forms = [form for form in forms if is_flag or not form.gives_flag]
-        self._least = min(bank.forms.least_cost, *(form.least_cost for form in forms))
+        self._least = min([bank.forms.least_cost, *(form.least_cost for form in forms if form.is_branch)])
         self._left = goal.left() - self._least
         most = int(self._left.max()) + self._least
         self._forms = [form for form in forms if form.least_cost <= most]

@@ -31,6 +31,9 @@ class Form:
         self.field: ImmediateField | None = row.immediate if row and not self.is_branch else None
         self.operands, meaning = meanings.pattern(name)
         self.registers = len(self.operands) - (self.field is not None)
+        for operand in self.operands:
+            if operand not in variables(meaning):  # Results must have the shape of all the operands.
+                meaning |= operand & 0
         self.meaning = words.written_out(meaning)
         self.run: Operation = words.compile(self.meaning, self.operands)
         self.cost = cache(self._cost)
@@ -38,6 +41,8 @@ class Form:
         self._inverse = cache(self._find_inverse)
 
     def _cost(self, immediate: int | None) -> int:
+        if self.name == "pick":
+            return self._costs.of_pick(computes_arm=True)
         return self._costs.of(self.name, immediate, from_zero=self.is_branch)
 
     @property

@@ -111,7 +111,7 @@ def ending_goals(bank: Bank, most: int) -> list[Goal]:
 
 
 def _endings(bank: Bank, form: Form) -> Iterator[tuple[Term, Term, bool]]:
-    """Uses of the form that can give the root: each with its other operand, and whether it can give anything."""
+    """Uses of the form that give the root, each with its other operand and whether it gives anything."""
     words, vectors, hole = bank.words, bank.vectors, _hole(bank)
     wanted = vectors.wanted[:, None]
     if form.field:
