@@ -11,6 +11,7 @@ from isel.lower.conditions import split_conditions
 from isel.lower.context import Context
 from isel.lower.division import lower_wide_division
 from isel.lower.edges import add_entrances, split_costly_edges
+from isel.lower.gathering import gather
 from isel.lower.hoisting import hoist
 from isel.lower.instructions import Builder
 from isel.lower.loads import forward_memory, narrow_loads
@@ -81,4 +82,5 @@ def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, opt
     )
     costs = context.costs
     machine = share(hoist(schedule(builder.build(), costs), shape, costs), shape, costs)
+    machine = gather(machine, shape, costs, builder.numbers)
     return Lowered(machine, function, context.known, cut.regions, selections, cut.meanings, builder.registers)

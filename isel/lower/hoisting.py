@@ -14,6 +14,7 @@ from isel.lower.steps import (
     operated,
     pressures,
     reads,
+    register_counts,
     renamed_exit,
     renamed_step,
     writes,
@@ -21,8 +22,6 @@ from isel.lower.steps import (
 from isel.machine import CallOp, MachineBlock, MachineFunction, Op, Register
 from rewrite.flow import Loop
 
-# How many values fit in all the registers, in those that calls keep, and in the others.
-_REGISTERS = {False: (27, 12, 15), True: (11, 2, 9)}
 _SAVE_CYCLES = 3  # To save and restore one.
 _RELOAD_CYCLES = 2
 
@@ -109,7 +108,7 @@ class _Hoisting:
             calls += self.frequency[label] * sum(
                 isinstance(step, CallOp) for step in self.blocks[label].steps
             )
-        registers, kept, free = _REGISTERS[self.costs.target.abi.endswith("e")]
+        registers, kept, free = register_counts(self.costs)
         chosen: set[Register] = set()
         wanted = [value for value in self.ops if None in self.readers.get(value, ())]
         for value in sorted(

@@ -174,7 +174,9 @@ class Builder:
         return Goto(edge.target, tuple(map(self._value, edge.arguments)))
 
     def _condition(self, branch: Term) -> Condition:
-        return Condition(branch.op[3:], *map(self._value, branch.args))
+        name, (left, right) = branch.op[3:], map(self._value, branch.args)
+        is_symmetric = name in ("beq", "bne")  # These compress with zero on the right.
+        return Condition(name, right, left) if is_symmetric and left == ZERO else Condition(name, left, right)
 
     def _exit(self, block: Block) -> Exit:
         match end := block.terminator:
@@ -293,7 +295,7 @@ class Builder:
             raise UnsupportedError(f"--constant-time: this target needs {cause}")
         elif name == "pick":
             choices = [(result, sources[2], sources[3]), *self._siblings(term)]
-            self.steps.append(Pick(Condition(term.args[0].op[3:], *sources[:2]), tuple(choices)))
+            self.steps.append(Pick(self._condition(term.args[0]), tuple(choices)))
         else:
             self._call(CallOp(name, tuple(enumerate(sources, A0)), ((A0, result),)))
         return result

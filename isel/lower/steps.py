@@ -48,6 +48,11 @@ def op_cycles(op: Op, costs: Costs) -> int:
     return costs.latency(op.name) + (isinstance(op.immediate, SymbolPart) and op.immediate.part == "whole")
 
 
+def register_counts(costs: Costs) -> tuple[int, int, int]:
+    """How many values fit in all the registers, in those that calls keep, and in the others."""
+    return (11, 2, 9) if costs.target.abi.endswith("e") else (27, 12, 15)
+
+
 def gotos(end: Exit) -> tuple[Goto, ...]:
     match end:
         case Goto():

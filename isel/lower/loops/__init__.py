@@ -10,6 +10,7 @@ from isel.lower.edges import add_entrances
 from isel.lower.loops.alignment import version_by_alignment
 from isel.lower.loops.counters import LoopView, Workspace
 from isel.lower.loops.exits import retire_counters, step_before_testing
+from isel.lower.loops.narrow import widen_counters
 from isel.lower.loops.strength import reduce_addresses, reduce_products
 from isel.lower.loops.unrolling import unroll
 from isel.lower.shape import Shape
@@ -39,10 +40,7 @@ def _each_loop(function: Function, context: Context, rewrite: _Rewrite, nest: in
     heights: dict[flow.Loop | None, int] = {}
     for loop in shape.loops.all:
         heights[loop.parent] = max(heights.get(loop.parent, 0), heights.get(loop, 0) + 1)
-        if (
-            heights.get(loop, 0) <= nest
-            and 0 < len((view := LoopView(loop, space)).counters) <= _MOST_COUNTERS
-        ):
+        if heights.get(loop, 0) <= nest and len((view := LoopView(loop, space)).counters) <= _MOST_COUNTERS:
             changed |= rewrite(view, bindings)
     return remove_dead(propagate(replace(function, blocks=space.blocks), bindings)) if changed else function
 
@@ -57,6 +55,8 @@ def align_loops(function: Function, context: Context) -> Function:
 
 def _reduce(view: LoopView, bindings: dict[Term, Term]) -> bool:
     before = [view.blocks[label] for label in view.loop.blocks]
+    if view.context.xlen == 64:
+        widen_counters(view)
     if not view.context.for_size:
         reduce_products(view, by_constants=False)
     reduce_addresses(view)

@@ -40,14 +40,20 @@ class Counter:
 
 
 @dataclass(frozen=True)
-class _Comparison:
-    """A branch stays in the loop while `form` has `relation` to `limit`, which it approaches."""
+class Comparison:
+    """A branch stays in the loop while `moving` has `relation` to `limit`, which does not vary."""
+
+    moving: Term
+    relation: str
+    limit: Term
+
+
+@dataclass(frozen=True)
+class _Approach(Comparison):
+    """What moves is a counter plus what does not vary, and it moves towards the limit."""
 
     counter: Term
     form: Linear
-    relation: str
-    limit: Term
-    leave: Edge
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,6 @@ class ExitTest:
     counter: Term
     offset: int
     bound: Linear
-    leave: Edge
 
 
 @dataclass(frozen=True)
@@ -105,17 +110,27 @@ class LoopView:
         self._varying: dict[Term, bool] = {}
         self.forms = LinearForms(space.analysis, lambda term: not self.varies(term))
         self.counters: dict[Term, Counter] = {}
-        ways = [edge for latch in loop.latches for edge in edges(self.blocks[latch].terminator)]
-        ways = [edge for edge in ways if edge.target == loop.header]
+        ways = self.back_edges()
         for index, parameter in enumerate(self.blocks[loop.header].parameters):
             if parameter.width != self.context.xlen or parameter.lanes:
                 continue
             step, *others = (self.forms.of(edge.arguments[index] - parameter) for edge in ways)
             if all(other == step for other in others) and not any(map(self.varies, step.parts)):
-                self.counters[parameter] = Counter(self._way_in().arguments[index], step)
+                self.counters[parameter] = Counter(self.way_in().arguments[index], step)
 
-    def _way_in(self) -> Edge:
+    def way_in(self) -> Edge:
         return edges(self.blocks[self.entrance].terminator)[0]
+
+    def back_edges(self) -> list[Edge]:
+        ways = (edge for latch in self.loop.latches for edge in edges(self.blocks[latch].terminator))
+        return [edge for edge in ways if edge.target == self.loop.header]
+
+    def leave_when(self, label: int, done: Term) -> None:
+        """Gives a block's exit test a new condition."""
+        branch = self.blocks[label].terminator
+        assert isinstance(branch, Branch)
+        branch = replace(branch, condition=done ^ 1 if branch.then.target in self.loop.blocks else done)
+        self.blocks[label] = replace(self.blocks[label], terminator=branch)
 
     def varies(self, term: Term) -> bool:
         varying = self._varying
@@ -166,7 +181,7 @@ class LoopView:
         for latch in self.loop.latches:
             block = self.blocks[latch]
             self.blocks[latch] = replace(block, terminator=map_edges(block.terminator, extended))
-        way_in = Jump(Edge(header, (*self._way_in().arguments, start)))
+        way_in = Jump(Edge(header, (*self.way_in().arguments, start)))
         self.blocks[self.entrance] = replace(self.blocks[self.entrance], terminator=way_in)
         block = self.blocks[header]
         self.blocks[header] = Block((*block.parameters, counter), block.effects, block.terminator)
@@ -182,7 +197,7 @@ class LoopView:
         found = (self._exit_test(label) for label in self.own if self.always_runs(label))
         return [test for test in found if test]
 
-    def _comparison(self, label: int) -> _Comparison | None:
+    def comparison(self, label: int) -> Comparison | None:
         branch = self.blocks[label].terminator
         if not isinstance(branch, Branch):
             return None
@@ -194,31 +209,36 @@ class LoopView:
         leaves = then.target not in self.loop.blocks
         if leaves == (otherwise.target not in self.loop.blocks):
             return None
-        leave = then if leaves else otherwise
-        moving, fixed = test.args if self.varies(test.args[0]) else test.args[::-1]
-        form = self.forms.of(moving)
-        counter = self.counter_in(form)
-        if counter is None or self.varies(fixed) or form.parts[counter] != 1:
+        is_left = self.varies(test.args[0])
+        moving, limit = test.args if is_left else test.args[::-1]
+        if self.varies(limit) or (test.op == "eq" and not leaves):
             return None
-        is_left = moving is test.args[0]
-        if test.op == "eq":
-            return _Comparison(counter, form, "ne", fixed, leave) if leaves else None
-        relation = test.op[0] + (("ge" if is_left else "le") if leaves else ("lt" if is_left else "gt"))
+        order = ("ge" if is_left else "le") if leaves else ("lt" if is_left else "gt")
+        return Comparison(moving, "ne" if test.op == "eq" else test.op[0] + order, limit)
+
+    def _approach(self, label: int) -> _Approach | None:
+        if not (found := self.comparison(label)):
+            return None
+        form = self.forms.of(found.moving)
+        counter = self.counter_in(form)
+        if counter is None or form.parts[counter] != 1:
+            return None
         stride = self.counters[counter].stride
-        approaches = stride > 0 if relation[1] == "l" else stride < 0
-        return _Comparison(counter, form, relation, fixed, leave) if approaches else None
+        if found.relation != "ne" and not (stride > 0 if found.relation[1] == "l" else stride < 0):
+            return None
+        return _Approach(found.moving, found.relation, found.limit, counter, form)
 
     def _exit_test(self, label: int) -> ExitTest | None:
-        if not (found := self._comparison(label)):
+        if not (found := self._approach(label)):
             return None
         counter, form = found.counter, found.form
         bound = self.forms.of(found.limit) if found.relation == "ne" else self._last_value(found)
         if bound is None and (bound := self._clamped(found)) is None:
             return None
         bound = bound.plus(form.only(lambda atom: atom is not counter), -1)
-        return ExitTest(label, counter, form.constant, bound, found.leave)
+        return ExitTest(label, counter, form.constant, bound)
 
-    def _last_value(self, found: _Comparison) -> Linear | None:
+    def _last_value(self, found: _Approach) -> Linear | None:
         """The value at which an inequality between constants first fails."""
         first, limit = self.at_start(found.form, found.counter), found.limit
         if first.parts or not limit.is_const:
@@ -230,7 +250,7 @@ class LoopView:
         last = start + max(0, -(-distance // abs(stride))) * stride
         return self.forms.of(limit.like(last + least)) if 0 <= last < size else None
 
-    def _clamped(self, found: _Comparison) -> Linear | None:
+    def _clamped(self, found: _Approach) -> Linear | None:
         """A counter that moves by one meets its limit, unless it starts beyond it and so stops at once."""
         stride, limit = self.counters[found.counter].stride, found.limit
         sign, way, strictness = tuple(found.relation)
@@ -245,7 +265,7 @@ class LoopView:
 
     def span(self, label: int) -> Span | None:
         """How far a counter must get before this block's branch can leave the loop."""
-        found = self._comparison(label)
+        found = self._approach(label)
         if not found or not (stride := self.counters[found.counter].stride):
             return None
         first, last = self.at_start(found.form, found.counter), self.forms.of(found.limit)

@@ -8,20 +8,22 @@ from dataclasses import replace
 from isel.lower.addresses import displaced, split_offset
 from isel.lower.linear import Linear
 from isel.lower.loops.counters import ExitTest, LoopView
-from rewrite.function import Branch, Load, Store, edges, own_operands
+from rewrite.function import Load, Store, edges, own_operands
 from rewrite.term import Term, apply, compare
 
 _RARELY = 0.1  # Runs in a trip.
 _PAGE = 4096
 
 
-def other_uses(view: LoopView, counter: Term, addresses: Container[tuple[int, int]] = ()) -> float:
+def other_uses(
+    view: LoopView, counter: Term, addresses: Container[tuple[int, int]] = (), exit_label: int | None = None
+) -> float:
     """How often a trip reads the counter, but to step it, to end the loop or for these addresses."""
     readers = {counter}
     for term in view.terms(list(view.loop.blocks)):
         if not readers.isdisjoint(term.args):
             readers.add(term)
-    tests = {test.label for test in view.exit_tests() if test.counter is counter}
+    tests = {test.label for test in view.exit_tests() if test.counter is counter} | {exit_label}
     place, total = view.blocks[view.loop.header].parameters.index(counter), 0.0
     for label in view.loop.blocks:
         block = view.blocks[label]
@@ -47,18 +49,19 @@ def may_retire(view: LoopView, counter: Term, scale: int) -> bool:
 
 def retire_counters(view: LoopView) -> dict[Term, Term]:
     """Returns the values of the retired counters, for whatever still reads them."""
-    idle = [
-        each for each, counter in view.counters.items() if counter.stride and other_uses(view, each) < _RARELY
-    ]
+    uses = {each: other_uses(view, each) for each, counter in view.counters.items() if counter.stride}
+    busy = sorted(
+        (each for each in uses if uses[each] >= _RARELY), key=lambda each: abs(view.counters[each].stride)
+    )
     values: dict[Term, Term] = {}
-    for counter in idle if len(view.counters) > 1 else ():
+    for counter in (each for each in uses if each not in busy):
         stride = view.counters[counter].stride
         tests = [test for test in view.exit_tests() if test.counter is counter]
-        heirs = [each for each, other in view.counters.items() if other.stride and not other.stride % stride]
-        for heir in sorted(heirs, key=lambda each: abs(view.counters[each].stride)):
-            scale = view.counters[heir].stride // stride
+        may_count_down = len(tests) == 1 and not uses[counter] and counter not in view.space.outliving
+        for heir in () if may_count_down and view.context.for_size else busy:
+            scale, rest = divmod(view.counters[heir].stride, stride)
             if (
-                heir not in idle
+                not rest
                 and may_retire(view, counter, scale)
                 and all(_keeps_apart(view, test, heir, scale) for test in tests)
             ):
@@ -67,7 +70,27 @@ def retire_counters(view: LoopView) -> dict[Term, Term]:
                 if value := _recovered(view, counter, heir, scale):
                     values[counter] = value
                 break
+        else:
+            if may_count_down:
+                _count_down(view, tests[0])
     return values
+
+
+def _count_down(view: LoopView, test: ExitTest) -> None:
+    """Zero needs no register, and a branch on it compresses."""
+    counter = view.counters[test.counter]
+    distance = test.bound.plus(view.forms.of(counter.start + test.offset), -1)
+    if (test.bound.parts or test.bound.constant) and len(distance.parts) < 2:
+        way = 1 if counter.stride > 0 else -1
+        count_down(view, test.label, distance.times(way), abs(counter.stride))
+
+
+def count_down(view: LoopView, label: int, distance: Linear, stride: int) -> None:
+    """The block leaves the loop once a new counter has come this far. A latch tests it after its step."""
+    offset = -stride if label in view.loop.latches else 0
+    start = replace(distance, constant=distance.constant - offset)
+    counter = view.add_counter(start.term(), Linear(start.width, {}, -stride))
+    view.leave_when(label, compare("eq", displaced(counter, offset), 0, counter.width))
 
 
 def step_before_testing(view: LoopView) -> None:
@@ -114,11 +137,9 @@ def _retest(view: LoopView, test: ExitTest, heir: Term, scale: int) -> None:
     offset = view.counters[heir].stride if test.label in view.loop.latches or test.offset else 0
     distance = test.bound.plus(view.forms.of(view.counters[test.counter].start + test.offset), -1)
     bound = view.forms.of(view.counters[heir].start + offset).plus(distance, scale)
-    condition = compare("eq", displaced(heir, offset), view.space.simplest(bound), heir.width)
-    branch = view.blocks[test.label].terminator
-    assert isinstance(branch, Branch)
-    branch = replace(branch, condition=condition if branch.then == test.leave else condition ^ 1)
-    view.blocks[test.label] = replace(view.blocks[test.label], terminator=branch)
+    view.leave_when(
+        test.label, compare("eq", displaced(heir, offset), view.space.simplest(bound), heir.width)
+    )
 
 
 def _recovered(view: LoopView, counter: Term, heir: Term, scale: int) -> Term | None:
