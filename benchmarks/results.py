@@ -11,6 +11,8 @@ from typing import Any
 
 from benchmarks.kernels import Row
 
+MOST_MEGABYTES = 1024
+
 
 @dataclass
 class Quality:
@@ -69,7 +71,7 @@ class Time:
 
     @property
     def met(self) -> bool:
-        return self.goal is None or self.ratio <= self.goal
+        return self.megabytes < MOST_MEGABYTES and (self.goal is None or self.ratio <= self.goal)
 
 
 Result = Quality | Time

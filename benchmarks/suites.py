@@ -149,7 +149,7 @@ def csmith(settings: Settings) -> Iterator[Result]:
 
 
 def times(settings: Settings) -> Iterator[Result]:
-    """cold start, a large program, and ten times the input"""
+    """cold start, and a large program"""
     work, target = settings.work, Target("rv32im")
     expression = *RVOPT, "compile", "-e", "x * 10 + y"
     baseline = min(measure(sys.executable, "-c", "import egglog") for _ in range(5))
@@ -158,21 +158,38 @@ def times(settings: Settings) -> Iterator[Result]:
     for level, goal in (("-O1", 20), ("-O2", 60)):
         usage = Target("rv32imc").rvopt_object(png, work / "png.o", [level])
         yield _time(f"png.c, rv32imc, {level}", usage, "llc -O3", target.llc_usage(png), goal)
-    for name, small, large in (
-        ("functions", (20, 12), (200, 12)),
-        ("operations in a function", (1, 300), (1, 3000)),
-    ):
+    usage = measure(*RVOPT, "compile", "-e", "(x+3)*0+(y+1)")
+    yield _time("(x+3)*0+(y+1)", usage, "import egglog", baseline)
+
+
+def scaling(settings: Settings) -> Iterator[Result]:
+    """time and memory at ten times the input, in one process"""
+    shapes: dict[str, tuple[int, Callable[[int], str]]] = {
+        "functions": (200, lambda count: random_module(count, 12)),
+        "operations in a chain": (10_000, lambda count: random_module(1, count)),
+        "terms in a sum": (1000, long_sum),
+    }
+    source = settings.work / "scale.ll"
+    for name, (size, make) in shapes.items():
         usages = []
-        for functions, operations in (small, large):
-            (work / "scale.ll").write_text(random_module(functions, operations))
-            usages.append(target.rvopt_object(work / "scale.ll", work / "scale.o", ["-O2", "-j", 1]))
-        yield _time(
-            f"{max(large)} {name}, -j 1",
-            usages[1],
-            f"a tenth, in {usages[0].megabytes:.0f} MB",
-            usages[0],
-            12,
-        )
+        for count in (size // 10, size):
+            source.write_text(make(count))
+            usages.append(Target("rv32im").rvopt_object(source, settings.work / "scale.o", ["-O2", "-j", 1]))
+        small, large = usages
+        yield _time(f"{size:,} {name}", large, f"a tenth, in {small.megabytes:.0f} MB", small, 12)
+
+
+def long_sum(count: int) -> str:
+    """Multiples of words in memory."""
+    chooser, lines = random.Random(1), ["define i32 @sum(ptr %p, i32 %s0) {"]
+    for at in range(count):
+        lines += [
+            f"  %p{at} = getelementptr i32, ptr %p, i32 {at}",
+            f"  %x{at} = load i32, ptr %p{at}",
+            f"  %m{at} = mul i32 %x{at}, {chooser.randrange(1, 20)}",
+            f"  %s{at + 1} = add i32 %s{at}, %m{at}",
+        ]
+    return "\n".join([*lines, f"  ret i32 %s{count}", "}", ""])
 
 
 def random_module(functions: int, operations: int) -> str:
@@ -213,4 +230,5 @@ SUITES: dict[str, Callable[[Settings], Iterator[Result]]] = {
     "vectors": vectors,
     "csmith": csmith,
     "time": times,
+    "scaling": scaling,
 }

@@ -112,6 +112,7 @@ class _Selector:
             for term in (terms if self._level else ())
             for other in strength.alternatives(term, analysis, self._costs)
         ]
+        equalities += strength.sums(roots, self._costs) if self._level else []
         effort = self._effort
         budget = Budget(
             effort.rounds,

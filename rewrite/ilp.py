@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from rewrite.extract import Choice, Graph, Node, total_cost
 
-MOST_NODES = 1200  # After pruning. The solver's work at its root has no count that limits it.
-BRANCHES = 200  # In one solve.
-ROUNDS = 12
+MOST_NODES = 600  # After pruning. The solver's work at its root has no count that limits it.
+BRANCHES = 100  # In one solve.
+ROUNDS = 8
 
 
 class Answer(NamedTuple):
@@ -40,6 +40,8 @@ def extract_exactly(
         choice, cycles = _in_use(chosen, roots)
         if not cycles:
             return Answer(choice, finished) if total_cost(choice) < bound else Answer(start, finished)
+        if not finished:
+            break
         for cycle in cycles:
             program.forbid(cycle)
     return Answer(start, False)
@@ -141,6 +143,10 @@ class _Program:
         options = {
             "output_flag": False, "threads": 1, "random_seed": 0, "mip_max_nodes": BRANCHES,
             "mip_rel_gap": 0.0, "mip_abs_gap": 0.5, "objective_bound": bound - 0.5,
+            # The start is mostly the answer, so the effort goes into the bound and not into heuristics.
+            "mip_heuristic_effort": 0.0, "mip_heuristic_run_rins": False, "mip_heuristic_run_rens": False,
+            "mip_heuristic_run_root_reduced_cost": False, "mip_heuristic_run_feasibility_jump": False,
+            "mip_pscost_minreliable": 0, "mip_allow_restart": False, "mip_detect_symmetry": False,
         }  # fmt: skip
         for name, value in options.items():
             self._solver.setOptionValue(name, value)

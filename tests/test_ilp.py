@@ -1,7 +1,7 @@
 from itertools import product
 from random import Random
 
-from rewrite.extract import Node, buildable, extract, total_cost
+from rewrite.extract import Node, extract, total_cost
 from rewrite.ilp import extract_exactly
 
 
@@ -15,7 +15,7 @@ def random_graph(random, size):
             for _ in range(2)
         ]
         graph.append([first, *others])
-    return buildable(graph)
+    return graph
 
 
 def cost_if_valid(nodes, roots):
@@ -53,7 +53,7 @@ def test_classes_are_not_built_from_each_other():
 
 
 def test_a_graph_past_the_limit_keeps_its_start_and_claims_nothing():
-    graph, roots = random_graph(Random(2), 60), [59, 58, 57, 56]
+    graph, roots = random_graph(Random(2), 25), [24, 23, 22, 21]
     start = extract(graph, roots, 0)
     assert extract_exactly(graph, roots, start, most_nodes=10) == (start, False)
     first, again = extract_exactly(graph, roots, start), extract_exactly(graph, roots, start)

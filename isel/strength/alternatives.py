@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
-from isel.constants import setting
 from isel.costs import Costs
 from isel.strength import cones, counting, division, fitting, idioms
 from isel.strength.division import Candidate, Staged, Stepped
-from isel.strength.estimate import WORD, Estimator, is_low_word
+from isel.strength.estimate import WORD, Estimator, estimator_for, is_low_word
 from rewrite.evaluate import Program
 from rewrite.facts import Analysis, Facts
 from rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
@@ -25,17 +24,18 @@ Claim = tuple[Term, Term, Term]  # Two terms that are equal where the third is n
 
 def alternatives(term: Term, analysis: Analysis, costs: Costs) -> list[Term]:
     """A few proved forms of a word-wide term, given the analysis's facts about its operands."""
-    if not term.args or term.lanes:
+    if not term.args or term.lanes or term.width != costs.target.xlen:
         return []
-    key = setting(costs)
-    reducer = _reducers.get(key) or _reducers.setdefault(key, _Reducer(costs))
+    reducer = _reducer(estimator_for(costs))
     found = reducer.by_shape(term, analysis)
     return (
         list(dict.fromkeys(found + reducer.by_values(term, analysis))) if costs.options.level >= 2 else found
     )
 
 
-_reducers: dict[Hashable, _Reducer] = {}
+@cache
+def _reducer(estimator: Estimator) -> _Reducer:
+    return _Reducer(estimator)
 
 
 def _constant_operand(term: Term, *ops: str) -> int | None:
@@ -65,8 +65,8 @@ def _holds(left: Term, right: Term, given: Term) -> bool:
 
 
 class _Reducer:
-    def __init__(self, costs: Costs) -> None:
-        self.estimator, self.xlen = Estimator(costs), costs.target.xlen
+    def __init__(self, estimator: Estimator) -> None:
+        self.estimator, self.xlen = estimator, estimator.xlen
         self.x = var("operand", self.xlen)
         self.shaped, self.matched = cache(self._shaped), cache(self._matched)
         self.chain = cache(lambda multiplier: self.estimator.chain(self.x, multiplier))

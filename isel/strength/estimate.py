@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Hashable
+from functools import cache
 
-from isel.constants import price, provides
+from isel.constants import price, provides, setting
 from isel.costs import Costs
 from isel.strength.chains import Chains
-from rewrite.term import Term, mask
+from rewrite.term import Term, mask, signed, substitute, var
 
 WORD = mask(32)
 _WITH_IMMEDIATE = {
@@ -26,23 +27,32 @@ _OPTIONAL = {
 }  # fmt: skip
 
 
+_estimators: dict[Hashable, Estimator] = {}
+
+
+def estimator_for(costs: Costs) -> Estimator:
+    key = setting(costs)
+    return _estimators.get(key) or _estimators.setdefault(key, Estimator(costs))
+
+
 class Estimator:
     def __init__(self, costs: Costs) -> None:
         self.costs, self.xlen = costs, costs.target.xlen
         self.speed = costs.options.objective == "speed"
         self.simple = costs.of("add")
         self.fused = tuple(shift for shift in (1, 2, 3) if self.has(f"sh{shift}add"))
-        self.chains = Chains(self.fused)
+        self._chains, self._x = Chains(self.fused), var("multiplicand", self.xlen)
+        self._chain, self.scaling = cache(self._find_chain), cache(self._scaling)
 
     def has(self, name: str) -> bool:
         return provides(name, self.costs)
 
-    def of(self, term: Term, given: Container[Term] = (), constants: bool = True) -> int:
+    def of(self, term: Term, constants: bool = True) -> int:
         """The cost with shared work counted once. Without `constants`, they are taken to be in registers."""
         total, seen, pending = 0, set(), [term]
         while pending:
             each = pending.pop()
-            if each in seen or each in given:
+            if each in seen:
                 continue
             seen.add(each)
             if each.is_const:
@@ -102,11 +112,22 @@ class Estimator:
         return shifts[0] if term.op == "add" and shifts else None
 
     def chain(self, x: Term, multiplier: int) -> Term | None:
-        """Shifts and additions for a signed multiplier, if they may cost less than multiplying."""
-        limit = self._constant(multiplier) + self._instruction("mul")
+        """Shifts and additions for a signed multiplier, if they cost less than multiplying."""
+        form = self._chain(multiplier)
+        return form and substitute(form, {self._x: x})
+
+    def _find_chain(self, multiplier: int) -> Term | None:
+        limit = self.of(self._x * multiplier)
         unlimited = self.speed and not self.has("mul")
-        form = self.chains.times(x, multiplier, None if unlimited else (limit - 1) // self.simple)
-        return form if form and (unlimited or self.of(form, (x,)) < limit) else None
+        form = self._chains.times(self._x, multiplier, None if unlimited else (limit - 1) // self.simple)
+        return form if form and (unlimited or self.of(form) < limit) else None
+
+    def _scaling(self, multiplier: int) -> int:
+        """What a multiplier adds to the cost of adding or subtracting a term."""
+        size = abs(signed(multiplier, self.xlen))
+        if size <= 1 or size in [1 << shift for shift in self.fused]:
+            return 0
+        return self.of(self._chain(signed(size, self.xlen)) or self._x * size)
 
 
 def is_low_word(term: Term) -> bool:
