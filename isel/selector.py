@@ -10,6 +10,7 @@ from isel import search, strength
 from isel.choices import Choices, Offer, machine_terms
 from isel.costs import Costs
 from isel.pieces import batches, cut
+from isel.recognition import recognized
 from isel.region import Region, Root
 from isel.rulebook import Rulebook, legalizer
 from isel.target import Options, Target
@@ -113,6 +114,7 @@ class _Selector:
             for other in strength.alternatives(term, analysis, self._costs)
         ]
         equalities += strength.sums(roots, self._costs) if self._level else []
+        equalities += recognized(terms, self._costs.target) if self._level else []
         effort = self._effort
         budget = Budget(
             effort.rounds,
