@@ -14,6 +14,7 @@ from isel.recognition import recognized
 from isel.region import Region, Root
 from isel.rulebook import Rulebook, legalizer
 from isel.target import Options, Target
+from isel.user_rules import user_instances
 from rewrite.egraph import Budget, EGraph, Problem
 from rewrite.errors import UnsupportedError
 from rewrite.extract import extract
@@ -85,7 +86,9 @@ class _Selector:
     def __init__(self, target: Target, options: Options) -> None:
         self._costs, self._effort = Costs(target, options), EFFORTS[options.level]
         self._level = options.level
-        self._egraph = EGraph(Rulebook(target, options), record=options.explain)
+        self._egraph = EGraph(
+            Rulebook(target, options, user_instances(options.rules, target)), record=options.explain
+        )
 
     def select(self, regions: Sequence[Region], known: Mapping[Term, Facts]) -> list[Selection]:
         facts = dict(known)

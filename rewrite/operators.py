@@ -71,7 +71,7 @@ def _sign(x: Term) -> Term:
 
 
 def _saturated(overflow: str, x: Term, y: Term, result: Term) -> Term:
-    return select(compare(overflow, x, y), _sign(x) ^ mask(x.width - 1), result)
+    return select(compare(overflow, x, y), _sign(result) ^ 1 << x.width - 1, result)
 
 
 def _nonzero_bytes(x: Term) -> Term:

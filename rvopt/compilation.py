@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 
 from isel import emit
+from isel.user_rules import unused_warnings
 from rvopt.errors import RefutedError
 from rvopt.pipeline import compile_functions
 from rvopt.settings import Settings, choose_options
@@ -55,7 +56,8 @@ class Compilation:
     @property
     def warnings(self) -> tuple[str, ...]:
         own = (line for each in self._compiled for line in each.warnings)
-        return *self._source.warnings, *own, *self._proofs("undecided", "warning: ")
+        unused = unused_warnings(self._options.rules, self._source.target)
+        return *self._source.warnings, *unused, *own, *self._proofs("undecided", "warning: ")
 
     @property
     def functions(self) -> tuple[CompiledFunction, ...]:

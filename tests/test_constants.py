@@ -6,7 +6,7 @@ import tools
 
 from isel.constants import build, derive
 from isel.costs import Costs
-from isel.rulebook import meaning_of
+from isel.meaning import meaning_of
 from isel.table import read_custom
 from isel.target import Options, parse_target
 from rewrite.evaluate import evaluate

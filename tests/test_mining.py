@@ -2,9 +2,9 @@
 
 import pytest
 
-from isel.rulebook import file_statements
 from isel.search.mining.generalise import Example, as_rule
 from isel.search.mining.shapes import shapes
+from isel.user_rules import file_statements
 from rewrite.facts import Facts
 from rewrite.term import variables
 from rvopt import mine

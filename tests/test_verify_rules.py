@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 import rvopt
-from isel import rulebook
+from isel.statements import builtin_statements
 from rewrite.claim import Claim, Statement
 from rewrite.evaluate import Program
 from rewrite.term import Term, mask, postorder, substitute, variables
@@ -110,7 +110,7 @@ def mutated(claim: Claim, random: Random) -> Claim | None:
 
 def test_mutated_built_in_rules_are_refuted():
     random, statuses = Random(1), []
-    for statement in random.sample(rulebook.builtin_statements(), 120):
+    for statement in random.sample(builtin_statements(), 120):
         claim = mutated(statement.claims()[-1], random)
         if claim is None:
             continue

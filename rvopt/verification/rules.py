@@ -9,10 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from isel import rulebook
 from isel.instruction import Instruction
+from isel.rulebook import XLENS
+from isel.statements import builtin_statements, row_statements
 from isel.table import read_custom
 from isel.target import parse_target
+from isel.user_rules import file_rules, file_statements
 from rewrite.claim import Claim, Statement
 from rewrite.evaluate import evaluate
 from rewrite.rule import Rule
@@ -77,7 +79,7 @@ def prove_statement(statement: Statement) -> RuleProof:
 
 def _declared(paths: Sequence[Path]) -> dict[Path, list[Instruction]]:
     """Each file's instructions, for each XLEN at which the file is valid."""
-    targets = [parse_target(f"rv{xlen}i") for xlen in rulebook.XLENS]
+    targets = [parse_target(f"rv{xlen}i") for xlen in XLENS]
     found: dict[Path, list[Instruction]] = {}
     for path in dict.fromkeys(paths):
         errors, found[path] = [], []
@@ -101,13 +103,11 @@ def prove_rules(files: Sequence[FileName], isa: Sequence[FileName], jobs: int, t
         raise InputError(f"the number of jobs is {jobs}, and must be at least 1")
     declared = _declared([Path(name) for name in isa])
     custom = [row for rows in declared.values() for row in rows]
-    statements = [
-        each for path, rows in declared.items() for each in rulebook.row_statements(rows, str(path))
-    ]
+    statements = [each for path, rows in declared.items() for each in row_statements(rows, str(path))]
     for path in dict.fromkeys(map(Path, files)):
-        statements += rulebook.file_statements(path, custom)
+        statements += file_statements(path, custom)
     if not files and not isa:
-        statements = rulebook.builtin_statements()
+        statements = builtin_statements()
     return run_all([partial(prove_statement, each) for each in statements], jobs, title=title)
 
 
@@ -120,8 +120,8 @@ def verify_rules(
 
 def proved_rules(path: Path, custom: Sequence[Instruction]) -> tuple[Rule, ...]:
     """A file's rules, if every one is proved."""
-    proofs = [prove_statement(statement) for statement in rulebook.file_statements(path, custom)]
+    proofs = [prove_statement(statement) for statement in file_statements(path, custom)]
     for status, error in ("refuted", RefutedError), ("vacuous", InputError), ("undecided", UndecidedError):
         if failed := [str(proof) for proof in proofs if proof.status == status]:
             raise error("\n".join(failed))
-    return rulebook.file_rules(path, custom)
+    return file_rules(path, custom)

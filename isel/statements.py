@@ -1,0 +1,82 @@
+"""What `rvopt verify-rules` must prove of the built-in rules and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from isel.instruction import Instruction
+from isel.rulebook import (
+    WIDTHS,
+    XLENS,
+    has_instructions,
+    instruction_names,
+    machine_claim,
+    machine_rules,
+    row_rules,
+    rows_with,
+)
+from isel.table import all_instructions
+from rewrite import library
+from rewrite.claim import Claim, Statement
+from rewrite.integers import FORMULAS, folding_claim
+from rewrite.rule import Rule
+from rewrite.words import usual_widths
+
+
+def rule_claims(rule: Rule, widths: Sequence[int], custom: Sequence[Instruction]) -> list[Claim]:
+    claims = []
+    for chosen, instance in rule.instances(widths):
+        is_machine = bool(instruction_names(instance))
+        rows = rows_with(chosen[0], custom) if is_machine and chosen[0] in XLENS else {}
+        if not is_machine or (rows and has_instructions(instance, rows, chosen[0])):
+            claims.append(machine_claim(instance, rows, chosen))
+    return claims
+
+
+def _legalizing_claims(rule: Rule, name: str) -> list[Claim]:
+    found = ((widths, rule.at(*widths, flag=xlen)) for xlen in XLENS for widths in usual_widths(name, xlen))
+    return [machine_claim(instance, {}, widths) for widths, instance in found if instance]
+
+
+def _row_claims(rows: Sequence[Instruction]) -> list[Claim]:
+    return [machine_claim(rule, {row.name: row}, [row.xlen]) for row in rows for rule in row_rules(row)]
+
+
+def _folding_claims(op: str) -> list[Claim]:
+    # Multiply-high folds at twice the width.
+    widths = (
+        (1, *WIDTHS, 128)
+        if op in ("and", "or", "xor", "mul", "lshr", "zext", "sext", "eq", "select")
+        else WIDTHS
+    )
+    return [folding_claim(op, width) for width in (*WIDTHS, 128) * (op == "trunc") or widths]
+
+
+def statement_of(rule: Rule, claims: Callable[[], list[Claim]]) -> Statement:
+    return Statement(rule.name, rule.file, rule.line, claims)
+
+
+def row_statements(rows: Iterable[Instruction], file: str) -> list[Statement]:
+    """For each instruction that a rule selects, that its rules agree with its meaning."""
+    by_name: dict[str, list[Instruction]] = {}
+    for row in rows:
+        if row_rules(row):
+            by_name.setdefault(row.name, []).append(row)
+    return [Statement(name, file, 0, partial(_row_claims, each)) for name, each in by_name.items()]
+
+
+def builtin_statements() -> list[Statement]:
+    at_any_width = [rule for name in (*library.ALGEBRA, "facts") for rule in library.builtin(name)]
+    at_xlen = [*library.builtin("demands"), *library.builtin("undemanded"), *machine_rules()]
+    return [
+        *(Statement(f"fold-{op}", "rewrite/integers.py", 0, partial(_folding_claims, op)) for op in FORMULAS),
+        *(statement_of(rule, partial(rule_claims, rule, WIDTHS, ())) for rule in at_any_width),
+        *(statement_of(rule, partial(rule_claims, rule, XLENS, ())) for rule in at_xlen),
+        *(
+            statement_of(rule, partial(_legalizing_claims, rule, name))
+            for name in ("widen", "split")
+            for rule in library.builtin(name)
+        ),
+        *row_statements((row for xlen in XLENS for row in all_instructions(xlen).values()), "isel/tables"),
+    ]
