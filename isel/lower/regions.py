@@ -71,21 +71,28 @@ class _Cutter:
         self.defined = definitions(function)
         self.exported: dict[int, dict[Term, Term]] = {label: {} for label in function.blocks}
         self.fixed: dict[Term, Term] = {}
-        counters = {each for loop in shape.loops.all for each in function.blocks[loop.header].parameters}
-        self.following: dict[Term, Term] = {}
-        for label in shape.dominators.order:
-            for argument in (
-                each for edge in edges(function.blocks[label].terminator) for each in edge.arguments
-            ):
-                if (base := split_offset(argument)[0]) in counters and argument.args[:1] == (base,):
-                    self.following[base] = min(self.following.get(base, argument), argument, key=self._depth)
+        self.following = self._next_values()
         # Of the block in hand: its terms' new forms, and its roots' numbers.
         self.label = function.entry
         self.local: dict[Term, Term] = {}
         self.roots: dict[Root, int] = {}
 
-    def _depth(self, term: Term) -> int:
-        return self.shape.dominators.depth[self.placement.homes[term][0]]
+    def _next_values(self) -> dict[Term, Term]:
+        """For each loop parameter that is stepped by a constant, the first such value to be computed."""
+        blocks, depth = self.function.blocks, self.shape.dominators.depth
+        counters = {each for loop in self.shape.loops.all for each in blocks[loop.header].parameters}
+        found: dict[Term, Term] = {}
+        for edge in (edge for block in blocks.values() for edge in edges(block.terminator)):
+            for parameter, argument in zip(blocks[edge.target].parameters, edge.arguments, strict=True):
+                base = split_offset(argument)[0]
+                if (
+                    base in counters
+                    and argument.args[:1] == (base,)
+                    and (parameter is base or parameter not in counters)
+                ):
+                    rivals = found.get(base, argument), argument
+                    found[base] = min(rivals, key=lambda each: depth[self.placement.homes[each][0]])
+        return found
 
     def run(self) -> Cut:
         # A block's exports are known once the blocks below it are done.
@@ -192,6 +199,12 @@ class _Cutter:
         if self.placement.home(condition, self.label) is not None:
             return self._root(self._local(condition), "test")
         rebuilt = {part: self._local(part) for part in parts}
+        for part in parts:
+            # Hidden from the selector, which might move the step to the bound and so keep the old value live.
+            if part.args and part is self.following.get(part.args[0]) and rebuilt[part].args:
+                name = self._name(part)
+                self.cut.exports[self.label][name], self.defined[name] = self._value(part), self.label
+                rebuilt[part] = name
         for term in postorder([condition], rebuilt):
             rebuilt[term] = term.with_args([rebuilt[arg] for arg in term.args])
         return self._root(rebuilt[condition], "test")
