@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from heapq import heappop, heappush
 from itertools import accumulate, pairwise
 
@@ -20,7 +21,8 @@ def spill(graph: Graph, variables: list[Web]) -> None:
     for variable in variables:
         variable.recipe = _recipe(graph, variable)
     calls, held = call_points(graph), pressure(graph)
-    machine, saved = graph.machine, _saved_registers(graph, variables, calls)
+    machine, tenants = graph.machine, _saved_registers(graph, variables, calls)
+    saved = len(tenants)
     free = len(machine.temporaries) + (len(machine.link) if calls else 0) + saved
     wanted = _pressure_without_constants(graph, variables, held) if max(held) > free else 0
     capacity = [min(max(free, wanted), len(machine.registers))] * len(held)
@@ -29,7 +31,9 @@ def spill(graph: Graph, variables: list[Web]) -> None:
     excess = [count > most for count, most in zip(held, capacity, strict=True)]
     if not any(excess):
         return
-    evicted = _Eviction(graph, variables, capacity, excess).run()
+    # With saved registers to spare, the others were found to be cheaper in memory.
+    favoured = set().union(*tenants) if saved < len(machine.saved) else set()
+    evicted = _Eviction(graph, variables, capacity, excess).run(favoured)
     spilled = [variable for variable in variables if any(stay.span in evicted for stay in variable.stays)]
     residence = Residence(graph, evicted, capacity)
     spilled.sort(key=lambda variable: -_use_weight(variable) * _reload_cost(graph, variable))
@@ -71,24 +75,26 @@ def _use_weight(variable: Web) -> int:
     return sum(stay.span.block.weight * len(stay.span.uses) for stay in variable.stays)
 
 
-def _saved_registers(graph: Graph, variables: list[Web], calls: list[int]) -> int:
-    """How many callee-saved registers are worth saving, against spilling their values around calls."""
+def _saved_registers(graph: Graph, variables: list[Web], calls: list[int]) -> list[list[Web]]:
+    """The variables for each callee-saved register that costs less to save than they do to spill."""
     if not calls:
-        return 0
+        return []
     points = set(calls)
     before = [0, *accumulate(point in points for point in range(graph.blocks[-1].end + 1))]
     mask = sum(1 << point for point in calls)
     gains = [(_gain(graph, each, before), each) for each in variables if each.points & mask]
     taken, worth = [0] * len(graph.machine.saved), [0] * len(graph.machine.saved)
+    tenants: list[list[Web]] = [[] for _ in taken]
     for gain, variable in sorted(gains, key=lambda each: -each[0]):
         crossed = variable.points & mask
         for index, others in enumerate(taken):
             if not others & crossed:
                 taken[index] |= crossed
                 worth[index] += max(gain, 0)
+                tenants[index].append(variable)
                 break
     price = graph.saving_cost()
-    return sum(each >= price for each in worth)
+    return [group for group, gain in zip(tenants, worth, strict=True) if gain > price]
 
 
 def _gain(graph: Graph, variable: Web, calls_before: list[int]) -> int:
@@ -143,13 +149,13 @@ class _Eviction:
         self.costs: dict[Web, int] = {}  # Of a reload, with the store that it would bring.
         self.ranks: dict[Web, dict[Loop | None, float]] = {}
 
-    def run(self) -> dict[Span, set[int]]:
+    def run(self, favoured: set[Web]) -> dict[Span, set[int]]:
         for block in sorted(self.graph.blocks, key=lambda block: -block.weight):
             if self.relief[block.end + 1] > self.relief[block.start]:
-                self._sweep(block)
+                self._sweep(block, favoured)
         return self.evicted
 
-    def _sweep(self, block: Block) -> None:
+    def _sweep(self, block: Block, favoured: set[Web]) -> None:
         gaps: list[Gap] = []
         needed = [0] * (block.end + 3 - block.start)  # Operands and results, from the point before the block.
         for span in block.spans.values():
@@ -169,7 +175,9 @@ class _Eviction:
             if len(active) > room:
                 active = [gap for gap in active if gap[1] > point]
             if len(active) > room:
-                active.sort(key=lambda gap, point=point: self._worth(gap, point), reverse=True)  # type: ignore[misc]
+                active.sort(key=partial(self._worth, point), reverse=True)
+                if self.capacity[point] < self.capacity[block.start]:  # At a call.
+                    active.sort(key=lambda gap: self.variable[gap[2]] not in favoured)
                 for gap in active[room:]:
                     self._evict(gap)
                 del active[room:]
@@ -182,7 +190,7 @@ class _Eviction:
         if first < block.start or last > block.end:
             self._ranks(variable)[self.loop[block]] = 0
 
-    def _worth(self, gap: Gap, point: int) -> tuple[float, int]:
+    def _worth(self, point: int, gap: Gap) -> tuple[float, int]:
         first, last, span, _ = gap
         variable, block = self.variable[span], span.block
         if last > block.end or (first < block.start and self.loop[block]):
