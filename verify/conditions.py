@@ -54,6 +54,8 @@ def literals(given: Term) -> list[Literal]:
             pending += [(arg, holds) for arg in term.args[::-1]]
         elif (term.op == "eq" and last == 0) or (term.op == "xor" and last == 1 and is_truth(term)):
             pending.append((term.args[0], not holds))
+        elif term.op == "ult" and holds and last and not last & last - 1 and term.args[0].op == "or":
+            pending += [(term.with_args((arg, term.args[1])), True) for arg in term.args[0].args[::-1]]
         elif term.op == "select" and holds and last == 0:
             pending += [(term.args[1], True), (term.args[0], True)]
         elif not term.is_const or bool(term.value) != holds:
@@ -65,7 +67,13 @@ def intervals(parts: list[Literal]) -> dict[Term, Interval]:
     """For terms that are compared with constants, bounds on the signed value or on the unsigned one."""
     found: dict[tuple[Term, bool], Interval] = {}
 
+    def bounds(term: Term, is_signed: bool) -> Interval | None:
+        value = term.signed_value if is_signed else term.value
+        return (value, value) if term.is_const else found.get((term, is_signed))
+
     def narrow(term: Term, is_signed: bool, least: int | None, most: int | None) -> None:
+        if term.is_const:
+            return
         start = -(1 << term.width - 1) if is_signed else 0
         low, high = found.get((term, is_signed), (start, start + mask(term.width)))
         found[term, is_signed] = (
@@ -73,15 +81,15 @@ def intervals(parts: list[Literal]) -> dict[Term, Interval]:
             high if most is None else min(high, most),
         )
 
-    for term, holds in parts:
+    # The second round passes on what the first has found, as from `most` to `x` in x <= most <= 255.
+    for term, holds in parts * 2:
         if term.op in ("ult", "slt"):
             is_signed = term.op == "slt"
-            x, y = term.args
-            low, high = (arg.signed_value if is_signed else arg.value for arg in term.args)
-            if y.is_const:
-                narrow(x, is_signed, *((None, high - 1) if holds else (high, None)))
-            elif x.is_const:
-                narrow(y, is_signed, *((low + 1, None) if holds else (None, low)))
+            low, high = term.args if holds else term.args[::-1]
+            if known := bounds(high, is_signed):
+                narrow(low, is_signed, None, known[1] - holds)
+            if known := bounds(low, is_signed):
+                narrow(high, is_signed, known[0] + holds, None)
         elif term.op == "eq" and holds and term.args[1].is_const:
             narrow(term.args[0], False, term.args[1].value, term.args[1].value)
         elif term.op == "and" and not holds and term.args[1].is_const:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from math import inf
 
 from rewrite.term import Term
 from verify.arithmetic import integer_query
@@ -15,6 +16,7 @@ from verify.polynomial import Polynomial
 from verify.solver import Query, solve
 
 _QUERY_COST = 10_000  # A fresh context.
+_EASY_LIMIT = 200_000
 _TERM_COST = 150  # A term's normal form.
 _INTEGER_WEIGHT = 8  # Z3 counts arithmetic on long numbers as it does a step of the SAT solver.
 _MOST_INPUT_BITS = 256  # For the bitwise normal form.
@@ -67,7 +69,7 @@ class Direct:
     def __init__(self, goal: Goal, budget: Budget) -> None:
         self.goal = goal
         self.budget = budget
-        self._settled: set[str] = set()  # Queries that a larger limit would not help.
+        self._tried: dict[str, float] = {}  # For each query, the largest limit that is known not to help.
 
     @cached_property
     def is_hard(self) -> bool:
@@ -100,18 +102,19 @@ class Direct:
                 integers.algebra, self._translation.constraints, inputs, linear
             )
             if not has_products:
-                self._settled.add("products")
+                self._tried["products"] = inf
             return made
 
         return self._ask("linear" if linear else "products", query, limit, _INTEGER_WEIGHT)
 
     def _ask(self, name: str, query: Callable[[], Query], limit: int, weight: int) -> Verdict:
-        if name in self._settled or self.budget.left <= 0:
+        if limit <= self._tried.get(name, 0) or self.budget.left <= 0:
             return UNDECIDED
+        self._tried[name] = limit
         answer = solve(query(), max(min(limit, self.budget.left), _QUERY_COST) // weight)
         self.budget.left -= answer.spent * weight + _QUERY_COST
         if answer.status == "sat":
-            self._settled.add(name)
+            self._tried[name] = inf
             return self.goal.tested(answer.model)
         return PROVED if answer.status == "unsat" else UNDECIDED
 
@@ -119,8 +122,13 @@ class Direct:
         return first_decided(self._by_integers(limit, linear) for linear in (True, False))
 
     def by_queries(self, limit: int) -> Verdict:
+        return first_decided(self._queries(limit))
+
+    def _queries(self, limit: int) -> Iterator[Verdict]:
         """Each translation in turn, the likelier first."""
         if self.is_hard:
-            return first_decided(attempt(limit) for attempt in (self.by_arithmetic, self.by_bits))
-        verdict = self.by_bits(limit)
-        return self._by_integers(limit // 4, linear=True) if verdict.status == "undecided" else verdict
+            yield self.by_arithmetic(limit)
+        else:
+            yield self.by_bits(min(limit, _EASY_LIMIT))
+            yield self._by_integers(limit, linear=True)
+        yield self.by_bits(limit)

@@ -165,7 +165,7 @@ class Integers:
         raise ValueError(f"{term.op} is not a primitive")
 
     def _below(self, x: Term, y: Term) -> Polynomial:
-        """A carry, as in `a + b < a`, is a sum of floors, which does not depend on how the sum was ordered."""
+        """A carry, as in `a + b < a`, becomes floors, which do not depend on the order of the sum."""
         algebra, modulus = self.algebra, 1 << x.width
         difference = self.unsigned(x) - self.unsigned(y)
         first, second = (algebra.residue(self.value(each), modulus).terms for each in (x, y))

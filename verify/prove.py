@@ -22,6 +22,7 @@ __all__ = ["EFFORT", "Status", "Verdict", "prove", "quickly", "thoroughly"]
 EFFORT = 10_000_000  # The budget for an effort of 1: about two seconds.
 _FIRST_LIMIT = 200_000
 _GROWTH = 8
+_MOST_PUT_OFF = 4
 
 
 def prove(left: Term, right: Term, given: Term | None = None, effort: float = 1) -> Verdict:
@@ -74,7 +75,7 @@ def _attempts(goal: Goal, budget: Budget) -> Iterator[Verdict]:
     one_bit = None if direct.is_hard else at_any_position(goal)
     if one_bit and Direct(one_bit, budget).by_bits(limit * _GROWTH).status == "proved":
         yield PROVED
-    yield by_cases(goal, lambda case: _plain_case(case, budget))
+    yield _by_plain_cases(goal, budget, depth=1)
     arithmetic = with_plain_operands(goal, lambda order: Direct(order, budget).by_bits(2 * _FIRST_LIMIT))
     logic = without_divisions(goal, partial(quickly, budget=budget))
     stronger = [Direct(each, budget) for each in (arithmetic, logic, one_bit) if each]
@@ -84,11 +85,11 @@ def _attempts(goal: Goal, budget: Budget) -> Iterator[Verdict]:
                 yield PROVED
         yield direct.by_queries(limit * _GROWTH)
         if limit == _FIRST_LIMIT:
-            yield by_cases(goal, lambda case: by_cases(case, lambda inner: _plain_case(inner, budget)))
+            yield _by_plain_cases(goal, budget, depth=2)
         with budget.share(limit * _GROWTH) as part:
             verdict = Steps(partial(_part, goal, budget=part, limit=limit), part, {}).decide(goal)
         yield verdict
-        yield by_cases(goal, partial(quickly, budget=budget, limit=limit))
+        yield by_cases(goal, partial(quickly, budget=budget, limit=limit * _GROWTH))
         limit *= _GROWTH
 
 
@@ -96,8 +97,23 @@ def _part(whole: Goal, part: Goal, budget: Budget, limit: int) -> Verdict:
     return UNDECIDED if part == whole else quickly(part, budget, limit)
 
 
-def _plain_case(case: Goal, budget: Budget) -> Verdict:
-    """Without the solver, but to show that there is no further case."""
-    if case.left.is_const and case.right.is_const:
-        return quickly(case, budget)
-    return Direct(case, budget).by_normal_form() if budget.left > 0 else UNDECIDED
+def _by_plain_cases(goal: Goal, budget: Budget, depth: int) -> Verdict:
+    """Cases, on up to `depth` inputs, of which the normal form settles all but a few."""
+    put_off: list[Goal] = []
+
+    def decide(case: Goal, depth: int) -> Verdict:
+        if budget.left <= 0:
+            return UNDECIDED
+        if case.left.is_const and case.right.is_const:  # As when there is no further case.
+            return quickly(case, budget)
+        if Direct(case, budget).by_normal_form() is PROVED:
+            return PROVED
+        if depth > 1:
+            return by_cases(case, partial(decide, depth=depth - 1))
+        put_off.append(case)
+        return PROVED if len(put_off) <= _MOST_PUT_OFF else UNDECIDED
+
+    verdict = by_cases(goal, partial(decide, depth=depth))
+    if verdict is PROVED and not all(quickly(case, budget) is PROVED for case in put_off):
+        return UNDECIDED
+    return verdict

@@ -58,7 +58,10 @@ class Steps:
         """An equal term, made of offered parts as far as that could be proved."""
         for term in postorder([root], self._merged):
             rebuilt = fold(term.with_args([self._merged[arg] for arg in term.args]))
-            if rebuilt.op in COMMUTATIVE and (swapped := rebuilt.with_args(rebuilt.args[::-1])) in self._merged:
+            if (
+                rebuilt.op in COMMUTATIVE
+                and (swapped := rebuilt.with_args(rebuilt.args[::-1])) in self._merged
+            ):
                 rebuilt = rebuilt if rebuilt in self._merged else swapped
             if rebuilt not in self._merged:
                 self._merged[rebuilt] = self._match(rebuilt)
