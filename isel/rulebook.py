@@ -28,6 +28,7 @@ WIDTHS = (8, 16, 32, 64)
 BASIC = frozenset(
     {"add", "sub", "and", "or", "xor", "shl", "lshr", "ashr", "eq", "ult", "slt", "signext", "abs"}
 )
+FIRST_LEVEL = {"rule": 1, "explore": 2}
 FIRST_USE_EFFORT = 20
 
 
@@ -124,7 +125,7 @@ class Rulebook:
         for rule in rules:
             if options.mining and rule.file.endswith(MINED.name):
                 continue
-            if options.level or rule.kind not in ("rule", "explore"):
+            if options.level >= FIRST_LEVEL.get(rule.kind, 0):
                 self._by_operator.setdefault(rule.root_operator, []).append(rule)
         self._derived += users
 

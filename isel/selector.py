@@ -37,7 +37,7 @@ class Effort:
 
 EFFORTS = (
     Effort(0, 0, 0, 0, 0),
-    Effort(2, 100, 4, 0, 1),
+    Effort(2, 100, 4, 50, 1),
     Effort(4, 150, 5, 100, 3),
     Effort(9, 1500, 10, 800, 12),
 )

@@ -91,9 +91,12 @@ def _in_words(instance: Instance, target: Target) -> Instance | None:
         *variables(left, right, given),
         *(t.args[0] for t in postorder([right, given]) if t.op in FACTS),
     ]
-    if not left.args or left is right or not {*constants, *others}.issuperset(needed):
+    if not left.args or not {*constants, *others}.issuperset(needed):
         return None
-    return Instance(instance.name, "lower" if instruction_names(instance) else "explore", left, right, given)
+    # A rule that does not shrink its term could grow the graph without end, so its matches are counted.
+    shrinks = len(postorder([right])) < len(postorder([left]))
+    kind = "lower" if instruction_names(instance) else "rule" if shrinks else "explore"
+    return Instance(instance.name, kind, left, right, given)
 
 
 def _usable(rule: Rule, target: Target) -> list[Instance]:
