@@ -27,7 +27,7 @@ from rewrite.tidy.propagate import invert, propagate
 # The most work, in simple instructions, that two arms may hold and still become selects. Where both
 # run every time, only the smallest pay; but a function of one block is searched as a whole.
 _SPECULATED_WORK = 2
-_FLATTENED_WORK = 48
+_FLATTENED_WORK = 8
 _FLATTENED_CASES = 4
 _PREDICTABLE = 0.1  # A branch that goes one way less often than this is kept.
 _NEVER = 1000
