@@ -188,7 +188,7 @@ class Choices:
         ]
 
     def _earliest_only(self, ready: Mapping[Term, int]) -> tuple[list[list[Node]], list[float]]:
-        """When each class can first be had, given when each leaf can, and the nodes that need wait no longer."""
+        """The nodes that give each class as early as the leaves allow, and when that is."""
         users: list[list[list[int]]] = [[] for _ in self.graph]
         heap: list[tuple[int, int]] = []
         for owner, nodes in enumerate(self.graph):
@@ -209,7 +209,7 @@ class Choices:
                     if not entry[0] and times[entry[1]] == inf:
                         heappush(heap, (time, entry[1]))
         kept = [
-            [node for node in nodes if all([times[child] <= time for child in node.children])]
+            [node for node in nodes if all(times[child] <= time for child in node.children)]
             if time < inf
             else []
             for nodes, time in zip(self.graph, times, strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from isel.instruction import ImmediateField, Instruction
@@ -26,7 +27,7 @@ _INVERSES: tuple[Callable[[Term], Term], ...] = (
     lambda c: c - 1,
     lambda c: c + 1,
     lambda c: apply("clz", c),
-    *(lambda c, n=n: apply("ashr", c, n) for n in range(21)),  # type: ignore[misc]
+    *(partial(lambda n, c: apply("ashr", c, n), n) for n in range(21)),
 )
 
 

@@ -1,4 +1,4 @@
-"""Keeps each e-graph small, so that time grows linearly: long regions are cut, and short ones share a graph."""
+"""Keeps e-graphs small, so that time grows linearly: long regions are cut, and short ones share one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ BATCH_TERMS = 400
 
 @dataclass(frozen=True)
 class Plan:
-    """A region in pieces. A piece's root is one of the region's, or defines a variable that later pieces read."""
+    """A region in pieces. A piece's root is the region's, or defines a variable for later pieces."""
 
     pieces: list[Region]
     defines: list[list[Term | None]]
@@ -65,7 +65,7 @@ def cut(region: Region, analysis: Analysis, known: dict[Term, Facts]) -> Plan:
                 defines.append(None)
                 continue
             local[step] = step.with_args([local.get(arg) or names.get(arg, arg) for arg in step.args])
-            # An offset from a leaf or a name is cheaper to repeat than to keep: it may vanish into an address.
+            # An offset from a leaf is cheaper to repeat than to keep: it may vanish into an address.
             if (
                 last_read[step] > number
                 and step.op == "add"

@@ -28,7 +28,7 @@ class Root:
 
 @dataclass(frozen=True)
 class Region:
-    """Roots in the order of their use. The code for one reads only leaves that it or an earlier one mentions."""
+    """Roots in order of use. The code for one reads only leaves that it or an earlier one mentions."""
 
     roots: tuple[Root, ...]
     frequency: float = 1.0

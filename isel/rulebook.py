@@ -116,10 +116,9 @@ class Rulebook:
         self._derived = selecting + [
             rule for rule in _routine_rules(target.xlen) if rule.left.op not in self._native
         ]
-        # Where an instruction can select, a branch is never the faster way.
-        self._may_branch = not options.constant_time and (
-            options.objective == "size" or "select" not in self._mentioned
-        )
+        # Where an instruction can select on a register, a branch is never the faster way.
+        can_select = any(rule.left.op == "select" and not rule.left.args[0].args for rule in selecting)
+        self._may_branch = not options.constant_time and (options.objective == "size" or not can_select)
         rules = [*(rule for name in library.ALGEBRA for rule in library.builtin(name)), *machine_rules()]
         self._by_operator: dict[str, list[Rule]] = {}
         for rule in rules:

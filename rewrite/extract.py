@@ -31,7 +31,7 @@ def cheapest_trees(graph: Graph, shares: Sequence[float]) -> list[Node | None]:
                 heappush(heap, (node.cost, owner, index))
                 continue
             children = set(node.children)
-            entry = [len(children), node.cost, owner, index]
+            entry: list[Any] = [len(children), node.cost, owner, index]
             for child in children:
                 users[child].append(entry)
     best: list[Node | None] = [None] * len(graph)
@@ -123,7 +123,7 @@ class _Solution:
 
 
 def extract(graph: Graph, roots: Sequence[int], effort: int, start: Choice | None = None) -> Choice:
-    """Local search, for `effort` rounds, from the cheapest trees or from `start`. Every node must be buildable."""
+    """Local search for `effort` rounds, from the cheapest trees or `start`. Every node must be buildable."""
     trees = cheapest_trees(graph, [1.0] * len(graph))
     solution = _Solution(
         graph, roots, [start.get(owner, node) for owner, node in enumerate(trees)] if start else trees

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from rewrite.term import Term
 
@@ -212,6 +212,10 @@ Step = TypeVar("Step", Effect, Terminator)
 
 
 def map_own_operands(step: Step, change: Callable[[Term], Term]) -> Step:
+    return cast(Step, _map_own_operands(step, change))
+
+
+def _map_own_operands(step: Effect | Terminator, change: Callable[[Term], Term]) -> Effect | Terminator:
     def passed(values: tuple[Passed, ...]) -> tuple[Passed, ...]:
         return tuple(replace(value, term=change(value.term)) for value in values)
 

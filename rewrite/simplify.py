@@ -129,7 +129,7 @@ def operand_demands(term: Term, demanded: int, analysis: Analysis) -> list[int]:
 
 
 class _Demand:
-    """Sends demands from users to operands until nothing grows, choosing each term's replacement on the way."""
+    """Sends demands from users to operands until none grows, choosing each term's replacement on the way."""
 
     def __init__(self, function: Function, analysis: Analysis) -> None:
         self._analysis = analysis

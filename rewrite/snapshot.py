@@ -62,7 +62,7 @@ def read_snapshot(
     for name, table in tables.items():
         for row in functions[name].rows:
             inputs = row.inputs
-            entry = [len(inputs), table, inputs, row.output]
+            entry: list[Any] = [len(inputs), table, inputs, row.output]
             for value in inputs:
                 users.setdefault(value, []).append(entry)
     order = list(number)

@@ -61,7 +61,7 @@ class Legalizer:
         self._made: dict[Term, Term] = {}
 
     def split(self, term: Term, extension: str = "") -> list[Term]:
-        """The term's words, the lowest first. `extension` says what fills the last: zext, sext or anything."""
+        """The term's words, the lowest first. `extension` fills the last: zext, sext or anything."""
         parts = [self._fill(transform(term, self._make, self._done), extension)]
         while parts[0].width > self._xlen:
             parts = [half for part in parts for half in _halves(part)[::-1]]
