@@ -160,6 +160,24 @@ def test_a_loop_is_rotated_and_has_no_move():
     assert names(loop_of(checked(function))) == ["lw", "addi", "add", "b"]
 
 
+def test_a_test_of_the_old_value_costs_no_move():
+    steps = Op("sw", None, (65, 70), 0), Op("addi", 71, (70,), -1)
+    function = function_of(
+        (64, 65),
+        block(Goto(1, (64,))),
+        block(*steps, Fork(Condition("bne", 70, ZERO), Goto(1, (71,)), Goto(2), 0.9), takes=(70,), runs=10),
+        block(returns(71)),
+    )
+    assert names(loop_of(checked(function))) == ["addi", "sw", "b"]
+
+
+def test_picks_that_share_an_arm_share_its_move():
+    inner = Pick(Condition("blt", 65, 66), ((70, 65, 64),))
+    outer = Pick(Condition("beq", 67, ZERO), ((71, 65, 70),))
+    function = function_of((64, 65, 66, 67), block(inner, outer, returns(71)))
+    assert names(checked(function).lines).count("mv") == 1
+
+
 def crowded_loop(calls):
     """Forty values are live through a loop that uses none of them, and may make a rare call."""
     values = range(100, 140)

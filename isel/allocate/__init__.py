@@ -16,6 +16,7 @@ from isel.allocate.picks import STYLES, Style, expand_picks
 from isel.allocate.prepare import make_constants_in_place, prepare
 from isel.allocate.registers import Machine
 from isel.allocate.reorder import reorder
+from isel.allocate.sink import sink_updates
 from isel.allocate.spill import spill
 from isel.allocate.walk import walk
 from isel.allocate.webs import Web, find_variables
@@ -58,6 +59,8 @@ def _spilled(function: MachineFunction, machine: Machine, style: Style) -> tuple
     if may_be_large(graph):
         graph.machine = machine.without(RA)
     leaving = live_out(graph)
+    if sink_updates(graph, leaving):
+        leaving = live_out(graph)
     reorder(graph, leaving)
     make_constants_in_place(graph, expand_picks(graph, leaving, style))
     leaving = live_out(graph)
