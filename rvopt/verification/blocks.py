@@ -9,35 +9,30 @@ do the same on every run, however long.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from isel.lower.tables import table_name
 from isel.lower.words import register_of
 from isel.machine import RA, SP
-from rewrite.facts import Facts
 from rewrite.function import (
-    Branch,
     Call,
-    Edge,
     Effect,
     Intrinsic,
-    Jump,
     Load,
     Passed,
     Return,
     Store,
     Switch,
-    Unreachable,
     edges,
-    own_operands,
     results,
 )
 from rewrite.term import Term, postorder, resize, var
 from rvopt.verification import abi
-from rvopt.verification.guards import FALSE, TRUE, Guard, all_of, choose, negated, truth
+from rvopt.verification.guards import TRUE, choose, negated, truth
 from rvopt.verification.invariants import Invariant
-from rvopt.verification.machine import Registers, Step, split_sum, tidy, write
+from rvopt.verification.machine import Step, split_sum, tidy, write
 from rvopt.verification.memory import Addresses
+from rvopt.verification.paths import FinishedError, Follower, Path
 from rvopt.verification.proof import UnprovedError
 from rvopt.verification.routines import call_routine
 from rvopt.verification.words import Scope, Words
@@ -49,37 +44,6 @@ _EFFORT = 6
 _EFFORT_FOR_A_BYTE = 0.01
 _STEPS_FOR_A_BYTE = 30
 _MOST_ARM = 40  # Instructions on one way of a short branch.
-_MOST_VISITS = 4  # To one block, on one path.
-
-
-@dataclass
-class _Path:
-    """Where the code and the source are, after the same effects."""
-
-    offset: int
-    registers: Registers
-    cells: dict[int, Term]
-    label: int
-    scope: Scope
-    pending: list[Effect] = field(default_factory=list)  # What the source's block has still to do.
-    visits: dict[int, int] = field(default_factory=dict)
-    is_at_start: bool = False  # The source has just taken an edge.
-    home: int | None = None  # The landmark at which the path starts, until the code has left it.
-    guard: Guard = ()
-    unmatched: Guard = ()  # The code's branches that the source has not yet been seen to take.
-
-    def copy(self) -> _Path:
-        return replace(
-            self,
-            registers=list(self.registers),
-            cells=dict(self.cells),
-            pending=list(self.pending),
-            visits=dict(self.visits),
-        )
-
-
-class _FinishedError(Exception):
-    """The path needs no more proof."""
 
 
 def prove_blocks(words: Words, invariants: Mapping[int, Invariant]) -> None:
@@ -87,15 +51,14 @@ def prove_blocks(words: Words, invariants: Mapping[int, Invariant]) -> None:
     _Prover(words, invariants).run()
 
 
-class _Prover:
+class _Prover(Follower):
     def __init__(self, words: Words, invariants: Mapping[int, Invariant]) -> None:
-        self.words, self.invariants, self.machine = words, invariants, words.machine
-        self.target, self.blocks = self.machine.target, words.function.blocks
-        size = len(self.machine.image.data)
-        self.session = Session(Budget(int((_EFFORT + _EFFORT_FOR_A_BYTE * size) * EFFORT)), words.bounds)
+        size = len(words.machine.image.data)
+        budget = Budget(int((_EFFORT + _EFFORT_FOR_A_BYTE * size) * EFFORT))
+        super().__init__(words, Session(budget, words.bounds))
+        self.invariants, self.machine, self.target = invariants, words.machine, words.machine.target
         self.addresses = Addresses(self.session, self.machine.names)
         self.steps_left = _STEPS_FOR_A_BYTE * size + 1000
-        self.paths: list[_Path] = []
         self.reached: list[int] = []
         self.junk = 0
 
@@ -104,7 +67,7 @@ class _Prover:
         registers = list(words.first_registers)
         for parameter in words.function.parameters:
             registers[register_of(parameter)] = words.value_of(parameter.term)
-        entry = _Path(self.machine.image.entry, registers, {}, words.function.entry, words.start)
+        entry = Path(self.machine.image.entry, registers, {}, words.function.entry, words.start)
         self._enter(entry)
         entry.pending[:0] = words.prologue
         entry.is_at_start = True
@@ -112,7 +75,7 @@ class _Prover:
         for offset in self.reached:
             invariant = self.invariants[offset]
             registers = [registers[0], *(self._junk("", self.target.xlen) for _ in registers[1:])]
-            path = _Path(offset, registers, {}, invariant.block, words.start, home=offset)
+            path = Path(offset, registers, {}, invariant.block, words.start, home=offset)
             for register, term in invariant.registers.items():
                 registers[register] = words.start.term(term)
             path.cells = {at: words.start.term(term) for at, term in invariant.cells.items()}
@@ -127,7 +90,7 @@ class _Prover:
         self.junk += 1
         return var(f"junk {self.junk}", width)
 
-    def _explore(self, first: _Path) -> None:
+    def _explore(self, first: Path) -> None:
         self.paths = [first]
         while self.paths:
             path = self.paths.pop()
@@ -140,97 +103,13 @@ class _Prover:
                         self._arrive(path, self.invariants[path.offset])
                     self._step(path, self.machine.at(path.offset))
                     path.home = None
-            except _FinishedError:
+            except FinishedError:
                 continue
             except UnprovedError as error:
                 if self.steps_left < 0 or not self._is_impossible(path):
                     raise UnprovedError(f"near offset {path.offset:#x}, {error}") from error
 
-    def _is_impossible(self, path: _Path) -> bool:
-        """Whether no run that the source defines comes this way."""
-        if isinstance(self.blocks[path.label].terminator, Unreachable) and not self._owes(path):
-            return True
-        return self.session.prove(FALSE, all_of(path.guard), effort=0.3).status == "proved"
-
-    def _equal(self, path: _Path, wanted: Term, found: Term, effort: float = 1) -> bool:
-        found = tidy(resize(found, wanted.width))
-        return self.session.prove(wanted, found, all_of(path.guard), effort).status == "proved"
-
-    def _require(self, path: _Path, wanted: Term, found: Term, what: str) -> None:
-        if not self._equal(path, wanted, found):
-            raise UnprovedError(f"could not prove {what}")
-
-    # The source.
-
-    def _enter(self, path: _Path) -> None:
-        """Starts a block whose parameters are bound."""
-        words, block = self.words, self.blocks[path.label]
-        visit = path.visits[path.label] = path.visits.get(path.label, 0) + 1
-        if visit > _MOST_VISITS:
-            raise UnprovedError("the source goes round a loop that the code does not")
-        fixed = words.stack_arguments.values() if path.label == words.function.entry else ()
-        path.pending = [effect for effect in block.effects if effect not in fixed]
-        values = {
-            result: words.value_of(result, visit, self._facts_of_load(effect))
-            for effect in path.pending
-            for result in results(effect)
-        }
-        path.scope = path.scope.with_values(values)
-        for step in (*block.effects, block.terminator):
-            for term in own_operands(step):
-                self.session.expect(path.scope.term(term))
-
-    def _facts_of_load(self, effect: Effect) -> Facts | None:
-        if not isinstance(effect, Load):
-            return None
-        return Facts.extended(effect.result.width, 8 * effect.size, "sext" if effect.signed else "zext")
-
-    def _owes(self, path: _Path) -> bool:
-        """Whether the block has effects left that the code may not leave out."""
-        return any(not isinstance(effect, Load) or effect.volatile for effect in path.pending)
-
-    def _take(self, path: _Path, edge: Edge) -> None:
-        parameters = self.blocks[edge.target].parameters
-        values = {
-            each: path.scope.term(argument) for each, argument in zip(parameters, edge.arguments, strict=True)
-        }
-        path.scope, path.label = path.scope.with_values(values), edge.target
-        self._enter(path)
-        path.is_at_start = True
-
-    def _advance(self, path: _Path) -> None:
-        """Takes the source into its next block."""
-        end = self.blocks[path.label].terminator
-        if isinstance(end, Unreachable) and not self._owes(path):
-            raise _FinishedError
-        if self._owes(path) or not isinstance(end, Jump | Branch):
-            raise UnprovedError("the code and the source do not make the same accesses, calls and jumps")
-        if isinstance(end, Jump):
-            self._take(path, end.edge)
-            return
-        bit = truth(path.scope.term(end.condition))
-        taken = self._decided(path, bit)
-        if taken is None:
-            other = path.copy()
-            other.guard = (*path.guard, negated(bit))
-            self._take(other, end.otherwise)
-            self.paths.append(other)
-            path.guard = (*path.guard, bit)
-        self._take(path, end.otherwise if taken is False else end.then)
-
-    def _decided(self, path: _Path, bit: Term) -> bool | None:
-        """Which way the source goes, if the code's branches settle that."""
-        ways = ((True, bit), (False, negated(bit)))
-        for index, known in enumerate(path.unmatched):
-            for taken, claim in ways:
-                if self.session.values(claim) == self.session.values(known) and self._equal(
-                    replace(path, guard=()), claim, known
-                ):
-                    path.unmatched = path.unmatched[index + 1 :]
-                    return taken
-        return next((taken for taken, claim in ways if self._equal(path, TRUE, claim, 0.3)), None)
-
-    def _arrive(self, path: _Path, invariant: Invariant) -> None:
+    def _arrive(self, path: Path, invariant: Invariant) -> None:
         while not (path.is_at_start and path.label == invariant.block):
             self._advance(path)
         # The invariant speaks of the moment before the block's effects.
@@ -253,11 +132,9 @@ class _Prover:
                 self._require(path, TRUE, holds, f"the known bits of {variable.name}")
         if path.offset not in self.reached:
             self.reached.append(path.offset)
-        raise _FinishedError
+        raise FinishedError
 
-    # The code.
-
-    def _step(self, path: _Path, step: Step) -> None:
+    def _step(self, path: Path, step: Step) -> None:
         if self._quietly(path, step):
             path.offset = step.successors[0]
         elif step.action == "branch":
@@ -279,16 +156,16 @@ class _Prover:
             if not isinstance(effect, Intrinsic) or (effect.name == "trap") != (step.op.name == "unimp"):
                 raise UnprovedError("the code traps where the source does not")
             if effect.name == "trap":
-                raise _FinishedError
+                raise FinishedError
             path.offset = step.following
 
-    def _depth(self, path: _Path) -> int:
+    def _depth(self, path: Path) -> int:
         base, offset = split_sum(path.registers[SP])
         if base is not self.words.top or offset > 0:
             raise UnprovedError("the stack pointer is not a constant distance below the caller's")
         return -offset
 
-    def _quietly(self, path: _Path, step: Step) -> bool:
+    def _quietly(self, path: Path, step: Step) -> bool:
         """Runs an instruction, if the source has no part in it."""
         if step.action not in ("compute", "load", "store"):
             return step.action == "goto" and not step.op.result
@@ -327,7 +204,7 @@ class _Prover:
             return resize(self.words.value_of(load.result), 8 * size)
         return self.machine.through_got(address, size) or self.machine.from_pool(address, size)
 
-    def _branch(self, path: _Path, step: Step) -> None:
+    def _branch(self, path: Path, step: Step) -> None:
         bit = truth(self.machine.value(step, path.registers))
         if bit.is_const:
             path.offset = step.successors[not bit.value]
@@ -351,7 +228,7 @@ class _Prover:
         for each, offset, holds in (path, step.destination, bit), (other, step.following, negated(bit)):
             each.offset, each.guard, each.unmatched = offset, (*each.guard, holds), (*each.unmatched, holds)
 
-    def _arm(self, path: _Path, offset: int) -> Iterator[_Path]:
+    def _arm(self, path: Path, offset: int) -> Iterator[Path]:
         """The states on one way of a branch, for as long as it might be a select."""
         for _ in range(_MOST_ARM):
             if offset in self.invariants:
@@ -365,14 +242,7 @@ class _Prover:
                 return
             offset = step.successors[0]
 
-    def _next_effect(self, path: _Path) -> Effect:
-        """Loads that nothing has matched were left out, and their results stay unknown."""
-        while isinstance(effect := path.pending.pop(0), Load) and not effect.volatile:
-            pass
-        path.is_at_start = False
-        return effect
-
-    def _access(self, path: _Path, step: Step) -> None:
+    def _access(self, path: Path, step: Step) -> None:
         address, size = self.machine.value(step, path.registers), step.row.access_bytes
         while (
             index := self._matching(path, Load if step.action == "load" else Store, address, size)
@@ -399,13 +269,13 @@ class _Prover:
             value = self.machine.loaded(step, resize(value, 8 * size))
         write(path.registers, step, value)
 
-    def _require_frame(self, path: _Path, address: Term | None) -> None:
+    def _require_frame(self, path: Path, address: Term | None) -> None:
         """The source's part of the frame must be above the stack pointer whenever it might be used."""
         is_bare = any(area and area.start < -self._depth(path) for area in self.words.areas)
         if is_bare and (address is None or self.words.top in postorder([address])):
             raise UnprovedError("a stack slot lies below the stack pointer")
 
-    def _matching(self, path: _Path, kind: type[Load | Store], address: Term, size: int) -> int | None:
+    def _matching(self, path: Path, kind: type[Load | Store], address: Term, size: int) -> int | None:
         candidates = []
         for index, effect in enumerate(path.pending):
             if isinstance(effect, Call | Intrinsic):
@@ -418,7 +288,7 @@ class _Prover:
             (index for index, wanted in likely or candidates if self._equal(path, wanted, address)), None
         )
 
-    def _commute(self, path: _Path, first: Effect, second: Load | Store) -> bool:
+    def _commute(self, path: Path, first: Effect, second: Load | Store) -> bool:
         assert isinstance(first, Load | Store)
         if first.volatile and second.volatile:
             return False
@@ -427,7 +297,7 @@ class _Prover:
         one, other = (self.addresses.locate(path.scope.term(each.address)) for each in (first, second))
         return not self.addresses.may_overlap(one, first.size, other, second.size)
 
-    def _call(self, path: _Path, callee: Term, is_tail: bool) -> None:
+    def _call(self, path: Path, callee: Term, is_tail: bool) -> None:
         target, registers = self.target, path.registers
         if self._depth(path) % abi.stack_alignment(target):
             raise UnprovedError("the stack is not aligned at a call")
@@ -451,11 +321,11 @@ class _Prover:
         for result in call.results:
             registers[register_of(result)] = path.scope.term(result.term)
 
-    def _pass(self, path: _Path, values: tuple[Passed, ...], what: str) -> None:
+    def _pass(self, path: Path, values: tuple[Passed, ...], what: str) -> None:
         for value in values:
             self._require(path, path.scope.term(value.term), path.registers[register_of(value)], what)
 
-    def _leave(self, path: _Path, step: Step) -> None:
+    def _leave(self, path: Path, step: Step) -> None:
         destination, first = self.machine.value(step, path.registers), self.words.first_registers
         if destination is not first[RA] and self._dispatch(path, destination):
             return
@@ -473,9 +343,9 @@ class _Prover:
                 path.registers[register],
                 f"that {abi.REGISTER_NAMES[register]} is kept",
             )
-        raise _FinishedError
+        raise FinishedError
 
-    def _dispatch(self, path: _Path, destination: Term) -> bool:
+    def _dispatch(self, path: Path, destination: Term) -> bool:
         """Follows a jump through a table, if the source is at one. Entry k leads to the source's edge k."""
         end = self.blocks[path.label].terminator
         if not isinstance(end, Switch) or self._owes(path):
@@ -490,4 +360,4 @@ class _Prover:
             other = replace(path.copy(), offset=offset, home=None)
             self._take(other, edge)
             self.paths.append(other)
-        raise _FinishedError
+        raise FinishedError

@@ -6,347 +6,45 @@ variables at other addresses, and what differs between those runs is not held ag
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from random import Random
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from isel.machine import A0, RA, SP
-from isel.target import Target
-from rewrite.evaluate import Program
 from rewrite.function import (
-    Branch,
     Call,
-    Edge,
-    Effect,
     Intrinsic,
-    Jump,
-    Load,
     Passed,
     Return,
-    Store,
-    Switch,
-    Terminator,
     operands,
 )
-from rewrite.term import Term, const, mask, postorder, signed
+from rewrite.term import const, mask, postorder
 from rvopt.verification import abi
 from rvopt.verification.image import CODE
-from rvopt.verification.machine import Machine, Step, split_sum, write
+from rvopt.verification.interpreter import Event, Interpreter, Programs
+from rvopt.verification.machine import Step, write
 from rvopt.verification.proof import Counterexample
 from rvopt.verification.routines import call_routine
-from rvopt.verification.subject import BULK, Subject, symbol_under
-from verify.goal import is_input
+from rvopt.verification.subject import BULK, Subject
+from rvopt.verification.world import (
+    STACK,
+    Bytes,
+    StoppedError,
+    UndefinedError,
+    World,
+    call_results,
+)
 
-_SYMBOLS, _HEAP, _OWNED, _SLOTS, _STACK, _END = (at << 24 for at in (0x10, 0x40, 0x70, 0x74, 0x7E, 0x7F))
-_SYMBOL_BYTES = 1 << 20
-_MOST_SOURCE_STEPS = 1000
 _MOST_CODE_STEPS = 20_000
 _STEPS_FOR_A_TERM = 100
-_MOST_BULK_BYTES = 4096
-_NULL_PAGE = 4096
-_LIKELY_SIZE = 64  # Of data that is defined elsewhere.
-
-
-_Programs = dict[Term, tuple[list[Term], Program, int]]  # With their leaves and their sizes.
-
-
-class _UndefinedError(Exception):
-    """The source says nothing of this run."""
-
-
-class _StoppedError(Exception):
-    """The run cannot be followed further."""
 
 
 class _DifferenceError(Exception):
     """Its arguments are what differs, and both values."""
 
 
-class World:
-    """The inputs of one run. What is not `chosen` follows from the seed."""
-
-    def __init__(
-        self, target: Target, seed: int, chosen: Mapping[str, int], notable: Sequence[int] = ()
-    ) -> None:
-        self.target, self._seed, self._notable = target, seed, notable
-        self.memory: dict[int, int] = {}
-        self._values = {name: value for name, value in chosen.items() if not _is_placed(name)}
-        self._values |= {"register sp": _STACK, "register ra": _SYMBOLS - 0x1000}
-        self._placed = 0
-
-    def unknown(self, name: str, width: int) -> Term:
-        if name not in self._values:
-            if _is_placed(name):
-                self._placed += 1
-                zone, size = (_SYMBOLS, _SYMBOL_BYTES) if name[0] == "@" else (_OWNED, 1 << 16)
-                self._values[name] = zone + self._placed * size
-            else:
-                self._values[name] = self._pick(name, width)
-        return const(self._values[name], width)
-
-    def _pick(self, name: str, width: int) -> int:
-        """Small numbers end loops, and aligned ones serve as pointers."""
-        random = Random(f"{self._seed} {name}")
-        if not name.startswith(("argument", "word", "result")):
-            return random.getrandbits(width)
-        notable = random.choice([0, -1, 1 << width - 1, *self._notable]) + random.randint(-1, 1)
-        choices = (
-            random.randrange(6),
-            _HEAP + 16 * random.randrange(1 << 16),
-            random.getrandbits(width),
-            notable,
-        )
-        return random.choices(choices, (3, 3, 1, 1) if self._seed % 2 else (1, 1, 3, 3))[0] & mask(width)
-
-    def byte(self, address: int) -> int:
-        if address not in self.memory:
-            at = address % self.target.word_bytes
-            return self.unknown(f"word {address - at}", self.target.xlen).value >> 8 * at & 255
-        return self.memory[address]
-
-    def symbol_at(self, address: int) -> tuple[str, int]:
-        start = address - address % _SYMBOL_BYTES
-        names = (name[1:] for name, value in self._values.items() if value == start and name[0] == "@")
-        return next(names, "") if _SYMBOLS <= address < _HEAP else "", address - start
-
-
-def _is_placed(name: str) -> bool:
-    return name.startswith(("@", "address of"))
-
-
-class _Event(NamedTuple):
-    """A call, a return or a trap: what can be seen from outside."""
-
-    step: Call | Return | Intrinsic
-    values: list[int]  # The callee and the arguments, or the results.
-    written: dict[int, int]
-
-
-@dataclass
-class _Memory:
-    world: World
-    written: dict[int, int] = field(default_factory=dict)
-
-    def read(self, address: int) -> int:
-        return self.written[address] if address in self.written else self.world.byte(address)
-
-    def write(self, address: int, byte: int) -> None:
-        self.written[address] = byte
-
-    def _span(self, address: int, size: int) -> list[int]:
-        return [address + at & mask(self.world.target.xlen) for at in range(size)]
-
-    def load(self, address: int, size: int) -> int:
-        return int.from_bytes(bytes(map(self.read, self._span(address, size))), "little")
-
-    def store(self, address: int, size: int, value: int) -> None:
-        for index, at in enumerate(self._span(address, size)):
-            self.write(at, value >> 8 * index & 255)
-
-    def bulk(self, name: str, to: int, source: int, size: int) -> None:
-        if size > _MOST_BULK_BYTES:
-            raise _StoppedError
-        self.store(
-            to,
-            size,
-            (source & 255) * (mask(8 * size) // 255) if name == "memset" else self.load(source, size),
-        )
-
-    def visible(self) -> dict[int, int]:
-        return {address: byte for address, byte in self.written.items() if not _OWNED <= address < _END}
-
-
-def _call_results(call: Call, number: int, world: World) -> list[Term]:
-    return [
-        world.unknown(f"result {at} of call {number}", each.term.width)
-        for at, each in enumerate(call.results)
-    ]
-
-
-class _Source(_Memory):
-    def __init__(self, subject: Subject, world: World, programs: _Programs, shift: int) -> None:
-        super().__init__(world)
-        self.subject, self._programs, self._shift = subject, programs, shift
-        self.machine = Machine(subject.image, subject.target, world.unknown)
-        self.entry = abi.enter(subject.source, subject.target, world.unknown)
-        pairs = zip(subject.source.parameters, self.entry.arguments, strict=True)
-        self._values = {each.term: value.value for each, value in pairs}
-        self.work = 0
-        self.events: list[_Event] = []
-        self.inputs: dict[int, int] = {}
-        self._pointers: dict[int, Term] = {}  # The first to touch each byte.
-        self._slots: list[range] = []
-        free = _SLOTS + shift * 0x100FF1
-        for slot in subject.source.slots:
-            free += -free % slot.align
-            self._slots.append(range(free, free + slot.size))
-            free += slot.size + (1 << 16) + shift
-        self._objects = self._slots + [range(a.value, a.value + size) for a, size in self.entry.owned.items()]
-        self._constants = {
-            name: self._address(name) for name in self._symbols() if name in subject.data.constants
-        }
-        try:
-            self._run()
-        except _StoppedError:
-            return
-
-    def _symbols(self) -> list[str]:
-        roots = (term for block in self.subject.source.blocks.values() for term in operands(block))
-        return [term.name for term in postorder(roots) if term.op == "symbol"]
-
-    def _address(self, name: str) -> int:
-        moved = self._shift * 4096 if name in self.subject.image.lost else 0
-        return self.machine.address(name).value + moved
-
-    def _leaf(self, leaf: Term) -> int:
-        if leaf.op == "var":
-            return self._values[leaf]
-        return self._address(leaf.name) if leaf.op == "symbol" else self._slots[leaf.value].start
-
-    def _value(self, term: Term) -> int:
-        if term not in self._programs:
-            terms = postorder([term])
-            if any(each.lanes for each in terms):
-                raise _StoppedError
-            leaves = list(filter(is_input, terms))
-            self._programs[term] = leaves, Program([term], leaves), len(terms)
-        leaves, program, size = self._programs[term]
-        self.work += size
-        return program(*map(self._leaf, leaves))[0]
-
-    def _touch(self, address: int) -> None:
-        if _OWNED <= address < _END and not any(address in each for each in self._objects):
-            raise _UndefinedError
-
-    def read(self, address: int) -> int:
-        self._touch(address)
-        for name, start in self._constants.items():
-            if 0 <= address - start < len(self.subject.data.constants[name]):
-                return self.subject.data.constants[name][address - start]
-        if address not in self.written:
-            symbol, _ = self.world.symbol_at(address)
-            if (
-                _SLOTS <= address < _END
-                or symbol in self.subject.image.constants
-                or symbol in self.subject.image.lost
-            ):
-                raise _StoppedError
-            self.inputs[address] = self.world.byte(address)
-        return super().read(address)
-
-    def write(self, address: int, byte: int) -> None:
-        self._touch(address)
-        symbol, _ = self.world.symbol_at(address)
-        if symbol in self.subject.image.constants or symbol in self.subject.image.lost:
-            raise _UndefinedError
-        super().write(address, byte)
-
-    def _run(self) -> None:
-        function = self.subject.source
-        block, steps = function.blocks[function.entry], 0
-        while steps < _MOST_SOURCE_STEPS + len(function.blocks):
-            steps += len(block.effects) + 1
-            for effect in block.effects:
-                self._effect(effect)
-            edge = self._edge(block.terminator)
-            block = function.blocks[edge.target]
-            self._values |= dict(zip(block.parameters, map(self._value, edge.arguments), strict=True))
-
-    def _edge(self, end: Terminator) -> Edge:
-        if isinstance(end, Jump):
-            return end.edge
-        if isinstance(end, Branch):
-            return end.then if self._value(end.condition) else end.otherwise
-        if isinstance(end, Switch):
-            return dict(end.cases).get(self._value(end.value), end.default)
-        if isinstance(end, Return):
-            self._event(end, (value.term for value in end.values))
-        elif self.subject.is_foreign:
-            raise _UndefinedError
-        raise _StoppedError
-
-    def _event(self, step: Call | Return | Intrinsic, terms: Iterable[Term]) -> None:
-        self.events.append(_Event(step, list(map(self._value, terms)), self.visible()))
-
-    def _pointer(self, term: Term, size: int, align: int) -> int:
-        address = self._value(term)
-        if self.subject.is_foreign and (address % align or abs(signed(address, term.width)) < _NULL_PAGE):
-            raise _UndefinedError
-        name = symbol_under(term)
-        if (
-            name
-            and not 0
-            <= address - self._address(name)
-            <= self.subject.data.sizes.get(name, _LIKELY_SIZE) - size
-        ):
-            raise _UndefinedError
-        if self.subject.restricts_aliasing and not _OWNED <= address < _END:
-            base, _ = split_sum(term)
-            for at in self._span(address, min(size, _MOST_BULK_BYTES)):
-                if self._pointers.setdefault(at, base) is not base:
-                    raise _UndefinedError
-        return address
-
-    def _effect(self, effect: Effect) -> None:
-        if isinstance(effect, Load):
-            value = self.load(self._pointer(effect.address, effect.size, effect.align), effect.size)
-            if effect.result.lanes or (effect.result.width == 1 and value > 1):
-                raise _StoppedError
-            value = signed(value, 8 * effect.size) if effect.signed else value
-            self._values[effect.result] = value & mask(effect.result.width)
-        elif isinstance(effect, Store):
-            self.store(
-                self._pointer(effect.address, effect.size, effect.align),
-                effect.size,
-                self._value(effect.value),
-            )
-        elif isinstance(effect, Call):
-            self._call(effect)
-        else:
-            self._intrinsic(effect)
-
-    def _call(self, call: Call) -> None:
-        name = call.callee.name if call.callee.op == "symbol" else ""
-        target = self.subject.target
-        is_plain = not any(each.term.lanes for each in call.results) and not abi.in_memory(
-            [each.term.width for each in call.results], target
-        )
-        if (
-            self.subject.is_foreign
-            or not is_plain
-            or name in BULK
-            or (name.startswith("__") and name[-1] in "23")
-        ):
-            raise _StoppedError
-        self._event(call, (call.callee, *(each.term for each in call.arguments)))
-        for result, value in zip(
-            call.results, _call_results(call, len(self.events), self.world), strict=True
-        ):
-            self._values[result.term] = value.value
-
-    def _intrinsic(self, effect: Intrinsic) -> None:
-        values = list(map(self._value, effect.operands))
-        if effect.name in BULK:
-            pointers = effect.operands[: 1 if effect.name == "memset" else 2]
-            for pointer, align in zip(pointers, effect.aligns or (1, 1), strict=False):
-                self._pointer(pointer, values[2], align)
-            if effect.name == "memcpy" and 0 < abs(values[0] - values[1]) < values[2]:
-                raise _UndefinedError
-            self.bulk(effect.name, *values)
-        elif effect.name in ("assume", "determined"):
-            if not values[0]:
-                raise _UndefinedError
-        else:
-            if effect.name == "trap":
-                self._event(effect, ())
-            raise _StoppedError
-
-
-class _Code(_Memory):
+class _Code(Bytes):
     """Follows the source's events, and raises at the first that it does not match."""
 
-    def __init__(self, subject: Subject, source: _Source, other: _Source) -> None:
+    def __init__(self, subject: Subject, source: Interpreter, other: Interpreter) -> None:
         super().__init__(source.world)
         self.subject, self.machine, self.entry, self.target = (
             subject,
@@ -364,7 +62,7 @@ class _Code(_Memory):
         self._most_steps = min(_MOST_CODE_STEPS, _STEPS_FOR_A_TERM * (source.work + 1))
         size = self.target.word_bytes
         for at, word in enumerate(self.entry.stack):
-            self.store(_STACK + at * size, size, word.value)
+            self.store(STACK + at * size, size, word.value)
         for address, value in self.entry.copies.items():
             self.store(address.value, -(-value.width // 8), value.value)
 
@@ -377,7 +75,7 @@ class _Code(_Memory):
             if 0 <= at - start < len(data):
                 return data[at - start]
         if self.subject.is_foreign and symbol in image.constants:
-            raise _StoppedError  # The linker supplies it.
+            raise StoppedError  # The linker supplies it.
         return super().read(address)
 
     def run(self) -> None:
@@ -390,10 +88,10 @@ class _Code(_Memory):
     def _step(self, step: Step) -> int:
         machine, registers = self.machine, self.registers
         if step.action == "unknown":
-            raise _StoppedError
+            raise StoppedError
         if step.action == "trap":
             self._expect(Intrinsic, "the code traps")
-            raise _StoppedError
+            raise StoppedError
         value = (machine.jump if step.row.kind == "jump" else machine.value)(step, registers)
         if step.action == "compute":
             write(registers, step, value)
@@ -418,7 +116,7 @@ class _Code(_Memory):
                 return offset
             if address == self.entry.registers[RA].value:
                 self._return()
-                raise _StoppedError
+                raise StoppedError
             following = self.registers[RA].value & ~1
             self._call(address, "" if offset else symbol)
             address = following
@@ -426,9 +124,9 @@ class _Code(_Memory):
             "the code returns to the wrong address", self.entry.registers[RA].value, address
         )
 
-    def _expect(self, kind: type, what: str) -> tuple[_Event, _Event]:
+    def _expect(self, kind: type, what: str) -> tuple[Event, Event]:
         if self._seen == len(self._events):
-            raise _StoppedError
+            raise StoppedError
         one, two = self._events[self._seen]
         self._seen += 1
         if not isinstance(one.step, kind):
@@ -467,7 +165,7 @@ class _Code(_Memory):
         if call_routine(name, registers, target, unknown, occasion):
             return
         if self.subject.is_foreign and name:
-            raise _StoppedError  # It may be a helper that does the work.
+            raise StoppedError  # It may be a helper that does the work.
         one, two = self._expect(Call, f"the code goes to {name or hex(address)}")
         call = one.step
         assert isinstance(call, Call)
@@ -481,7 +179,7 @@ class _Code(_Memory):
                 what = f"argument {at} of a call to {name or 'a pointer'}"
                 self._compare(what, argument, (one.values[at], two.values[at]), words[first:])
         abi.clobber(registers, target, unknown, occasion)
-        results = zip(call.results, _call_results(call, self._seen, self.world), strict=True)
+        results = zip(call.results, call_results(call, self._seen, self.world), strict=True)
         returned = [word for each, value in results for word in abi.words_of(value, each.extension, target)]
         for register, word in enumerate(returned, A0):
             registers[register] = abi.filled(word, f"upper bits {register} {occasion}", target, unknown)
@@ -506,14 +204,14 @@ class _Code(_Memory):
 
 
 def trial(subject: Subject, world: World) -> Counterexample | None:
-    programs: _Programs = {}
+    programs: Programs = {}
     try:
-        source, other = (_Source(subject, world, programs, shift) for shift in (0, 1))
+        source, other = (Interpreter(subject, world, programs, shift) for shift in (0, 1))
         _Code(subject, source, other).run()
     except _DifferenceError as difference:
         arguments = tuple(value.value for value in source.entry.arguments)
         return Counterexample(arguments, tuple(sorted(source.inputs.items())), *difference.args)
-    except (_UndefinedError, _StoppedError):
+    except (UndefinedError, StoppedError):
         return None
     return None
 

@@ -15,7 +15,8 @@ from rvopt.verification.memory import Access, Addresses
 from rvopt.verification.proof import Proof, UnprovedError
 from rvopt.verification.runs import CodeRun, SourceRun
 from rvopt.verification.subject import Subject
-from rvopt.verification.trials import World, trial
+from rvopt.verification.trials import trial
+from rvopt.verification.world import World
 from verify.goal import Budget, Verdict, is_input
 from verify.prove import EFFORT
 from verify.session import Session

@@ -26,6 +26,7 @@ class Words:
         self.function, self.machine, self.known = lowered.words, machine, lowered.known
         self.bounds: dict[Term, Interval] = {}
         self.primitive: dict[Term, Term] = {}
+        self._terms = postorder(term for block in self.function.blocks.values() for term in operands(block))
         self._refuse_the_unusual()
         if frame is None:
             raise UnprovedError("its frame has a variable size, or is aligned beyond the stack")
@@ -37,12 +38,12 @@ class Words:
         self._offsets = dict(enumerate(frame[:-1])) | {OUTGOING: frame[-1], INCOMING: 0}
         self.outgoing = frame[-1] if lowered.function.outgoing_bytes else None
         # The parts of the frame that the source can name. The rest is the code's own.
-        self.areas = [
-            range(at, at + slot.size) for at, slot in zip(frame[:-1], self.function.slots, strict=True)
-        ]
+        used = {term.value for term in self._terms if term.op == "slot"}
+        slots = enumerate(zip(frame[:-1], self.function.slots, strict=True))
+        self.areas = [range(at, at + slot.size * (index in used)) for index, (at, slot) in slots]
         self.areas.append(range(frame[-1], frame[-1] + lowered.function.outgoing_bytes))
         self.prologue = self._save_variadic(lowered.function.first_variadic)
-        self.variadic_bytes = len(self.prologue) * machine.target.word_bytes
+        self.variadic_bytes = (len(self.prologue) + len(self.prologue) % 2) * machine.target.word_bytes
         self._check_areas()
         effects = (effect for block in self.function.blocks.values() for effect in block.effects)
         self.callees = {effect.callee.name for effect in effects if isinstance(effect, Call)}
@@ -53,7 +54,7 @@ class Words:
         blocks = self.function.blocks.values()
         if "returns-twice" in self.function.attributes:
             raise UnprovedError("it calls a function that returns twice")
-        if any(term.lanes for term in postorder(term for block in blocks for term in operands(block))):
+        if any(term.lanes for term in self._terms):
             raise UnprovedError("it uses vectors")
         for effect in (effect for block in blocks for effect in block.effects):
             if isinstance(effect, Load) and effect.result.lanes:

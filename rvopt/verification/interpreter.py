@@ -1,0 +1,228 @@
+"""Runs a source function on numbers, and records what can be seen of it from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rewrite.evaluate import Program
+from rewrite.function import (
+    Branch,
+    Call,
+    Edge,
+    Effect,
+    Intrinsic,
+    Jump,
+    Load,
+    Return,
+    Store,
+    Switch,
+    Terminator,
+    operands,
+)
+from rewrite.term import Term, mask, postorder, signed
+from rvopt.verification import abi
+from rvopt.verification.machine import Machine, split_sum
+from rvopt.verification.subject import BULK, Subject, symbol_under
+from rvopt.verification.world import (
+    END,
+    MOST_BULK_BYTES,
+    OWNED,
+    SLOTS,
+    Bytes,
+    StoppedError,
+    UndefinedError,
+    World,
+    call_results,
+)
+from verify.goal import is_input
+
+_MOST_SOURCE_STEPS = 1000
+_NULL_PAGE = 4096
+_LIKELY_SIZE = 64  # Of data that is defined elsewhere.
+Programs = dict[Term, tuple[list[Term], Program, int]]  # With their leaves and their sizes.
+
+
+class Event(NamedTuple):
+    """A call, a return or a trap: what can be seen from outside."""
+
+    step: Call | Return | Intrinsic
+    values: list[int]  # The callee and the arguments, or the results.
+    written: dict[int, int]
+
+
+class Interpreter(Bytes):
+    def __init__(self, subject: Subject, world: World, programs: Programs, shift: int) -> None:
+        super().__init__(world)
+        self.subject, self._programs, self._shift = subject, programs, shift
+        self.machine = Machine(subject.image, subject.target, world.unknown)
+        self.entry = abi.enter(subject.source, subject.target, world.unknown)
+        pairs = zip(subject.source.parameters, self.entry.arguments, strict=True)
+        self._values = {each.term: value.value for each, value in pairs}
+        self.work = 0
+        self.events: list[Event] = []
+        self.inputs: dict[int, int] = {}
+        self._pointers: dict[int, Term] = {}  # The first to touch each byte.
+        self._slots: list[range] = []
+        free = SLOTS + shift * 0x100FF1
+        for slot in subject.source.slots:
+            free += -free % slot.align
+            self._slots.append(range(free, free + slot.size))
+            free += slot.size + (1 << 16) + shift
+        self._objects = self._slots + [range(a.value, a.value + size) for a, size in self.entry.owned.items()]
+        self._constants = {
+            name: self._address(name) for name in self._symbols() if name in subject.data.constants
+        }
+        try:
+            self._run()
+        except StoppedError:
+            return
+
+    def _symbols(self) -> list[str]:
+        roots = (term for block in self.subject.source.blocks.values() for term in operands(block))
+        return [term.name for term in postorder(roots) if term.op == "symbol"]
+
+    def _address(self, name: str) -> int:
+        moved = self._shift * 4096 if name in self.subject.image.lost else 0
+        return self.machine.address(name).value + moved
+
+    def _leaf(self, leaf: Term) -> int:
+        if leaf.op == "var":
+            return self._values[leaf]
+        return self._address(leaf.name) if leaf.op == "symbol" else self._slots[leaf.value].start
+
+    def _value(self, term: Term) -> int:
+        if term not in self._programs:
+            terms = postorder([term])
+            if any(each.lanes for each in terms):
+                raise StoppedError
+            leaves = list(filter(is_input, terms))
+            self._programs[term] = leaves, Program([term], leaves), len(terms)
+        leaves, program, size = self._programs[term]
+        self.work += size
+        return program(*map(self._leaf, leaves))[0]
+
+    def _touch(self, address: int) -> None:
+        if OWNED <= address < END and not any(address in each for each in self._objects):
+            raise UndefinedError
+
+    def read(self, address: int) -> int:
+        self._touch(address)
+        for name, start in self._constants.items():
+            if 0 <= address - start < len(self.subject.data.constants[name]):
+                return self.subject.data.constants[name][address - start]
+        if address not in self.written:
+            symbol, _ = self.world.symbol_at(address)
+            if (
+                SLOTS <= address < END
+                or symbol in self.subject.image.constants
+                or symbol in self.subject.image.lost
+            ):
+                raise StoppedError
+            self.inputs[address] = self.world.byte(address)
+        return super().read(address)
+
+    def write(self, address: int, byte: int) -> None:
+        self._touch(address)
+        symbol, _ = self.world.symbol_at(address)
+        if symbol in self.subject.image.constants or symbol in self.subject.image.lost:
+            raise UndefinedError
+        super().write(address, byte)
+
+    def _run(self) -> None:
+        function = self.subject.source
+        block, steps = function.blocks[function.entry], 0
+        while steps < _MOST_SOURCE_STEPS + len(function.blocks):
+            steps += len(block.effects) + 1
+            for effect in block.effects:
+                self._effect(effect)
+            edge = self._edge(block.terminator)
+            block = function.blocks[edge.target]
+            self._values |= dict(zip(block.parameters, map(self._value, edge.arguments), strict=True))
+
+    def _edge(self, end: Terminator) -> Edge:
+        if isinstance(end, Jump):
+            return end.edge
+        if isinstance(end, Branch):
+            return end.then if self._value(end.condition) else end.otherwise
+        if isinstance(end, Switch):
+            return dict(end.cases).get(self._value(end.value), end.default)
+        if isinstance(end, Return):
+            self._event(end, (value.term for value in end.values))
+        elif self.subject.is_foreign:
+            raise UndefinedError
+        raise StoppedError
+
+    def _event(self, step: Call | Return | Intrinsic, terms: Iterable[Term]) -> None:
+        self.events.append(Event(step, list(map(self._value, terms)), self.visible()))
+
+    def _pointer(self, term: Term, size: int, align: int) -> int:
+        address = self._value(term)
+        if self.subject.is_foreign and (address % align or abs(signed(address, term.width)) < _NULL_PAGE):
+            raise UndefinedError
+        name = symbol_under(term)
+        if (
+            name
+            and not 0
+            <= address - self._address(name)
+            <= self.subject.data.sizes.get(name, _LIKELY_SIZE) - size
+        ):
+            raise UndefinedError
+        if self.subject.restricts_aliasing and not OWNED <= address < END:
+            base, _ = split_sum(term)
+            for at in self._span(address, min(size, MOST_BULK_BYTES)):
+                if self._pointers.setdefault(at, base) is not base:
+                    raise UndefinedError
+        return address
+
+    def _effect(self, effect: Effect) -> None:
+        if isinstance(effect, Load):
+            value = self.load(self._pointer(effect.address, effect.size, effect.align), effect.size)
+            if effect.result.lanes or (effect.result.width == 1 and value > 1):
+                raise StoppedError
+            value = signed(value, 8 * effect.size) if effect.signed else value
+            self._values[effect.result] = value & mask(effect.result.width)
+        elif isinstance(effect, Store):
+            self.store(
+                self._pointer(effect.address, effect.size, effect.align),
+                effect.size,
+                self._value(effect.value),
+            )
+        elif isinstance(effect, Call):
+            self._call(effect)
+        else:
+            self._intrinsic(effect)
+
+    def _call(self, call: Call) -> None:
+        name = call.callee.name if call.callee.op == "symbol" else ""
+        target = self.subject.target
+        is_plain = not any(each.term.lanes for each in call.results) and not abi.in_memory(
+            [each.term.width for each in call.results], target
+        )
+        if (
+            self.subject.is_foreign
+            or not is_plain
+            or name in BULK
+            or (name.startswith("__") and name[-1] in "23")
+        ):
+            raise StoppedError
+        self._event(call, (call.callee, *(each.term for each in call.arguments)))
+        for result, value in zip(call.results, call_results(call, len(self.events), self.world), strict=True):
+            self._values[result.term] = value.value
+
+    def _intrinsic(self, effect: Intrinsic) -> None:
+        values = list(map(self._value, effect.operands))
+        if effect.name in BULK:
+            pointers = effect.operands[: 1 if effect.name == "memset" else 2]
+            for pointer, align in zip(pointers, effect.aligns or (1, 1), strict=False):
+                self._pointer(pointer, values[2], align)
+            if effect.name == "memcpy" and 0 < abs(values[0] - values[1]) < values[2]:
+                raise UndefinedError
+            self.bulk(effect.name, *values)
+        elif effect.name in ("assume", "determined"):
+            if not values[0]:
+                raise UndefinedError
+        else:
+            if effect.name == "trap":
+                self._event(effect, ())
+            raise StoppedError
