@@ -246,9 +246,8 @@ class _Builder:
                     yield immediate(name, value ^ 1 << bit, bit)
         for shift in (1, 2, 3):
             source = value * _inverse((1 << shift) + 1, xlen) & ones
-            if self.has(f"sh{shift}add") and abs(signed(source, xlen)) < abs(number) >> 1:
-                if number % ((1 << shift) + 1) == 0 or short(source):
-                    yield source, self._with_itself(f"sh{shift}add", 0)
+            if self.has(f"sh{shift}add") and (number % ((1 << shift) + 1) == 0 or short(source)):
+                yield source, self._with_itself(f"sh{shift}add", 0)
         for shift in range(1, xlen):
             unfolded, reach = value, shift
             while reach < xlen:

@@ -118,11 +118,13 @@ def reduced(march, text, bits, extension, objective="speed"):
         ("rv32i", "sdiv(x, -10)", 32, "", 28),
         ("rv64im", "udiv(x & 0xffffffff, 10)", 64, "", 7),
         ("rv32im", "sdiv(x, 100)", 16, "sext", 6),
+        ("rv32im", "sdiv(x, 3)", 32, "", 7),
         ("rv32im", "sdiv(x, 7)", 32, "", 8),
         ("rv64im", "sdiv(x, 8)", 32, "sext", 3),
         ("rv32im", "urem(x, 10)", 8, "zext", 8),
         ("rv32im", "srem(x, 10)", 32, "", 12),
         ("rv32im", "urem(x, 6) == 0", 16, "zext", 5),
+        ("rv32im", "(srem(x, 12) & 255) == 0", 8, "sext", 6),
         ("rv32im", "urem(x, 7) == 3", 32, "", 9),
         ("rv64im", "srem(x, 100) == 0", 32, "sext", 11),
         ("rv32im", "lshr(x * 52429, 19)", 16, "zext", 4),
@@ -177,7 +179,7 @@ def test_a_wrong_candidate_is_never_offered(monkeypatch):
 @pytest.mark.parametrize("op", ["udiv", "urem", "sdiv", "srem"])
 def test_wide_division_leaves_only_word_divisions(march, width, op):
     target, x = parse_target(march, None), var("x", width)
-    for d in (1, 5, 10, 16, -8, -1000, 10**9, 10**12):
+    for d in (1, 5, 7, 60, 16, -8, -1000, 10**9, 10**12):
         term = apply(op, x, d)
         form = wide_division(term, target, Options())
         assert all(each.width == target.xlen for each in postorder([form]) if each.op[1:] in ("div", "rem"))

@@ -52,7 +52,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
 
 
 def test_an_unknown_core_lists_the_known_ones(tmp_path):
-    with pytest.raises(InputError, match="unknown core 'ibx'.*cv32e40p, ibex, rocket"):
+    with pytest.raises(InputError, match=r"unknown core 'ibx'.*cv32e40p, ibex, rocket"):
         tuning.read("ibx", RV32)
     with pytest.raises(InputError, match="No such file"):
         tuning.read(tmp_path / "absent.toml", RV32)

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from isel.costs import Costs
 from isel.strength import cones, counting, division, fitting, idioms
 from isel.strength.division import Candidate, Staged, Stepped
-from isel.strength.estimate import WORD, Estimator, estimator_for, is_low_word
+from isel.strength.estimate import Estimator, estimator_for, is_low_word
 from rewrite.evaluate import Program
 from rewrite.facts import Analysis, Facts
 from rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
@@ -93,7 +93,8 @@ class _Reducer:
         if term.op in ("mul", "udiv", "urem", "sdiv", "srem"):
             return term if last.value else None
         if term.op == "eq":
-            if _constant_operand(first, "and") == WORD or _constant_operand(first, "signext") == 32:
+            kept = _constant_operand(first, "and")
+            if (kept and kept >= 0xFF and kept & kept + 1 == 0) or _constant_operand(first, "signext"):
                 first = first.args[0]
             return first if _constant_operand(first, "urem", "srem") and last.signed_value >= 0 else None
         if term.op in ("lshr", "signext", "and") and _constant_operand(first, "mul"):
@@ -129,6 +130,10 @@ class _Reducer:
             )
         elif inner.op == "bitreverse":
             yield from counting.reversals(x, self.xlen - last)
+        elif term.op == "eq" and term.args[0] is not inner:
+            # The extension of a narrow remainder mostly changes nothing.
+            bare = term.with_args((inner, term.args[1]))
+            yield Staged(bare, bare, x, least, most)
         elif term.op == "eq":
             yield from division.remainder_tests(x, number, last, least, most)
         elif term.op in ("udiv", "sdiv"):

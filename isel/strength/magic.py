@@ -114,7 +114,9 @@ def signed_quotients(x: Term, divisor: int, least: int, most: int) -> Iterator[T
         yield -form if divisor < 0 else form
     else:
         # Just above 1 / d, so that every negative product falls one short of its quotient.
-        high = neighbours(Fraction(1, d), max(most, -least))[1]
+        # For those products the interval includes its upper end.
+        below_zero = neighbours(Fraction(1, d), -least)[1] + Fraction(1, 1 << 4 * width)
+        high = min(neighbours(Fraction(1, d), max(most, 1))[1], below_zero)
         for form in _signed_scaled(x, max(most, -least), Fraction(1, d), high):
             yield ashr(x, width - 1) - form if divisor < 0 else form + lshr(x, width - 1)
 

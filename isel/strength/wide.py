@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import cache
-from itertools import pairwise
 
 from isel.strength import magic
 from isel.target import Options, Target
-from rewrite.term import Term, apply, compare, concat, mask, resize, substitute, var
+from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, substitute, var
 from verify.prove import prove
+
+Equality = tuple[Term, Term]
 
 
 def wide_division(term: Term, target: Target, options: Options) -> Term | None:
@@ -43,7 +44,7 @@ def _proved(term: Term, xlen: int) -> Term | None:
     # The unsigned division and the handling of signs are proved apart: together they are much harder.
     wide = var("magnitude", 2 * xlen)
     unsigned = apply("udiv" if wants_quotient else "urem", wide, d)
-    steps = _unsigned(wide, d, wants_quotient)
+    inline, equalities = _unsigned(unsigned)
     sign = magic.ashr(x, x.width - 1)
     magnitude = resize((x ^ sign) - sign if is_signed else x, 2 * xlen)
 
@@ -51,31 +52,58 @@ def _proved(term: Term, xlen: int) -> Term | None:
         result = resize(substitute(core, {wide: magnitude}), x.width)
         if not is_signed:
             return result
+        if not wants_quotient and d >> xlen - 1 == 0:
+            word_sign = resize(sign, xlen)
+            return resize((resize(result, xlen) ^ word_sign) - word_sign, x.width, "sext")
         return sign - (result ^ sign) if number < 0 and wants_quotient else (result ^ sign) - sign
 
-    claims = *pairwise([unsigned, *steps]), (term, around(unsigned))
-    return around(steps[-1]) if all(prove(*claim).status == "proved" for claim in claims) else None
+    claims = *equalities, (term, around(unsigned))
+    return around(inline) if all(prove(*claim).status == "proved" for claim in claims) else None
 
 
-def _unsigned(x: Term, d: int, wants_quotient: bool) -> list[Term]:
-    """Forms of the quotient or the remainder. Each is easily proved from the one before; the last is used."""
-    xlen = x.width // 2
+def _unsigned(whole: Term) -> tuple[Term, list[Equality]]:
+    """A form of a double word's quotient or remainder, and equalities from which it follows."""
+    x, d, wants_quotient = whole.args[0], whole.args[1].value, whole.op == "udiv"
+    xlen, zeros = x.width // 2, magic.low_zeros(d)
     high, low = resize(magic.lshr(x, xlen), xlen), resize(x, xlen)
-    if not wants_quotient and (1 << xlen) % d == 1:
-        # The words' sum has the same remainder, and so has that sum with its carry added back in.
-        total = low + high
-        carry = compare("ult", total, low, xlen)
-        wide_sum, word_sum = resize(total, x.width) + resize(carry, x.width), total + carry
-        return [apply("urem", wide_sum, d), resize(apply("urem", word_sum, d), x.width)]
-    whole, left = divmod(1 << xlen - 1, d)
+    if not wants_quotient and d >> xlen == 0 and (1 << xlen) % (d >> zeros) == 1:
+        return _folded_remainder(whole)
+    each, left = divmod(1 << xlen - 1, d)
     if (2 * d * left) >> xlen - 1:
-        quotient = next(magic.unsigned_quotients(x, d, mask(x.width)))
+        quotient = min(magic.unsigned_quotients(x, d, mask(x.width)), key=lambda form: len(postorder([form])))
         rest = low - resize(quotient, xlen) * d if d >> xlen == 0 else x - quotient * d
-        return [quotient if wants_quotient else resize(rest, x.width)]
-    # Long division, with the low word's top bit moved to the high part so that no sum can carry.
-    # Each unit that the high part leaves is `whole` divisors, and `left` over.
-    units = (apply("urem", high, d) << 1) + magic.lshr(low, xlen - 1)
-    rest = (low & mask(xlen - 1)) + units * left
-    if wants_quotient:
-        return [concat(apply("udiv", high, d), units * whole + apply("udiv", rest, d))]
-    return [resize(apply("urem", rest, d), x.width)]
+    else:
+        # Long division, with the low word's top bit moved to the high part so that no sum can carry.
+        # A unit that the high part leaves is `each` divisors, and `left` over.
+        units = (apply("urem", high, d) << 1) + magic.lshr(low, xlen - 1)
+        total = (low & mask(xlen - 1)) + units * left
+        quotient = concat(apply("udiv", high, d), units * each + apply("udiv", total, d))
+        rest = apply("urem", total, d)
+    form = quotient if wants_quotient else resize(rest, x.width)
+    return form, [(whole, form)]
+
+
+def _folded_remainder(whole: Term) -> tuple[Term, list[Equality]]:
+    """Where the high word's weight leaves 1, the words' sum with its carry has the same remainder."""
+    x, d = whole.args[0], whole.args[1].value
+    xlen, zeros = x.width // 2, magic.low_zeros(d)
+    low, word = resize(x, xlen), var("word", xlen)
+    if zeros:
+        odd = apply("urem", x, d >> zeros)
+        odd_form, equalities = _folded_remainder(odd)
+        general, form = (
+            resize(
+                resize(substitute(part, {x: magic.lshr(x, zeros)}), xlen) << zeros | low & mask(zeros),
+                x.width,
+            )
+            for part in (odd, odd_form)
+        )
+        return form, [*equalities, (whole, general)]
+    total = low + resize(magic.lshr(x, xlen), xlen)
+    carry = compare("ult", total, low, xlen)
+    wide_sum = resize(total, x.width) + resize(carry, x.width)
+    return resize(apply("urem", total + carry, d), x.width), [
+        (whole, apply("urem", wide_sum, d)),
+        (wide_sum, resize(total + carry, x.width)),
+        (apply("urem", resize(word, x.width), d), resize(apply("urem", word, d), x.width)),
+    ]
