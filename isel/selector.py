@@ -105,19 +105,21 @@ class _Selector:
             selections.append(Selection(plan.join([part.terms for part in parts]), traces))
         return selections
 
+    def _equalities(self, roots: list[Term], analysis: Analysis) -> Equalities:
+        """Other forms that no rule could give, each worked out and proved for these very terms."""
+        if not self._level:
+            return []
+        terms, costs = postorder(roots), self._costs
+        reduced = [(term, other) for term in terms for other in strength.alternatives(term, analysis, costs)]
+        return [*reduced, *strength.sums(roots, costs), *recognized(terms, costs.target)]
+
     def _select_together(self, regions: Sequence[Region], analysis: Analysis) -> list[Selection]:
         used = [[_as_used(root) for root in region.roots] for region in regions]
         roots = [term for terms in used for term in terms]
         terms = postorder(roots)
         if not any(term.args or term.is_const for term in terms):
             return [Selection(terms, ()) for terms in used]
-        equalities = [
-            (term, other)
-            for term in (terms if self._level else ())
-            for other in strength.alternatives(term, analysis, self._costs)
-        ]
-        equalities += strength.sums(roots, self._costs) if self._level else []
-        equalities += recognized(terms, self._costs.target) if self._level else []
+        equalities = self._equalities([root.term for region in regions for root in region.roots], analysis)
         effort = self._effort
         budget = Budget(
             effort.rounds,

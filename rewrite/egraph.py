@@ -7,9 +7,13 @@ A rule is loaded when the tables that it reads first have rows. Neither changes 
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 from rewrite import egglog_text
@@ -45,20 +49,33 @@ class Problem:
     equalities: Sequence[tuple[Term, Term]] = ()  # Each already proved.
 
 
+@cache
+def _bindings() -> Any:
+    """egglog's engine alone. Its package also imports a Python front end, which takes far longer."""
+    os.environ["RAYON_NUM_THREADS"] = "1"  # More threads make the graph vary from run to run.
+    package = find_spec("egglog")
+    spec = package and PathFinder.find_spec("egglog.bindings", package.submodule_search_locations)
+    if not spec or not spec.loader:
+        raise ModuleNotFoundError("No module named 'egglog'")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def is_egglog_loaded() -> bool:
+    return "egglog" in sys.modules or _bindings.cache_info().currsize > 0
+
+
 class EGraph:
-    """With `record`, the snapshot has every node and every firing of a rule, not only the instructions."""
+    """With `record`, a snapshot has a history: every node, and every firing of a rule."""
 
     def __init__(self, rules: RuleSource, record: bool = False) -> None:
         self._rules, self._record = rules, record
         self._restart()
 
     def _restart(self) -> None:
-        # More threads make the graph vary from run to run.
-        os.environ["RAYON_NUM_THREADS"] = "1"
-        from egglog import bindings
-
-        self._bindings: Any = bindings
-        self._egglog: Any = bindings.EGraph()
+        self._bindings = _bindings()
+        self._egglog = self._bindings.EGraph()
         self._parsed: dict[str, list[Any]] = {}
         self._widths: set[int] = set()
         self._tables: dict[str, Table] = {}
@@ -111,19 +128,18 @@ class EGraph:
         name = f"match{self._rule_count}"
         columns, sorts = text.columns
         row = f"({name} {' '.join(columns)})"
-        is_recorded = self._record and instance.kind != "fact"
-        if is_recorded or instance.kind == "explore":
-            self._define(egglog_text.relation_commands(name, sorts))
-        if is_recorded:
-            self._recorded[name] = instance, text
+        actions = text.actions
+        if self._record and instance.kind != "fact":
+            record = f"fired{self._rule_count}"
+            self._define(egglog_text.relation_commands(record, sorts))
+            self._recorded[record] = instance, text
+            actions += f" ({record} {' '.join(columns)})"
         if instance.kind == "explore":
+            self._define(egglog_text.relation_commands(name, sorts))
             self._explosive[name] = instance.name
             counting = f"(rule ({text.query}) ({row}) :ruleset rule)"
-            self._define(
-                [counting, f"(ruleset {name}s)", f"(rule ({row}) ({text.actions}) :ruleset {name}s)"]
-            )
+            self._define([counting, f"(ruleset {name}s)", f"(rule ({row}) ({actions}) :ruleset {name}s)"])
         else:
-            actions = f"{text.actions} {row}" if is_recorded else text.actions
             self._define([f'(rule ({text.query}) ({actions}) :ruleset {instance.kind} :name "{name}")'])
 
     def _activate(self, table: Table) -> None:
@@ -142,7 +158,8 @@ class EGraph:
             self._wait(transfer_rules(table.op, table.width))
 
     def _measure(self) -> None:
-        self._sizes = dict(self._do("(print-size)")[0].sizes)
+        sizes = self._do("(print-size)")[0].sizes
+        self._sizes = {name: size for name, size in sizes if name not in self._recorded}
         fresh = [
             table for name, table in self._tables.items() if self._sizes[name] and name not in self._active
         ]
@@ -257,10 +274,8 @@ class EGraph:
                     break
                 self._run("axiom")
                 self._run("prune")
-            tables = {
-                name: table for name, table in self._tables.items() if self._record or table.is_instruction
-            }
-            snapshot = read_snapshot(self._egglog, tables, sorted(self._widths), terms, self._recorded)
+            recorded = self._recorded if self._record else None
+            snapshot = read_snapshot(self._egglog, self._tables, sorted(self._widths), terms, recorded)
             self._do("(run clear 1)")
         except BaseException:
             self._terms_seen = TERMS_PER_INSTANCE + 1

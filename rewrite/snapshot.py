@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from rewrite.egglog_text import RuleText, Table
 from rewrite.rule import Instance
-from rewrite.term import Term, const
+from rewrite.term import Term, const, postorder
+from rewrite.widths import FACTS
 
 
 class ENode(NamedTuple):
@@ -18,19 +19,28 @@ class ENode(NamedTuple):
 
 
 class Firing(NamedTuple):
-    """A match of a rule: the class of each part of its left side, and the value of what it was told."""
+    """A match of a rule: the class of each part of its left side, and the facts that its right side reads."""
 
     instance: Instance
     classes: dict[Term, int]
-    integers: dict[str, int]
+    facts: dict[Term, int]
+
+
+@dataclass(frozen=True)
+class History:
+    """The whole graph, and how it grew. Its classes' numbers go on from those of its snapshot."""
+
+    nodes: list[list[ENode]]
+    class_of: dict[Term, int]
+    firings: list[Firing]
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    nodes: list[list[ENode]]  # For each class.
+    nodes: list[list[ENode]]  # The instructions of each class.
     leaves: dict[int, Term]  # The constant, or else the first leaf, of each class that has one.
     class_of: dict[Term, int]  # For the terms that were put in, where the nodes that were read reach them.
-    firings: list[Firing]
+    history: History | None = None
     ending: str = ""
     node_count: int = 0
 
@@ -40,8 +50,9 @@ def read_snapshot(
     tables: Mapping[str, Table],
     widths: Sequence[int],
     terms: Sequence[Term],
-    recorded: Mapping[str, tuple[Instance, RuleText]],
+    recorded: Mapping[str, tuple[Instance, RuleText]] | None,
 ) -> Snapshot:
+    """With a history, if firings were recorded. The rest is the same either way, and so is the code."""
     functions = egglog.freeze().functions
     given = {terms[egglog.value_to_i64(row.inputs[0])]: row.output for row in functions["term"].rows}
     starts = [
@@ -57,7 +68,26 @@ def read_snapshot(
     for leaf, value in starts:
         leaves.setdefault(number.setdefault(value, len(number)), leaf)
 
-    # A row is placed once its last operand has a number, and gives its own class the next number.
+    def classes_of_terms() -> dict[Term, int]:
+        return {term: number[given[term]] for term in terms if given.get(term) in number}
+
+    instructions = {name: table for name, table in tables.items() if table.is_instruction}
+    snapshot = Snapshot(_read_nodes(functions, instructions, number), leaves, classes_of_terms())
+    if recorded is None:
+        return snapshot
+    nodes = _read_nodes(functions, tables, number)
+    firings = [
+        firing
+        for name, (instance, text) in sorted(
+            recorded.items(), key=lambda item: (item[1][0].name, item[1][1].query)
+        )
+        for firing in _read_firings(egglog, functions[name].rows, instance, text, number)
+    ]
+    return replace(snapshot, history=History(nodes, classes_of_terms(), firings))
+
+
+def _read_nodes(functions: Any, tables: Mapping[str, Table], number: dict[Any, int]) -> list[list[ENode]]:
+    """A row is placed once its last operand has a number, and gives its own class the next number."""
     users: dict[Any, list[list[Any]]] = {}
     for name, table in tables.items():
         for row in functions[name].rows:
@@ -80,20 +110,23 @@ def read_snapshot(
                 order.append(output)
                 nodes.append([])
             nodes[number[output]].append(node)
+    return nodes
 
-    firings = []
-    for name, (instance, text) in sorted(recorded.items(), key=lambda item: item[1][0].name):
-        count = len(text.classes)
-        rows = (row.inputs for row in functions[name].rows)
-        for classes, integers in sorted(
-            (
-                [number[value] for value in row[:count]],
-                [egglog.value_to_bigint(value) for value in row[count:]],
-            )
-            for row in rows
-            if all(value in number for value in row[:count])
-        ):
-            bound = dict(zip(text.classes, classes, strict=True))
-            firings.append(Firing(instance, bound, dict(zip(text.integers, integers, strict=True))))
-    class_of = {term: number[given[term]] for term in terms if given.get(term) in number}
-    return Snapshot(nodes, leaves, class_of, firings)
+
+def _read_firings(
+    egglog: Any, rows: Any, instance: Instance, text: RuleText, number: Mapping[Any, int]
+) -> Iterator[Firing]:
+    count = len(text.classes)
+    matches = [
+        ([number[value] for value in row[:count]], [egglog.value_to_bigint(value) for value in row[count:]])
+        for row in (each.inputs for each in rows)
+        if all(value in number for value in row[:count])
+    ]
+    read = [term for term in postorder([instance.right]) if term.op in FACTS] if matches else []
+    for classes, integers in sorted(matches):
+        stored = dict(zip(text.integers, integers, strict=True))
+        facts = {
+            term: stored[f"{term.op}_{text.classes[term.args[0]]}"] ^ (term.op in FACTS[2:]) << term.width - 1
+            for term in read
+        }
+        yield Firing(instance, dict(zip(text.classes, classes, strict=True)), facts)

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
+from rewrite.egraph import is_egglog_loaded
+
 Result = TypeVar("Result")
 _QUIET_SECONDS = 1.0
 
@@ -23,7 +25,7 @@ def processors() -> int:
 
 def _may_fork() -> bool:
     """egglog 13 starts a thread as it is imported, and in a fork waits for that thread for ever."""
-    if "egglog" not in sys.modules:
+    if not is_egglog_loaded():
         return True
     from importlib.metadata import version
 
