@@ -7,13 +7,9 @@ A rule is loaded when the tables that it reads first have rows. Neither changes 
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 from rewrite import egglog_text
@@ -49,23 +45,6 @@ class Problem:
     equalities: Sequence[tuple[Term, Term]] = ()  # Each already proved.
 
 
-@cache
-def _bindings() -> Any:
-    """egglog's engine alone. Its package also imports a Python front end, which takes far longer."""
-    os.environ["RAYON_NUM_THREADS"] = "1"  # More threads make the graph vary from run to run.
-    package = find_spec("egglog")
-    spec = package and PathFinder.find_spec("egglog.bindings", package.submodule_search_locations)
-    if not spec or not spec.loader:
-        raise ModuleNotFoundError("No module named 'egglog'")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def is_egglog_loaded() -> bool:
-    return "egglog" in sys.modules or _bindings.cache_info().currsize > 0
-
-
 class EGraph:
     """With `record`, a snapshot has a history: every node, and every firing of a rule."""
 
@@ -74,8 +53,12 @@ class EGraph:
         self._restart()
 
     def _restart(self) -> None:
-        self._bindings = _bindings()
-        self._egglog = self._bindings.EGraph()
+        # More threads make the graph vary from run to run.
+        os.environ["RAYON_NUM_THREADS"] = "1"
+        from egglog import bindings
+
+        self._bindings: Any = bindings
+        self._egglog: Any = bindings.EGraph()
         self._parsed: dict[str, list[Any]] = {}
         self._widths: set[int] = set()
         self._tables: dict[str, Table] = {}

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-from rewrite.egraph import is_egglog_loaded
-
 Result = TypeVar("Result")
 _QUIET_SECONDS = 1.0
 
@@ -25,7 +23,7 @@ def processors() -> int:
 
 def _may_fork() -> bool:
     """egglog 13 starts a thread as it is imported, and in a fork waits for that thread for ever."""
-    if not is_egglog_loaded():
+    if "egglog" not in sys.modules:
         return True
     from importlib.metadata import version
 
