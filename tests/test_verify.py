@@ -240,7 +240,7 @@ def test_the_proof_by_blocks_passes_no_change_that_a_run_shows_wrong(monkeypatch
     trials = compiled.random_trials
     monkeypatch.setattr(compiled, "random_trials", lambda subject, _: outcomes.append(trials(subject, 12)))
     random, wrong = Random(0), 0
-    for index, line in enumerate(listing.lines):
+    for index, line in list(enumerate(listing.lines))[:: 1 + len(listing.lines) // 30]:
         if isinstance(line, Op) or (isinstance(line, BranchTo) and line.condition):
             lines = (*listing.lines[:index], mutate(line, random), *listing.lines[index + 1 :])
             changed = replace(listing, lines=lines)

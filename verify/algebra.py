@@ -45,7 +45,6 @@ class Atom:
 class Algebra:
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
-        self.work = 0  # Monomials handled.
         self._numbers: dict[tuple[object, ...], int] = {}
         self._intervals: dict[Monomial, tuple[int, int]] = {(): (1, 1)}
         self._floors: dict[tuple[Key, int], Polynomial] = {}
@@ -71,7 +70,6 @@ class Algebra:
 
     def polynomial(self, terms: Coefficients) -> Polynomial:
         least = most = 0
-        self.work += len(terms)
         for monomial, coefficient in terms.items():
             low, high = self.interval(monomial)
             least += coefficient * (low if coefficient > 0 else high)
@@ -86,6 +84,25 @@ class Algebra:
     def tightened(self, e: Polynomial) -> Polynomial:
         """Sums add their operands' intervals, which is too much where monomials cancel."""
         return self.polynomial(e.terms).within(e.least, e.most)
+
+    def _sharpened(self, e: Polynomial) -> Polynomial:
+        """Bounds that see how a floor follows its operand, as where a rough quotient leaves a small rest.
+
+        `scale * e` is `rest` plus a number from `least` to `most`.
+        """
+        rest, scale, least, most = e, 1, 0, 0
+        for _ in range(_MOST_FACTORS if 1 < len(e.terms) <= _MOST_DEGREE else 0):
+            floors = [each for each in rest.terms if len(each) == 1 and self.atoms[each[0]].kind == "floor"]
+            if not floors:
+                break
+            newest = max(floors)
+            (operand, divisor), c = self.atoms[newest[0]].args, rest.terms[newest]
+            m = divisor.least
+            others = self.polynomial({each: k for each, k in rest.terms.items() if each != newest})
+            rest, scale = self.tightened(others * m + operand * c), scale * m
+            least, most = least * m - max(c, 0) * (m - 1), most * m - min(c, 0) * (m - 1)
+            e = e.within(-(-(rest.least + least) // scale), (rest.most + most) // scale)
+        return e
 
     def remember(self, e: Polynomial) -> Polynomial:
         """Keeps the interval, for when the same polynomial turns up as a part of another."""
@@ -134,6 +151,8 @@ class Algebra:
 
     def modulo(self, e: Polynomial, modulus: int, least: int = 0) -> Polynomial:
         """The number congruent to `e` among the `modulus` that start at `least`."""
+        if e.least < least or e.most >= least + modulus:
+            e = self._sharpened(e)
         if least <= e.least and e.most < least + modulus:
             return self.remember(e)
         reduced = self.tightened(e - self.floor(e - least, modulus) * modulus)

@@ -44,6 +44,9 @@ def _splits(goal: Goal) -> Iterator[tuple[Term, list[Case]]]:
         if (values := _listed_values(goal, variable)) is not None:
             other = reduce(Term.__and__, [compare("ne", variable, value) for value in values], TRUE)
             yield variable, [(variable, other), *((const(value, variable.width), TRUE) for value in values)]
+    for term in goal.terms:
+        if term.op in ("clz", "ctz") and len(inputs := _inputs(term)) == 1 and inputs[0].width > 1:
+            yield inputs[0], [(each, TRUE) for each in _by_first_one(goal, inputs[0].width, term.op == "clz")]
     counted: dict[Term, int] = {}
     for term in goal.terms:
         if term.op in ("shl", "lshr", "ashr") and len(inputs := _inputs(term.args[1])) == 1:
@@ -55,9 +58,6 @@ def _splits(goal: Goal) -> Iterator[tuple[Term, list[Case]]]:
         elif bits:
             rest = goal.fresh(0, variable.width - bits)
             yield variable, [(concat(rest, const(value, bits)), TRUE) for value in range(1 << bits)]
-    for term in goal.terms:
-        if term.op in ("clz", "ctz") and len(inputs := _inputs(term)) == 1 and inputs[0].width > 1:
-            yield inputs[0], [(each, TRUE) for each in _by_first_one(goal, inputs[0].width, term.op == "clz")]
 
 
 def _by_first_one(goal: Goal, width: int, from_the_top: bool) -> list[Term]:

@@ -200,8 +200,10 @@ class Integers:
     def _count_zeros(self, leading: bool, x: Polynomial, width: int) -> Polynomial:
         if leading:  # The atom is the count for a width of 0, so that it means the same at every width.
             return self.algebra.atom("clz", (x,), -x.most.bit_length(), -x.least.bit_length()) + width
-        if x.is_constant:
-            return constant((x.least & -x.least).bit_length() - 1 if x.least else width)
+        offset = x.terms.get((), 0)
+        lowest = offset & -offset or 1 << width
+        if all(not c % (2 * lowest) for monomial, c in x.terms.items() if monomial):
+            return constant(min(lowest.bit_length() - 1, width))
         trailing = self.algebra.atom("ctz", (x,), 0, x.most.bit_length() - 1)
         return self.algebra.choose(self.algebra.zero(x), constant(width), trailing)
 
