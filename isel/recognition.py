@@ -1,4 +1,5 @@
-"""Finds a user's instructions by what a term computes, where no rule leads from its spelling to theirs.
+"""Finds instructions by what a term computes, where no rule leads from its spelling to theirs: a user's
+instructions, and those whose meaning is too large to be a pattern.
 
 Each term is cut off at up to three operands in several ways. A cut that gives an instruction's values
 on a few samples is a candidate, and the prover decides.
@@ -12,13 +13,15 @@ from functools import cache, lru_cache
 from itertools import permutations, product
 
 from isel.instruction import Instruction
+from isel.table import instructions
 from isel.target import Target
 from rewrite.egglog_text import USES
 from rewrite.evaluate import Program
 from rewrite.operators import ARITY, PRIMITIVES
-from rewrite.term import Term, const, mask, substitute, var
+from rewrite.term import Term, const, mask, postorder, substitute, var
 from verify.prove import prove
 
+MOST_PATTERN_OPERATORS = 24  # Matching a larger pattern can take time exponential in its size.
 MOST_OPERANDS = 3
 CUTS_PER_TERM = 8
 CONE_SIZES = range(2, 129)  # Rules see to a single operator.
@@ -33,20 +36,35 @@ Values = tuple[int, ...]
 
 
 def recognized(terms: Sequence[Term], target: Target) -> list[tuple[Term, Term]]:
-    """Proved pairs of a term and a custom instruction. The terms are in postorder."""
-    if not target.custom:
-        return []
+    """Proved pairs of a term and an instruction. The terms are in postorder."""
+    rows = _rows_by_registers(target)
     found = []
-    for term, cut, cone in _cones(terms, target.xlen):
+    for term, cut, cone in _cones(terms, target.xlen) if rows else ():
+        if len(cut) not in rows:
+            continue
         values = _values(cone, cut, target.xlen)
         variables = _variables(target.xlen)[: len(cut)]
-        for row, operands in _candidates(values, len(cut), target):
+        for row, operands in _candidates(values, rows[len(cut)]):
             general = substitute(term, dict(zip(cut, variables, strict=True)))
             if _equal(general, row.meaning(*operands)):
                 actual = dict(zip(variables, cut, strict=True))
                 found.append(
                     (term, Term(f"rv.{row.name}", term.width, tuple(actual.get(x, x) for x in operands)))
                 )
+    return found
+
+
+def is_too_large(pattern: Term) -> bool:
+    return sum(bool(part.args) for part in postorder([pattern])) > MOST_PATTERN_OPERATORS
+
+
+@cache
+def _rows_by_registers(target: Target) -> dict[int, list[Instruction]]:
+    found: dict[int, list[Instruction]] = {}
+    for row in instructions(target).values():
+        operands = _variables(row.xlen)[: len(row.operands)]
+        if row.custom or (row.kind == "compute" and is_too_large(row.meaning(*operands))):
+            found.setdefault(len(row.operands) - bool(row.immediate), []).append(row)
     return found
 
 
@@ -109,15 +127,11 @@ def _values(cone: list[Term], cut: Cut, xlen: int) -> Values:
     return values[cone[-1]]
 
 
-def _candidates(values: Values, count: int, target: Target) -> Iterator[tuple[Instruction, Cut]]:
-    for row in target.custom:
-        if len(row.operands) - bool(row.immediate) == count:
-            alike = _by_values(row).get(values[:IMMEDIATE_SAMPLES] if row.immediate else values, [])
-            yield from (
-                (row, operands)
-                for operands in alike
-                if row.immediate is None or len(alike) <= MOST_CANDIDATES
-            )
+def _candidates(values: Values, rows: list[Instruction]) -> Iterator[tuple[Instruction, Cut]]:
+    for row in rows:
+        alike = _by_values(row).get(values[:IMMEDIATE_SAMPLES] if row.immediate else values, [])
+        if row.immediate is None or len(alike) <= MOST_CANDIDATES:
+            yield from ((row, operands) for operands in alike)
 
 
 @cache

@@ -10,6 +10,7 @@ from pathlib import Path
 from isel.instruction import Instruction
 from isel.meaning import PSEUDO_OPERANDS, routines, write_out
 from isel.patterns import operands_of, selection_rules
+from isel.recognition import is_too_large
 from isel.table import all_instructions, instructions
 from isel.target import Options, Target
 from rewrite import library
@@ -113,7 +114,7 @@ class Rulebook:
             if all(a.op == "var" and a.name[0] != "#" for a in rule.left.args)
         }
         self._mentioned = BASIC.union(*(_operators(rule.left) for rule in selecting))
-        self._derived = selecting + [
+        self._derived = [rule for rule in selecting if not is_too_large(rule.left)] + [
             rule for rule in _routine_rules(target.xlen) if rule.left.op not in self._native
         ]
         # Where an instruction can select on a register, a branch is never the faster way.

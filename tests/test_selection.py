@@ -1,0 +1,51 @@
+"""Every instruction is selected for its own meaning, and some whole outputs are pinned.
+
+RVOPT_UPDATE_EXPECTED=1 rewrites the assembly in tests/expected. Read the difference before you commit it.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from isel.region import Region, Root
+from isel.selector import select
+from isel.table import all_instructions
+from isel.target import Options, parse_target
+from rewrite.term import const, postorder, var
+from rvopt.cli import main
+
+EXPECTED = Path(__file__).with_name("expected")
+IMMEDIATES = {"lui": 0x12345, "addi": -1234, "addiw": -1234}  # The others take 13.
+ROWS = [
+    row for xlen in (32, 64) for row in all_instructions(xlen).values() if row.kind in ("compute", "branch")
+]
+
+
+@pytest.mark.parametrize("xlen", [32, 64])
+def test_each_row_is_selected_for_its_own_meaning(xlen):
+    missed = {}
+    for row in (each for each in ROWS if each.xlen == xlen):
+        target = parse_target("_".join([f"rv{xlen}i", *row.extensions[:1]]))
+        operands = [
+            const(IMMEDIATES.get(row.name, 13), xlen) if name == "imm" else var(name, xlen)
+            for name in row.operands
+        ]
+        root = Root(row.meaning(*operands), "test" if row.kind == "branch" else "value")
+        (selection,) = select([Region((root,))], {}, target, Options(level=1))
+        chosen = [term.op for term in postorder(selection.terms) if term.args]
+        if chosen != [f"rv.{row.name}"]:
+            missed[row.name] = selection.terms
+    assert not missed
+
+
+@pytest.mark.parametrize("source", sorted(EXPECTED.glob("*.ll")), ids=lambda path: path.stem)
+def test_expected_assembly(source, tmp_path):
+    """Each line `; NAME: FLAGS` at the top of a source stands for the file SOURCE.NAME.s."""
+    runs = [line[2:].split(": ") for line in source.read_text().split("\n\n")[0].splitlines()]
+    assert runs
+    for name, flags in runs:
+        expected = source.with_suffix(f".{name}.s")
+        output = expected if os.environ.get("RVOPT_UPDATE_EXPECTED") else tmp_path / expected.name
+        assert main(["compile", str(source), "-j1", *flags.split(), "-o", str(output)]) == 0
+        assert output.read_text() == expected.read_text()
