@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from isel import emit
 from isel.user_rules import unused_warnings
-from rvopt.errors import RefutedError
+from rvopt.errors import InputError, RefutedError
 from rvopt.pipeline import compile_functions
 from rvopt.settings import Settings, choose_options
 from rvopt.source import Source
@@ -90,6 +90,13 @@ class Compilation:
 
     def to_hex(self) -> str:
         return emit.write_hex(self._source.module, self._codes, self._source.target)
+
+    def to_dot(self) -> str:
+        from rvopt.explanation.drawing import dot_file
+
+        if not self._options.explain:
+            raise InputError("a drawing needs the setting explain=True")
+        return dot_file(each.drawing for each in self._compiled)
 
     def to_json(self) -> str:
         functions = [

@@ -42,6 +42,7 @@ class Compiled:
     proof: Proof | None = None
     explanation: tuple[str, ...] = ()
     rules: tuple[str, ...] = ()  # Under `explain`: the names of those used.
+    drawing: str = ""
 
 
 def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:
@@ -74,9 +75,10 @@ def _examine(
         )
         compiled = replace(compiled, proof=proof)
     if settings.explain:
-        from rvopt.explanation import explain_function
+        from rvopt.explanation import explain
 
-        compiled = replace(compiled, explanation=tuple(explain_function(stages, source.target, options)))
+        lines, rules, drawing = explain(stages.lowered, stages.code, source.target, options)
+        compiled = replace(compiled, explanation=lines, rules=rules, drawing=drawing)
     return compiled
 
 

@@ -11,8 +11,15 @@ from rvopt.commands import DONE, UNDECIDED, arguments
 from rvopt.output import check_output, write_output
 from rvopt.source import from_expression
 
-_FORMATS = {"asm": "to_assembly", "obj": "to_object", "bin": "to_binary", "hex": "to_hex", "json": "to_json"}
-_BY_SUFFIX = {".o": "obj", ".obj": "obj", ".bin": "bin", ".hex": "hex", ".json": "json"}
+_FORMATS = {
+    "asm": "to_assembly",
+    "obj": "to_object",
+    "bin": "to_binary",
+    "hex": "to_hex",
+    "json": "to_json",
+    "dot": "to_dot",
+}
+_BY_SUFFIX = {".o": "obj", ".obj": "obj", ".bin": "bin", ".hex": "hex", ".json": "json", ".dot": "dot"}
 _EXAMPLES = """
 rvopt compile -e 'u32 x: x / 10' --march rv32im
 rvopt compile kernel.c --march rv64gc_zba_zbb -O3 --verify -o kernel.o
@@ -32,7 +39,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     arguments.add_search_options(parser)
     arguments.add_code_options(parser)
     add("--verify", action="store_true", help="prove that the emitted bytes compute what the source does")
-    add("--explain", action="store_true", help="show the rules that led to the code")
+    add("--explain", action="store_true", help="show the rules that led to the code; --emit dot draws them")
     if "-e" in words[:-1]:  # An expression may start with a minus.
         place = words.index("-e")
         words = [*words[:place], f"--expression={words[place + 1]}", *words[place + 2 :]]
@@ -44,6 +51,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         if given.output is None and given.file not in (None, "-"):
             given.output = Path(given.file).stem + ".o"
     given.emit = given.emit or _BY_SUFFIX.get(Path(given.output or "").suffix.lower(), "asm")
+    given.explain |= given.emit == "dot"
     return given
 
 
@@ -65,7 +73,7 @@ def main(words: list[str]) -> int:
     compilation = Compilation(source, settings, "Compiling")
     arguments.warn(compilation.warnings)
     write_output(given.output, getattr(compilation, _FORMATS[given.emit])())
-    if settings.explain and given.emit not in ("asm", "json"):
+    if settings.explain and given.emit not in ("asm", "json", "dot"):
         arguments.warn(
             line for each in compilation.functions for line in (f"{each.name}:", *each.explanation)
         )
