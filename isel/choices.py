@@ -8,7 +8,7 @@ from itertools import combinations
 from math import inf
 
 from isel import constants
-from isel.costs import Costs
+from isel.costs import UNIT, Costs
 from isel.meaning import OFFSET, in_field
 from isel.region import Region
 from rewrite.extract import Choice, Node
@@ -16,6 +16,7 @@ from rewrite.snapshot import Snapshot
 from rewrite.term import Term, postorder
 
 HOISTED_SHARE = 6  # Work that leaves a loop costs this many times less: it still takes a register.
+STEPS = frozenset(f"rv.{name}" for name in ("addi", "addiw", "ori", "xori", "slli", "srli", "srai"))
 HOLE = Term("operand", 0)
 
 
@@ -25,6 +26,19 @@ class Offer:
     def __init__(self, snapshot: Snapshot, costs: Costs) -> None:
         self.snapshot, self.costs = snapshot, costs
         self._nodes: dict[int, list[Node]] = {}
+        # Selects that a mask does nearly as well. They are worth no branch of their own, but may share one.
+        self.riders: dict[int, list[Node]] = {}
+
+    def _is_maskable(self, arms: Sequence[int]) -> bool:
+        """Whether an arm is all zeros or all ones, or is one step with a constant from the other arm."""
+        if self.costs.options.objective == "size":
+            return False
+        leaves = [self.snapshot.leaves.get(arm) for arm in arms]
+        return any(leaf and leaf.is_const and leaf.signed_value in (0, -1) for leaf in leaves) or any(
+            node.op in STEPS and node.children[0] == other
+            for arm, other in (arms, arms[::-1])
+            for node in self.snapshot.nodes[arm]
+        )
 
     def nodes(self, owner: int) -> list[Node]:
         if owner not in self._nodes:
@@ -33,7 +47,9 @@ class Offer:
                 if op.startswith("rv.") and owner not in children:
                     node = self._price(op, width, children)
                     key = tuple(sorted(node.children))
-                    if key not in cheapest or node.cost < cheapest[key].cost:
+                    if op == "rv.pick" and self._is_maskable(children[1:]):
+                        self.riders.setdefault(owner, []).append(node)
+                    elif key not in cheapest or node.cost < cheapest[key].cost:
                         cheapest[key] = node
             # A node is no use beside one that costs no more and needs only some of its operands.
             self._nodes[owner] = [
@@ -160,6 +176,23 @@ class Choices:
         for value, ways in sorted(derived.items()):
             self.graph[self._constants[value]] += [self._node(way) for way in ways]
         return bool(derived)
+
+    def share_branches(self, choice: Choice) -> bool:
+        """Lets more selects use the branches that were chosen. Says whether any can.
+
+        They pay a little more, since one that needs another's result needs the branch again.
+        """
+        local = {owner: place for place, owner in self.classes.items()}
+        branches = {node.children[0] for node in choice.values() if node.label.op == "rv.pick"}
+        riders = [
+            (place, Node(node.cost + UNIT // 2, tuple(local[child] for child in node.children), node.label))
+            for place, owner in self.classes.items()
+            for node in self._offer.riders.get(owner, ())
+            if local.get(node.children[0]) in branches and all(child in local for child in node.children)
+        ]
+        for place, node in riders:
+            self.graph[place].append(node)
+        return bool(riders)
 
     def merge(self, before: Choice, built: dict[int, Term], terms: Sequence[Term]) -> None:
         """Offers each root another machine term, which agrees with it on the bits that matter."""

@@ -9,6 +9,7 @@ from functools import lru_cache
 from isel import search, strength
 from isel.choices import Choices, Offer, machine_terms
 from isel.costs import Costs
+from isel.meaning import meaning_of
 from isel.pieces import batches, cut
 from isel.recognition import recognized
 from isel.region import Region, Root
@@ -21,7 +22,7 @@ from rewrite.extract import extract
 from rewrite.facts import Analysis, Facts
 from rewrite.ilp import extract_exactly
 from rewrite.snapshot import Snapshot
-from rewrite.term import Term, apply, postorder
+from rewrite.term import Term, apply, mask, postorder
 
 __all__ = ["Selection", "legalizer", "select"]
 
@@ -29,19 +30,20 @@ __all__ = ["Selection", "legalizer", "select"]
 @dataclass(frozen=True)
 class Effort:
     rounds: int
+    fact_rounds: int
     nodes: int  # For each graph, beyond `nodes_per_term` for each term put in.
     nodes_per_term: int
     explore: int
     extraction: int
+    exact: bool = False
 
 
 EFFORTS = (
-    Effort(0, 0, 0, 0, 0),
-    Effort(2, 100, 4, 50, 1),
-    Effort(4, 150, 5, 100, 3),
-    Effort(9, 1500, 10, 800, 12),
+    Effort(rounds=0, fact_rounds=0, nodes=0, nodes_per_term=0, explore=0, extraction=0),
+    Effort(rounds=2, fact_rounds=1, nodes=100, nodes_per_term=4, explore=50, extraction=1),
+    Effort(rounds=4, fact_rounds=1, nodes=100, nodes_per_term=5, explore=100, extraction=3),
+    Effort(rounds=9, fact_rounds=2, nodes=1500, nodes_per_term=10, explore=800, extraction=12, exact=True),
 )
-
 
 Equalities = Sequence[tuple[Term, Term]]
 
@@ -82,10 +84,13 @@ def _as_used(root: Root) -> Term:
     return root.term if root.use == "value" else apply(root.use, root.term)
 
 
+def _is_leaf(term: Term) -> bool:
+    return not term.args and not term.is_const
+
+
 class _Selector:
     def __init__(self, target: Target, options: Options) -> None:
-        self._costs, self._effort = Costs(target, options), EFFORTS[options.level]
-        self._level = options.level
+        self._costs, self._level = Costs(target, options), options.level
         self._egraph = EGraph(
             Rulebook(target, options, user_instances(options.rules, target)), record=options.explain
         )
@@ -114,60 +119,68 @@ class _Selector:
         return [*reduced, *strength.sums(roots, costs), *recognized(terms, costs.target)]
 
     def _select_together(self, regions: Sequence[Region], analysis: Analysis) -> list[Selection]:
-        used = [[_as_used(root) for root in region.roots] for region in regions]
-        roots = [term for terms in used for term in terms]
-        terms = postorder(roots)
-        if not any(term.args or term.is_const for term in terms):
-            return [Selection(terms, ()) for terms in used]
+        if all(_is_leaf(_as_used(root)) for region in regions for root in region.roots):
+            return [Selection([root.term for root in region.roots], ()) for region in regions]
         equalities = self._equalities([root.term for region in regions for root in region.roots], analysis)
-        effort = self._effort
-        budget = Budget(
-            effort.rounds,
-            effort.nodes + effort.nodes_per_term * len(terms),
-            effort.explore,
-            min(self._level, 2),
-        )
+        first = self._attempt(regions, analysis, equalities, EFFORTS[min(self._level, 2)])
+        if self._level < 3:
+            return first
+        # What the search found in the small graph is where the algebra of the large one starts.
+        found = [
+            (root.term, self._in_words(term))
+            for region, selection in zip(regions, first, strict=True)
+            for root, term in zip(region.roots, selection.terms, strict=True)
+            if root.use == "value" and not ~root.demanded & mask(term.width)
+        ]
+        second = self._attempt(regions, analysis, [*equalities, *found], EFFORTS[3])
+        return [
+            early if region.invariant is None and self._is_cheaper(early.terms, late.terms) else late
+            for region, early, late in zip(regions, first, second, strict=True)
+        ]
+
+    def _in_words(self, machine_term: Term) -> Term:
+        target = self._costs.target
+        return legalizer(target).split(meaning_of(machine_term, target))[0]
+
+    def _is_cheaper(self, terms: list[Term], others: list[Term]) -> bool:
+        return self._costs.total(terms) < self._costs.total(others)
+
+    def _attempt(
+        self, regions: Sequence[Region], analysis: Analysis, equalities: Equalities, effort: Effort
+    ) -> list[Selection]:
+        roots = [_as_used(root) for region in regions for root in region.roots]
+        nodes = effort.nodes + effort.nodes_per_term * len(postorder(roots))
+        budget = Budget(effort.rounds, nodes, effort.explore, effort.fact_rounds)
         offer = Offer(self._egraph.saturate(Problem(roots, analysis, equalities), budget), self._costs)
         if missing := [root for root in roots if root not in offer.snapshot.class_of]:
             raise UnsupportedError(f"no instructions compute {missing[0]}")
-        return [
-            self._extract(offer, region, each, analysis, equalities)
-            for region, each in zip(regions, used, strict=True)
-        ]
+        return [self._extract(offer, region, analysis, equalities, effort) for region in regions]
 
     def _extract(
-        self, offer: Offer, region: Region, roots: list[Term], analysis: Analysis, equalities: Equalities
+        self, offer: Offer, region: Region, analysis: Analysis, equalities: Equalities, effort: Effort
     ) -> Selection:
-        if not any(root.args or root.is_const for root in roots):
+        roots = [_as_used(root) for root in region.roots]
+        if all(map(_is_leaf, roots)):
             return Selection(roots, ())
         choices = Choices(offer, region, roots)
-        graph, rounds = choices.usable(), self._effort.extraction
-        choice = extract(graph, choices.roots, rounds)
-        if self._level and choices.share_constants(choice):
+        graph = choices.usable()
+        choice = extract(graph, choices.roots, effort.extraction)
+        if self._level and choices.share_constants(choice) | choices.share_branches(choice):
             graph = choices.usable()
-            choice = extract(graph, choices.roots, rounds, choice)
-        optimal = False
-        if self._level == 3:
-            choice, optimal = extract_exactly(graph, choices.roots, choice)
+            choice = extract(graph, choices.roots, effort.extraction, choice)
+        choice, optimal = extract_exactly(graph, choices.roots, choice) if effort.exact else (choice, False)
         built = machine_terms(choice, choices.roots)
         terms = [built[root] for root in choices.roots]
         report = search.Report()
-        found = search.improve(
-            region.roots, terms, analysis, self._costs, region.frequency, region.invariant, report
-        )
-        if found:
+        frequency, invariant = region.frequency, region.invariant
+        if found := search.improve(region.roots, terms, analysis, self._costs, frequency, invariant, report):
             # What the search found joins the graph, where other roots may come to share it.
             choices.merge(choice, built, found)
-            again = machine_terms(extract(choices.usable(), choices.roots, rounds), choices.roots)
+            again = machine_terms(extract(choices.usable(), choices.roots, effort.extraction), choices.roots)
             merged = [again[root] for root in choices.roots]
-            terms = (
-                merged
-                if region.invariant is None and self._costs.total(merged) < self._costs.total(found)
-                else found
-            )
+            terms = merged if invariant is None and self._is_cheaper(merged, found) else found
         if not self._costs.options.explain:
             return Selection(terms, ())
         chosen = {choices.classes[owner]: built[owner] for owner in built if owner in choices.classes}
-        return Selection(
-            terms, (Trace(region, roots, offer.snapshot, equalities, chosen, optimal, report, terms),)
-        )
+        trace = Trace(region, roots, offer.snapshot, equalities, chosen, optimal, report, terms)
+        return Selection(terms, (trace,))
