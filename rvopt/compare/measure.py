@@ -11,6 +11,8 @@ from pathlib import Path
 from isel.emit import write_object
 from isel.target import Options
 from rewrite.errors import InputError, UnsupportedError
+from rewrite.flow import Dominators, Loops, successors
+from rewrite.function import Function
 from rewrite.module import Module
 from rvopt.compare.peers import PEERS, Job
 from rvopt.compare.pricing import charge_branches, price_object
@@ -66,6 +68,10 @@ def _price(results: Iterable[Compiled | str], source: Source, options: Options) 
     )
 
 
+def _has_loops(function: Function) -> bool:
+    return bool(Loops(Dominators(successors(function))).all)
+
+
 def measure(
     source: Source, options: Options, settings: Settings, peers: Sequence[str], c_file: Path | None = None
 ) -> Measured:
@@ -100,6 +106,7 @@ def measure(
                 c_text.get(name, ""),
                 result.proof.status if result.proof else "not run",
                 result.rules,
+                _has_loops(source.module.functions[name]()),
             )
         )
     return measured

@@ -44,7 +44,9 @@ def page(report: Report) -> str:
         _usage(body, report)
     _add(body, "h2", "Functions")
     _add(body, "p", "Click one for its source and its code.", "note")
-    _ranking(body, report, [(row.name, row) for row in report.rows])
+    _ranking(body, report, [(report.title(row), row) for row in report.rows])
+    for note in report.notes:
+        _add(body, "p", note, "note")
     if report.cutouts:
         _add(body, "h2", "Expressions on which rvopt wins")
         _ranking(

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+LOOP_NOTE = "* It has loops, and each instruction counts once: the cheaper code may not be the faster."
+
 
 @dataclass(frozen=True)
 class Priced:
@@ -38,6 +40,7 @@ class Row:
     c_source: str = ""
     proof: str = "not run"
     rules: tuple[str, ...] = ()
+    has_loops: bool = False
 
     @property
     def best_peer(self) -> str:
@@ -56,6 +59,7 @@ class Row:
             "file": self.file,
             "name": self.name,
             "saving": self.saving,
+            "has_loops": self.has_loops,
             "proof": self.proof,
             "rules": list(self.rules),
             "rvopt": self.ours.as_json(),
@@ -111,11 +115,21 @@ class Report:
         return "bytes" if self.objective == "size" else "cycles"
 
     @property
+    def notes(self) -> list[str]:
+        return [LOOP_NOTE] * any(self.is_doubtful(row) for row in self.rows)
+
+    def is_doubtful(self, row: Row) -> bool:
+        return row.has_loops and self.objective == "speed"
+
+    def title(self, row: Row) -> str:
+        return row.name + " *" * self.is_doubtful(row)
+
+    @property
     def peer_title(self) -> str:
         return (
             next(iter(self.peers.values()))
             if len(self.peers) == 1
-            else "the best of " + ", ".join(self.peers.values())
+            else "the best of " + " and ".join(self.peers.values())
         )
 
     @property

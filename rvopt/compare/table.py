@@ -34,7 +34,7 @@ def print_report(report: Report) -> None:
             ["Function", *report.peers.values(), "rvopt", "Saving", "Proof"],
             [
                 [
-                    f"{row.file}: {row.name}" if several_files else row.name,
+                    f"{row.file}: " * several_files + report.title(row),
                     *(row.peers[peer].cost if peer in row.peers else Text("-") for peer in report.peers),
                     row.ours.cost,
                     _saving(row.saving),
@@ -59,6 +59,8 @@ def print_report(report: Report) -> None:
         usage = [(each.name, each.uses, each.functions, _saving(each.saving)) for each in report.usage]
         table(["Instruction", "Uses", "Functions", "Saving"], usage)
         console.print(f"The declared instructions together save {report.custom_saving} {report.unit}.")
+    for note in report.notes:
+        console.print(note)
     for each in report.skipped:
         console.print(visible(f"Not compared: {each.reason}"))
     console.print(f"{report.march}: {report.headline}")
