@@ -15,7 +15,7 @@ from rewrite.extract import Choice, Node
 from rewrite.snapshot import Snapshot
 from rewrite.term import Term, postorder
 
-HOISTED_SHARE = 6  # Work that leaves a loop costs this many times less: it still takes a register.
+HOISTED_SHARE = 12  # Work that leaves a loop costs this many times less: it still takes a register.
 STEPS = frozenset(f"rv.{name}" for name in ("addi", "addiw", "ori", "xori", "slli", "srli", "srai"))
 HOLE = Term("operand", 0)
 
