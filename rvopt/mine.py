@@ -42,8 +42,8 @@ def main(words: list[str]) -> int:
     )
     add("-o", "--output", metavar="OUT", help="(default: the built-in file, or with FILE standard output)")
     add("--march", action="append", metavar="ISA", help=f"(default: {' and '.join(TARGETS)})")
-    add("--shapes", type=int, default=1200, metavar="N", help="how many expressions (default: %(default)s)")
-    add("--most", type=int, default=60, metavar="N", help="how many rules (default: %(default)s)")
+    add("--shapes", type=int, default=2000, metavar="N", help="how many expressions (default: %(default)s)")
+    add("--most", type=int, default=40, metavar="N", help="how many rules (default: %(default)s)")
     given = parser.parse_args(words)
     if min(given.shapes, given.most) < 1:
         parser.error("--shapes and --most must be at least 1")

@@ -13,6 +13,7 @@ class Pass(NamedTuple):
     rarest: int  # Of the last instruction: see vocabulary.py.
     endings: int = 0  # If any, the sequence is followed by each of so many likely instructions.
     inner: bool = False  # Whether the sequence may also stand in for an instruction below the root.
+    inputs: int = 8  # It is skipped for a window with more.
 
     @property
     def length(self) -> int:
@@ -32,7 +33,19 @@ class Effort(NamedTuple):
 SHORT = Effort(5, 1, 4, 192, (Pass((400,), 1, 4),), 2, 0.1)
 WIDE = Effort(10, 3, 6, 512, (Pass((4000,), 8, 9), Pass((1500,), 3, 4, inner=True)), 8, 0.3)
 DEEP = Effort(
-    6, 2, 4, 512, (Pass((2000,), 8, 9), Pass((400, 30_000), 2, 9), Pass((100, 3000), 1, 4, 3)), 8, 0.3
+    6,
+    2,
+    4,
+    512,
+    (
+        Pass((2000,), 8, 9),
+        Pass((400, 20_000), 2, 9),
+        Pass((200,), 1, 3, endings=12),
+        Pass((100, 3000), 1, 3, endings=4, inputs=3),
+        Pass((80, 2500, 50_000), 0, 2, inputs=1),
+    ),
+    8,
+    0.3,
 )
 
 MINING = Effort(6, 0, 4, 256, (Pass((600,), 2, 4), Pass((150, 5000), 0, 3)), 4, 0.1)

@@ -91,7 +91,7 @@ def inner_goals(bank: Bank) -> list[Goal]:
     return goals
 
 
-def ending_goals(bank: Bank, most: int) -> list[Goal]:
+def ending_goals(bank: Bank, most: int, length: int) -> list[Goal]:
     """The likeliest last instructions. One that loses bits, yet gives every wanted value, is no accident."""
     forms, root = bank.forms, bank.vectors.window.root
     found = [
@@ -102,10 +102,11 @@ def ending_goals(bank: Bank, most: int) -> list[Goal]:
     ]
     chosen: dict[object, Goal] = {}
     for *_, ending in sorted(found, key=lambda each: each[:3]):
-        kind = ending.op, ending.args.index(_hole(bank))
+        # Immediates are too many to try one by one.
+        kind = (ending.op, ending.args.index(_hole(bank))) if forms.of(ending).field else ending
         if len(chosen) < most and kind not in chosen:
             goal = Goal(bank, ending)
-            if goal.left().max() >= 2 * forms.least_cost:
+            if goal.left().max() >= length * forms.least_cost:
                 chosen[kind] = goal
     return list(chosen.values())
 

@@ -64,13 +64,13 @@ class _Search:
     def _enumerate(self, plan: Pass, room: Room, vocabulary: Vocabulary) -> Term | None:
         length = len(plan.quotas) + 1
         lengths = [length + 1] * bool(plan.endings) + [length] + [1] * (length == 2)
-        if all(room.left(each, 1)[0] < 0 for each in lengths):
+        if len(self.window.inputs) > plan.inputs or all(room.left(each, 1)[0] < 0 for each in lengths):
             return None
         ones = mask(self.window.root.width)
         held = [self.vectors.values[term].tolist() for term in self.window.values]
         constants = [value & ones for value in vocabulary.numbers if value and [value & ones] not in held]
         bank = Bank(self.vectors, vocabulary, room, constants[: plan.constants])
-        goals = ending_goals(bank, plan.endings) if plan.endings else [Goal(bank)]
+        goals = ending_goals(bank, plan.endings, length) if plan.endings else [Goal(bank)]
         goals += inner_goals(bank) if plan.inner else []
         if not goals:
             return None

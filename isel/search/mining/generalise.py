@@ -43,12 +43,12 @@ _CONDITIONS = (
     "is_flag({x}); is_mask({x}); is_natural({x}); are_disjoint({x}, {y}); slt(0, least({x}))",
     "(maybe({x}) & {c}) == 0; (maybe({x}) & ~{c}) == 0; fits_unsigned({x}, {c})",
     "fits_unsigned({x}, width - {c}); ule(largest({x}), {c}); sle({c}, least({x})); sle(most({x}), {c})",
-    "fits_signed({x}, width - {c}); {c} != 0; {c} != -1; is_power({c}); is_power(-{c}); is_low_mask({c})",
-    "is_count({c}); ({c} & 1) == 0; ({c} & 1) == 1; sle(0, {c}); slt(0, {c}); slt({c}, 0)",
-    "{c} == 1 << width - 1; {c} == lshr(-1, 1); ult({c}, {d}); ule({c}, {d}); slt({c}, {d})",
-    "({c} & {d}) == 0; ({c} & ~{d}) == 0; {c} == {d} + 1; {c} == -{d}; {c} == ~{d}; {c} == 1 << {d}",
-    "{c} == low_mask({d}); lshr({c}, {d}) == 0; is_power({c} ^ {d}); ({c} & low_mask({d})) == 0",
-    "{c} + {d} == width; is_count({c} + {d}); is_power({c} - {d})",
+    "fits_signed({x}, width - {c}); {c} != 0; {c} != -1; ({c} & width - 1) != 0; is_power({c})",
+    "is_power(-{c}); is_low_mask({c}); is_count({c}); ({c} & 1) == 0; ({c} & 1) == 1; sle(0, {c})",
+    "slt(0, {c}); slt({c}, 0); {c} == 1 << width - 1; {c} == lshr(-1, 1); ult({c}, {d}); ule({c}, {d})",
+    "slt({c}, {d}); ({c} & {d}) == 0; ({c} & ~{d}) == 0; {c} == {d} + 1; {c} == -{d}; {c} == ~{d}",
+    "{c} == 1 << {d}; {c} == low_mask({d}); lshr({c}, {d}) == 0; is_power({c} ^ {d})",
+    "({c} & low_mask({d})) == 0; {c} + {d} == width; is_count({c} + {d}); is_power({c} - {d})",
 )
 
 
@@ -76,7 +76,8 @@ def essence(found: Replacement, meanings: Meanings) -> Example | None:
     left, right = (meanings.of(substitute(side, renamed)) for side in sides)
     left, right = (transform(transform(side, _as_written, {}), tidy, {}) for side in (left, right))
     inputs = variables(left)
-    if any(term not in inputs for term in variables(right)):
+    # A front end has seen to expressions that come to nothing.
+    if not right.args or any(term not in inputs for term in variables(right)):
         return None
     if (
         len(inputs) > len(VALUES)

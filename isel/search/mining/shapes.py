@@ -18,10 +18,8 @@ _TESTS = (
 )
 _RELATIONS = "{x} == {y}; {x} != {y}; ult({x}, {y}); uge({x}, {y}); slt({x}, {y}); sge({x}, {y})"
 _OFFSETS = "{x} + {c}; {c} - {x}; -{x}; ~{x}; {x} - 1; {x} << {n}"
-_UNARY = (
-    "{x} & 1; {x} & low_mask({n}); {x} & -1 << {n}; {x} | 1; lshr({x}, {n}); ashr({x}, {n}); top_bit({x}); "
-    "umin({x}, {c}); umax({x}, {c}); smax({x}, 0); abs({x})"
-)
+_FIELDS = "{x} & 1; {x} & low_mask({n}); {x} & -1 << {n}; lshr({x}, {n}); ashr({x}, {n}); top_bit({x})"
+_LIMITS = "umin({x}, {c}); umax({x}, {c}); smax({x}, 0); abs({x})"
 _BINARY = "{x} + {y}; {x} - {y}; {y} - {x}; {x} & {y}; {x} | {y}; {x} ^ {y}"
 _ARMS = (
     "x : 0; 0 : x; x : -1; x : 1; 1 : x; x : -x; x - 1 : x; x + 1 : x; x - 1 : 0; x + 32 : x; x - 32 : x; "
@@ -41,10 +39,12 @@ def _texts() -> Iterator[str]:
     for test in [*tests, "f"]:
         yield from _each(_BINARY, test, "z") + _each(_OFFSETS, test)
         yield from (f"{test} ? {arms}" for arms in _ARMS.split("; "))
-    for inner in [*_each(f"{_OFFSETS}; {_UNARY}", "x", c=40, n=5), "(b | x << 8)", "(x ^ y)", "(x - y)"]:
-        yield from _each(f"{_OFFSETS}; {_UNARY}; {_TESTS}", inner)
-    for inner in _each(f"{_OFFSETS}; {_UNARY}", "x", c=40, n=5):
-        yield from _each(f"{_BINARY}; {_RELATIONS}", inner, "x")
+    for inner in [*_each(f"{_OFFSETS}; {_FIELDS}", "x", c=40, n=5), "(b | x << 8)", "(x ^ y)", "(x - y)"]:
+        yield from _each(f"{_OFFSETS}; {_FIELDS}; {_LIMITS}; {_TESTS}", inner)
+    for inner in _each(f"{_FIELDS}; {_LIMITS}", "x", c=40, n=5):
+        for middle in _each(_BINARY, inner, "x")[:3]:
+            yield from [middle, *_each(_OFFSETS, middle)]
+        yield from _each(_OFFSETS, inner)
     for inner in ("(1 << x)", "(-1 << x)", "(x & 7)", "(x & -8)", "top_bit(x)", "(x - z)"):
         for middle in _each(_OFFSETS, inner):
             yield from _each(_BINARY, middle, "y")[:4]
