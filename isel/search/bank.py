@@ -178,7 +178,7 @@ class Bank:
     def _triples(self, shape: Shape, lengths: Sequence[int], left: Array) -> Operands:
         thirds = self.conditions if shape == "pick" else self.levels[0]
         sets = np.arange(len(left))
-        with_third = np.max([left[sets | self.uses[third]] for third in thirds], 0)
+        with_third = left[sets | self.uses[thirds][:, None]].max(0, initial=-_NEVER)
         triples = self._product(self.operands("ordered", lengths, with_third, {}), thirds, left)
         x, y, third = triples.entries
         orders = [(third, x, y)] if shape == "pick" else [(third, x, y), (x, third, y), (x, y, third)]
