@@ -29,6 +29,11 @@ DECLARED = {
             "((x & 0x7fff7fff) + (y & 0x7fff7fff)) ^ ((x ^ y) & 0x80008000)",
         ],
     ),
+    "sad8": (
+        '"R", funct7 = 5',
+        " + ".join(f"abs((lshr(rs1, {n}) & 255) - (lshr(rs2, {n}) & 255))" for n in (0, 8, 16, 24)),
+        [" + ".join(f"abs((y >> {n} & 255) - (x >> {n} & 255))" for n in (24, 0, 16, 8))],
+    ),
     "mac": ('"R4", funct2 = 0', "rs1 * rs2 + rs3", ["x + z * y"]),
     "choose": ('"R4", funct2 = 0', "(rs1 & rs2) | (~rs1 & rs3)", ["z ^ (x & (y ^ z))"]),
     "from": ('"I"', "imm - rs1", ["~x - 50"]),

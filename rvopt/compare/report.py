@@ -147,7 +147,7 @@ class Report:
         totals = self.totals
         ratio = f" ({totals['rvopt'] / totals['peers']:.3f} of it)" if totals["peers"] else ""
         return (
-            f"rvopt costs {totals['rvopt']} {self.unit} against {totals['peers']} for {self.peer_title}"
+            f"In {self.unit}, rvopt costs {totals['rvopt']} against {totals['peers']} for {self.peer_title}"
             f"{ratio}. Functions: {totals['wins']} won, {totals['ties']} tied, {totals['losses']} lost."
         )
 

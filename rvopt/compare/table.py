@@ -63,7 +63,7 @@ def print_report(report: Report) -> None:
         console.print(note)
     for each in report.skipped:
         console.print(visible(f"Not compared: {each.reason}"))
-    console.print(f"{report.march}: {report.headline}")
+    console.print(f"For {report.march}. {report.headline}")
 
 
 def _saving(saving: int) -> Text:
