@@ -219,16 +219,18 @@ class EGraph:
 
     def _grow(self, budget: Budget) -> str:
         fired: dict[str, int] = {}
+        given = self._node_count()
         for _ in range(EXPANSION_DEPTH):
             before = self._node_count()
             self._run("expand")
             if self._node_count() == before:
                 break
             self._tidy(2)
+        most = budget.nodes + self._node_count() - given  # Expansions are no choice, so they are not charged.
         for _ in range(budget.rounds):
             before_sizes = self._sizes
-            if self._node_count() >= budget.nodes:
-                return f"stopped by the budget of {budget.nodes} nodes"
+            if self._node_count() >= most:
+                return f"stopped by the budget of {most} nodes"
             self._run("rule")
             held_back = self._explore(fired, budget.explore)
             self._run("expand")
