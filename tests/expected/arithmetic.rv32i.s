@@ -30,9 +30,9 @@ product:
 	.type	tens, @function
 tens:
 	.cfi_startproc
-	addi	a1, a0, 17
-	slli	a0, a0, 4
-	add	a0, a1, a0
+	slli	a1, a0, 4
+	addi	a1, a1, 17
+	add	a0, a0, a1
 	slli	a1, a0, 1
 	add	a0, a0, a1
 	srli	a0, a0, 9

@@ -8,9 +8,7 @@
 	.type	rotate, @function
 rotate:
 	.cfi_startproc
-	slliw	a1, a0, 7
-	srliw	a0, a0, 25
-	add	a0, a0, a1
+	roriw	a0, a0, 25
 	ret
 	.cfi_endproc
 	.size	rotate, .-rotate
