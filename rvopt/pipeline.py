@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 
 from isel.allocate import finish
 from isel.emit import Code, assemble
-from isel.lower import Lowered, lower
-from isel.machine import Listing
+from isel.lower import lower
 from isel.target import Options
 from rewrite.errors import InputError
-from rewrite.function import Function
 from rewrite.promote import promote
 from rewrite.tidy import tidy
 from rvopt.llvm import LazyBody
@@ -22,17 +20,6 @@ from rvopt.workers import run_all
 
 if TYPE_CHECKING:
     from rvopt.verification.proof import Proof
-
-
-@dataclass(frozen=True)
-class Stages:
-    """A function after each pass, for those who prove or explain the result."""
-
-    source: Function
-    tidied: Function
-    lowered: Lowered
-    listing: Listing
-    code: Code
 
 
 @dataclass(frozen=True)
@@ -61,23 +48,15 @@ def compile_function(name: str, source: Source, options: Options, settings: Sett
     compiled = Compiled(
         code, (f"{place}: warning: {loads} stack memory that nothing wrote",) if unwritten else ()
     )
-    return _examine(compiled, Stages(function, tidied, lowered, listing, code), source, options, settings)
-
-
-def _examine(
-    compiled: Compiled, stages: Stages, source: Source, options: Options, settings: Settings
-) -> Compiled:
     if settings.verify:
         from rvopt.verification.compiled import verify_function
 
-        proof = verify_function(
-            stages.source, stages.lowered, stages.listing, stages.code, source.module, source.target
-        )
+        proof = verify_function(function, lowered, listing, code, source.module, target)
         compiled = replace(compiled, proof=proof)
     if settings.explain:
         from rvopt.explanation import explain
 
-        lines, rules, drawing = explain(stages.lowered, stages.code, source.target, options)
+        lines, rules, drawing = explain(lowered, code, target, options)
         compiled = replace(compiled, explanation=lines, rules=rules, drawing=drawing)
     return compiled
 
