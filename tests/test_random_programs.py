@@ -21,6 +21,14 @@ TARGETS = (
 )
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_funnel_shifts_of_an_odd_width_over_a_word(seed):
+    function = RandomFunction(random.Random(seed), parse_target("rv32im"), 1)
+    function.operand = lambda width: function.variable(width)
+    function.result = function.cast(function.funnel(48 << seed % 2), function.result.width)
+    run_and_compare(function, rvopt.Settings(march="rv32im", level=0))
+
+
 @pytest.mark.parametrize("march", TARGETS)
 @settings(
     max_examples=8, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

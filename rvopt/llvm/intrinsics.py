@@ -43,6 +43,15 @@ def overflows(sign: str, op: str, left: Term, right: Term) -> Term:
 
 
 def _funnel(op: str, high: Term, low: Term, count: Term) -> Term:
+    width = high.width
+    if (
+        width & width - 1 and not count.is_const
+    ):  # The count wraps by a real division, which lowering must see.
+        count = apply("urem", count, width)
+        rest = count.like(width - 1) - count
+        if op == "fshl":
+            return shift("shl", high, count) | shift("lshr", apply("lshr", low, 1), rest)
+        return shift("lshr", low, count) | shift("shl", high << 1, rest)
     return apply("rot" + op[-1], high, count) if high is low else apply(op, high, low, count)
 
 
