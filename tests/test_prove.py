@@ -73,6 +73,16 @@ def by_constants(w: int):
         yield f"multiple of {divisor}", divides, compare("ule", turned, mask(w) // divisor)
 
 
+def mixed(w: int):
+    x = var("x", w)
+    fours = apply("mulhu", x, (2 << w) // 3 + 1) & -4
+    yield (
+        "equal by xor",
+        compare("eq", apply("urem", x, 6), 0),
+        compare("eq", x - fours ^ apply("lshr", fours, 1), 0),
+    )
+
+
 def bits(w: int):
     x, y, m, n = (var(name, w) for name in "xymn")
     pairs = x - (apply("lshr", x, 1) & mask(w) // 3)
@@ -98,7 +108,7 @@ def wide_shift(x: Term, y: Term, m: Term, n: Term) -> tuple[Term, Term]:
 CLAIMS = {
     f"{name} at {w}": claim
     for w in (32, 64)
-    for kind in (arithmetic, by_constants, bits)
+    for kind in (arithmetic, by_constants, mixed, bits)
     for name, *claim in kind(w)
 }
 CLAIMS["shift at 1024"] = list(wide_shift(*(var(name, 512) for name in "xymn")))

@@ -62,6 +62,8 @@ class Integers:
         return self._ones[term]
 
     def is_zero(self, term: Term) -> Polynomial:
+        if term.op == "xor":
+            return self._divisible(self.value(term.args[0]) - self.value(term.args[1]), term.width)
         return self._divisible(self.value(term), term.width)
 
     def equal(self, x: Term, y: Term) -> Polynomial:
@@ -139,7 +141,7 @@ class Integers:
             case "sdiv" | "srem":
                 return self._divide(term.op, self.signed(x), self.signed(y))
             case "eq":
-                return self.equal(x, y)
+                return self.is_zero(x) if y is y.like(0) else self.equal(x, y)
             case "ult":
                 return self._below(x, y)
             case "slt":
