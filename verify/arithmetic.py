@@ -82,7 +82,9 @@ class _Writer:
             case "named":
                 facts.append(f"(= {name} {args[0]})")
             case "and":
-                facts += _conjunction_facts(name, *args, max(arg.most for arg in atom.args).bit_length())
+                facts += _conjunction_facts(
+                    name, args[0], args[1], max(arg.most for arg in atom.args).bit_length()
+                )
             case "power":
                 facts.append(f"(= (= {name} 1) (= {args[0]} 0))")
             case "quotient":

@@ -99,6 +99,7 @@ class _Prover(Follower):
                     self.steps_left -= 1
                     if self.steps_left < 0:
                         raise UnprovedError("it has too many paths between landmarks")
+                    self._end_if_unreachable(path)
                     if path.offset in self.invariants and path.offset != path.home:
                         self._arrive(path, self.invariants[path.offset])
                     self._step(path, self.machine.at(path.offset))

@@ -103,7 +103,7 @@ def _check(name: str, readings: Sequence[_Reading]) -> Proof:
                 check_subject(reading.subject(name, text)) if name in reading.images else Proof("undecided")
             )
         except UnsupportedError as error:
-            proof = Proof("undecided", reason=str(error).rpartition("': ")[2])
+            proof = Proof("undecided", reason=str(error).splitlines()[0].rpartition("': ")[2])
         if proof.status == "proved":
             break
     return proof

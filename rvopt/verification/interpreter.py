@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rewrite.evaluate import Program
@@ -15,6 +15,7 @@ from rewrite.function import (
     Jump,
     Load,
     Return,
+    Slot,
     Store,
     Switch,
     Terminator,
@@ -22,6 +23,7 @@ from rewrite.function import (
 )
 from rewrite.term import Term, mask, postorder, signed
 from rvopt.verification import abi
+from rvopt.verification.image import CODE
 from rvopt.verification.machine import Machine, split_sum
 from rvopt.verification.subject import BULK, Subject, symbol_under
 from rvopt.verification.world import (
@@ -38,6 +40,7 @@ from rvopt.verification.world import (
 from verify.goal import is_input
 
 _MOST_SOURCE_STEPS = 1000
+_MOST_SLOT_BYTES = 1 << 26
 _NULL_PAGE = 4096
 _LIKELY_SIZE = 64  # Of data that is defined elsewhere.
 Programs = dict[Term, tuple[list[Term], Program, int]]  # With their leaves and their sizes.
@@ -49,6 +52,18 @@ class Event(NamedTuple):
     step: Call | Return | Intrinsic
     values: list[int]  # The callee and the arguments, or the results.
     written: dict[int, int]
+
+
+def _placed(slots: Sequence[Slot], shift: int) -> list[range]:
+    """With a shift, they lie in the other order, and each low bit that alignment leaves open is the other."""
+    found, free = [], SLOTS + shift * 0x1FF0000
+    for slot in slots[::-1] if shift else slots:
+        start = free - shift * slot.align
+        found.append(range(start, start + slot.size))
+        free += (slot.size | 0xFFFF) + 1 + (1 << 16)
+    if free > SLOTS + _MOST_SLOT_BYTES:
+        raise StoppedError
+    return found[::-1] if shift else found
 
 
 class Interpreter(Bytes):
@@ -63,12 +78,7 @@ class Interpreter(Bytes):
         self.events: list[Event] = []
         self.inputs: dict[int, int] = {}
         self._pointers: dict[int, Term] = {}  # The first to touch each byte.
-        self._slots: list[range] = []
-        free = SLOTS + shift * 0x100FF1
-        for slot in subject.source.slots:
-            free += -free % slot.align
-            self._slots.append(range(free, free + slot.size))
-            free += slot.size + (1 << 16) + shift
+        self._slots = _placed(subject.source.slots, shift)
         self._objects = self._slots + [range(a.value, a.value + size) for a, size in self.entry.owned.items()]
         self._constants = {
             name: self._address(name) for name in self._symbols() if name in subject.data.constants
@@ -94,8 +104,6 @@ class Interpreter(Bytes):
     def _value(self, term: Term) -> int:
         if term not in self._programs:
             terms = postorder([term])
-            if any(each.lanes for each in terms):
-                raise StoppedError
             leaves = list(filter(is_input, terms))
             self._programs[term] = leaves, Program([term], leaves), len(terms)
         leaves, program, size = self._programs[term]
@@ -112,7 +120,9 @@ class Interpreter(Bytes):
             if 0 <= address - start < len(self.subject.data.constants[name]):
                 return self.subject.data.constants[name][address - start]
         if address not in self.written:
-            symbol, _ = self.world.symbol_at(address)
+            symbol, offset = self.world.symbol_at(address)
+            if (symbol, offset - offset % 4) in self.subject.image.tables:
+                raise StoppedError
             if (
                 SLOTS <= address < END
                 or symbol in self.subject.image.constants
@@ -178,7 +188,7 @@ class Interpreter(Bytes):
     def _effect(self, effect: Effect) -> None:
         if isinstance(effect, Load):
             value = self.load(self._pointer(effect.address, effect.size, effect.align), effect.size)
-            if effect.result.lanes or (effect.result.width == 1 and value > 1):
+            if effect.result.width == 1 and value > 1:
                 raise StoppedError
             value = signed(value, 8 * effect.size) if effect.signed else value
             self._values[effect.result] = value & mask(effect.result.width)
@@ -194,17 +204,10 @@ class Interpreter(Bytes):
             self._intrinsic(effect)
 
     def _call(self, call: Call) -> None:
-        name = call.callee.name if call.callee.op == "symbol" else ""
-        target = self.subject.target
-        is_plain = not any(each.term.lanes for each in call.results) and not abi.in_memory(
-            [each.term.width for each in call.results], target
-        )
-        if (
-            self.subject.is_foreign
-            or not is_plain
-            or name in BULK
-            or (name.startswith("__") and name[-1] in "23")
-        ):
+        name, offset = self.world.symbol_at(self._value(call.callee) & ~1)
+        is_built_in = name in BULK or (name.startswith("__") and name[-1] in "23")  # To the code's run.
+        in_memory = abi.in_memory([each.term.width for each in call.results], self.subject.target)
+        if self.subject.is_foreign or in_memory or is_built_in or (name and (offset or name == CODE)):
             raise StoppedError
         self._event(call, (call.callee, *(each.term for each in call.arguments)))
         for result, value in zip(call.results, call_results(call, len(self.events), self.world), strict=True):

@@ -63,9 +63,6 @@ class Follower:
         self.paths: list[Path] = []  # Those that are still to be followed.
 
     def _is_impossible(self, path: Path) -> bool:
-        """Whether no run that the source defines comes this way."""
-        if isinstance(self.blocks[path.label].terminator, Unreachable) and not self._owes(path):
-            return True
         return self.session.prove(FALSE, all_of(path.guard), effort=0.3).status == "proved"
 
     def _equal(self, path: Path, wanted: Term, found: Term, effort: float = 1) -> bool:
@@ -103,6 +100,10 @@ class Follower:
         """Whether the block has effects left that the code may not leave out."""
         return any(not isinstance(effect, Load) or effect.volatile for effect in path.pending)
 
+    def _end_if_unreachable(self, path: Path) -> None:
+        if isinstance(self.blocks[path.label].terminator, Unreachable) and not self._owes(path):
+            raise FinishedError
+
     def _take(self, path: Path, edge: Edge) -> None:
         parameters = self.blocks[edge.target].parameters
         values = {
@@ -115,8 +116,7 @@ class Follower:
     def _advance(self, path: Path) -> None:
         """Takes the source into its next block."""
         end = self.blocks[path.label].terminator
-        if isinstance(end, Unreachable) and not self._owes(path):
-            raise FinishedError
+        self._end_if_unreachable(path)
         if self._owes(path) or not isinstance(end, Jump | Branch):
             raise UnprovedError("the code and the source do not make the same accesses, calls and jumps")
         if isinstance(end, Jump):

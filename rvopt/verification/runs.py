@@ -183,8 +183,6 @@ class SourceRun(_Run):
         return transform(to_primitives(term, self._primitive), self._leaf, self._values)
 
     def _leaf(self, term: Term) -> Term:
-        if term.lanes:
-            raise UnprovedError("it uses vectors")
         if term.op == "symbol":
             return self.machine.address(term.name)
         if term.op == "var":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from isel.target import Target
-from rewrite.function import Function
+from rewrite.function import Function, operands, results
 from rewrite.module import Address, Module
 from rewrite.term import Term, postorder
 from rvopt.verification.image import Image
@@ -38,6 +38,13 @@ class Globals:
             if data.constant and len(numbers) == len(data.contents) and size <= _MOST_CONSTANT_BYTES:
                 found.constants[data.name] = b"".join(map(bytes, numbers))
         return found
+
+
+def has_vectors(function: Function) -> bool:
+    blocks = function.blocks.values()
+    made = (result for block in blocks for effect in block.effects for result in results(effect))
+    read = postorder(term for block in blocks for term in operands(block))
+    return any(term.lanes for term in (*(each.term for each in function.parameters), *made, *read))
 
 
 def symbol_under(address: Term) -> str:

@@ -23,7 +23,7 @@ from rvopt.verification.interpreter import Event, Interpreter, Programs
 from rvopt.verification.machine import Step, write
 from rvopt.verification.proof import Counterexample
 from rvopt.verification.routines import call_routine
-from rvopt.verification.subject import BULK, Subject
+from rvopt.verification.subject import BULK, Subject, has_vectors
 from rvopt.verification.world import (
     STACK,
     Bytes,
@@ -217,6 +217,8 @@ def trial(subject: Subject, world: World) -> Counterexample | None:
 
 
 def random_trials(subject: Subject, count: int) -> Counterexample | None:
+    if has_vectors(subject.source):
+        return None
     roots = (term for block in subject.source.blocks.values() for term in operands(block))
     notable = [term.signed_value for term in postorder(roots) if term.is_const]
     found = (trial(subject, World(subject.target, seed, {}, notable)) for seed in range(count))

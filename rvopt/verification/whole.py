@@ -14,7 +14,7 @@ from rvopt.verification.machine import Machine
 from rvopt.verification.memory import Access, Addresses
 from rvopt.verification.proof import Proof, UnprovedError
 from rvopt.verification.runs import CodeRun, SourceRun
-from rvopt.verification.subject import Subject
+from rvopt.verification.subject import Subject, has_vectors
 from rvopt.verification.trials import trial
 from rvopt.verification.world import World
 from verify.goal import Budget, Verdict, is_input
@@ -30,6 +30,8 @@ class _Claim(NamedTuple):
 
 def prove_whole(subject: Subject, effort: float) -> Proof:
     """Raises UnprovedError where it can neither prove nor refute."""
+    if has_vectors(subject.source):
+        raise UnprovedError("it uses vectors")
     machine = Machine(subject.image, subject.target, var)
     session = Session(Budget(int(effort * EFFORT)), {})
     addresses = Addresses(session, machine.names)

@@ -16,6 +16,7 @@ from rewrite.term import Term, mask, postorder, resize, transform, var
 from rvopt.verification import abi
 from rvopt.verification.machine import Machine, split_sum, tidy
 from rvopt.verification.proof import UnprovedError
+from rvopt.verification.subject import has_vectors
 from verify.conditions import Interval, bits_for
 
 
@@ -26,7 +27,6 @@ class Words:
         self.function, self.machine, self.known = lowered.words, machine, lowered.known
         self.bounds: dict[Term, Interval] = {}
         self.primitive: dict[Term, Term] = {}
-        self._terms = postorder(term for block in self.function.blocks.values() for term in operands(block))
         self._refuse_the_unusual()
         if frame is None:
             raise UnprovedError("its frame has a variable size, or is aligned beyond the stack")
@@ -38,7 +38,8 @@ class Words:
         self._offsets = dict(enumerate(frame[:-1])) | {OUTGOING: frame[-1], INCOMING: 0}
         self.outgoing = frame[-1] if lowered.function.outgoing_bytes else None
         # The parts of the frame that the source can name. The rest is the code's own.
-        used = {term.value for term in self._terms if term.op == "slot"}
+        terms = postorder(term for block in self.function.blocks.values() for term in operands(block))
+        used = {term.value for term in terms if term.op == "slot"}
         slots = enumerate(zip(frame[:-1], self.function.slots, strict=True))
         self.areas = [range(at, at + slot.size * (index in used)) for index, (at, slot) in slots]
         self.areas.append(range(frame[-1], frame[-1] + lowered.function.outgoing_bytes))
@@ -54,11 +55,9 @@ class Words:
         blocks = self.function.blocks.values()
         if "returns-twice" in self.function.attributes:
             raise UnprovedError("it calls a function that returns twice")
-        if any(term.lanes for term in self._terms):
+        if has_vectors(self.function):
             raise UnprovedError("it uses vectors")
         for effect in (effect for block in blocks for effect in block.effects):
-            if isinstance(effect, Load) and effect.result.lanes:
-                raise UnprovedError("it uses vectors")
             if isinstance(effect, Intrinsic) and effect.name not in ("trap", "debugtrap"):
                 raise UnprovedError(f"it uses {effect.name}")
 

@@ -36,13 +36,17 @@ class World:
         self._values = {name: value for name, value in chosen.items() if not _is_placed(name)}
         self._values |= {"register sp": STACK, "register ra": _SYMBOLS - 0x1000}
         self._placed = 0
+        self._symbols: dict[int, str] = {}
 
     def unknown(self, name: str, width: int) -> Term:
         if name not in self._values:
             if _is_placed(name):
                 self._placed += 1
                 zone, size = (_SYMBOLS, _SYMBOL_BYTES) if name[0] == "@" else (OWNED, 1 << 16)
+                if _SYMBOLS + self._placed * _SYMBOL_BYTES >= _HEAP:
+                    raise StoppedError
                 self._values[name] = zone + self._placed * size
+                self._symbols[self._values[name]] = name[1:] if name[0] == "@" else ""
             else:
                 self._values[name] = self._pick(name, width)
         return const(self._values[name], width)
@@ -68,9 +72,8 @@ class World:
         return self.memory[address]
 
     def symbol_at(self, address: int) -> tuple[str, int]:
-        start = address - address % _SYMBOL_BYTES
-        names = (name[1:] for name, value in self._values.items() if value == start and name[0] == "@")
-        return next(names, "") if _SYMBOLS <= address < _HEAP else "", address - start
+        offset = address % _SYMBOL_BYTES
+        return self._symbols.get(address - offset, ""), offset
 
 
 def _is_placed(name: str) -> bool:
