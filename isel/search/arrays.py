@@ -152,7 +152,8 @@ class Words:
                 zeros = operations["ctz"](other)
                 seen = self.of(mask(int(wanted.max()).bit_length()))
                 known, quotient, odd = (operations["lshr"](each, zeros) for each in (seen, wanted, other))
-                return quotient * self._inverse(odd) & known
+                factor: Array = quotient * self._inverse(odd) & known
+                return factor
             case "mulhu", _:
                 return self._ratio(wanted, other)
             case "mulhs" | "mulhsu", _:

@@ -100,7 +100,7 @@ def _costs(examples: Mapping[str, Finding], rules: Sequence[str]) -> dict[str, i
     )
     costs = {}
     for target in dict.fromkeys(each.target for each in examples.values()):
-        regions, known = {}, {}
+        regions, known = dict[str, Region](), dict[Term, Facts]()
         for index, (text, each) in enumerate(examples.items()):
             if each.target == target:
                 names = {term: var(f"{term.name}{index}", term.width) for term in each.example.facts}
