@@ -82,6 +82,37 @@ def test_a_call_before_a_shared_return_is_a_jump():
     assert "tail" not in mnemonics(ir.replace("tail call", "call"))
 
 
+@pytest.mark.parametrize("name", ["add", "addi", "mul"])
+def test_a_callee_named_like_an_instruction_keeps_the_frame(name):
+    ir = f"""declare i32 @{name}(ptr)
+      define i32 @f(i32 %x, i32 %y) {{
+        %p = alloca i32
+        %s = add i32 %x, %y
+        %t = add i32 %s, 5
+        %v = mul i32 %t, %y
+        store i32 %v, ptr %p
+        %r = call i32 @{name}(ptr %p)
+        ret i32 %r }}"""
+    assert "tail" not in mnemonics(ir)
+
+
+def test_a_bool_that_may_be_poison_is_masked():
+    ir = """define zeroext i1 @f(i8 %byte, i1 zeroext %c) {
+      %p = alloca i8
+      store volatile i8 %byte, ptr %p
+      %v = load i8, ptr %p, !range !{i8 0, i8 2}
+      %t = trunc nuw i8 %v to i1
+      %r = select i1 %c, i1 true, i1 %t
+      ret i1 %r }"""
+    assert tools.call(compiled(ir).to_binary(), parse_target("rv32im"), [[0xFE, 1]])[0][0] == 1
+    assert "andi" not in mnemonics(ir.replace("2}", "2}, !noundef !{}"))
+
+
+def test_lp64e_aligns_a_variadic_pair():
+    ir = "declare void @g(i64, ...)\n define void @f() { call void (i64, ...) @g(i64 1, i128 2)\n ret void }"
+    assert "li a2, 2" in compiled(ir, "rv64em", mabi="lp64e").functions[0].instructions
+
+
 def test_a_function_that_never_returns_still_takes_the_result_pointer():
     ir = "define i128 @f(ptr %p) { store volatile i32 0, ptr %p\n unreachable }"
     assert compiled(ir).functions[0].instructions[0].endswith("(a1)")

@@ -8,6 +8,7 @@ CASES = [
     ("control", "rv64im_zba_zbb", "-O0", {"level": 0, "code_model": "pic"}),
     ("memory", "rv32em", "-Oz", {"level": 0, "objective": "size", "code_model": "medany"}),
     ("memory", "rv64imc", "-O2", {"level": 1}),
+    ("memory", "rv64im", "-O1", {"level": 0, "code_model": "medany"}),
     ("loops", "rv32im", "-O2", {"level": 2}),
     ("loops", "rv64imc_zba", "-O2", {"level": 1}),
     ("division", "rv32im", "-O1", {"level": 0}),

@@ -8,6 +8,7 @@ from rewrite.term import Term, signed
 
 # The slot numbers of the two areas that hold stack arguments.
 INCOMING, OUTGOING = -1, -2
+_FARTHEST = 1 << 24  # On RV64 an address and its offset must together fit `lui` or `auipc`.
 
 
 def split_offset(address: Term) -> tuple[Term, int]:
@@ -66,8 +67,10 @@ def pieces(size: int, align: int, word_bytes: int) -> list[tuple[int, int]]:
     return found
 
 
-def takes_offset(leaf: Term, context: Context) -> bool:
-    """Whether this is an address to which the linker or the frame's layout can add a constant."""
+def takes_offset(leaf: Term, context: Context, offset: int = 0) -> bool:
+    """Whether this is an address to which the linker or the frame's layout can add the constant."""
+    if context.xlen > 32 and abs(offset) >= _FARTHEST:
+        return False
     if leaf.op != "symbol" or context.target.code_model == "medlow":
         return leaf.op in ("symbol", "slot")
     return not needs_got(leaf.name, context.symbols, context.target)

@@ -21,7 +21,7 @@ class Convention:
     @staticmethod
     def of(target: Target) -> Convention:
         embedded = target.abi.endswith("e")
-        return Convention(6 if embedded else 8, target.word_bytes, not embedded)
+        return Convention(6 if embedded else 8, target.word_bytes, target.abi != "ilp32e")
 
     def positions(self, word_counts: Sequence[int], fixed: int | None = None) -> list[int]:
         """The number of each argument's first word, and then of the first free word."""

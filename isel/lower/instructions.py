@@ -83,7 +83,7 @@ class Builder:
             name: (base, offset)
             for name, meaning in cut.meanings.items()
             for base, offset in [split_offset(meaning)]
-            if takes_offset(base, context)
+            if takes_offset(base, context, offset)
         }
         self.terms = {
             label: postorder([*operands(block), *cut.exports[label].values()])
@@ -103,6 +103,7 @@ class Builder:
         self.values: dict[Term, Register] = {}
         self.constants: dict[Op, Register] = {}
         self.picks: dict[Term, list[Term]] = {}
+        self.routine: CallOp | None = None  # The latest call that stands for an operator.
 
     def build(self) -> MachineFunction:
         parameters = self._bind(self.function.parameters)
@@ -197,11 +198,10 @@ class Builder:
 
     def _leave(self, values: tuple[Binding, ...], last: Effect | None) -> Leave:
         call = self.steps[-1] if self.steps else None
-        if isinstance(call, CallOp) and set(values) <= set(call.results):
-            is_routine = any(term.op == f"rv.{call.callee}" for term in self.values)
-            if is_routine or (isinstance(last, Call) and last.tail):
-                self.steps.pop()
-                return Leave(call.arguments, call.callee)
+        may_jump = call is self.routine or (isinstance(last, Call) and last.tail)
+        if may_jump and isinstance(call, CallOp) and set(values) <= set(call.results):
+            self.steps.pop()
+            return Leave(call.arguments, call.callee)
         if isinstance(last, Call) and last.tail == "must":
             raise UnsupportedError("the result of a musttail call must be returned as it is")
         return Leave(values)
@@ -297,7 +297,8 @@ class Builder:
             choices = [(result, sources[2], sources[3]), *self._siblings(term)]
             self.steps.append(Pick(self._condition(term.args[0]), tuple(choices)))
         else:
-            self._call(CallOp(name, tuple(enumerate(sources, A0)), ((A0, result),)))
+            self.routine = CallOp(name, tuple(enumerate(sources, A0)), ((A0, result),))
+            self._call(self.routine)
         return result
 
     def _siblings(self, pick: Term) -> list[tuple[Register, Register, Register]]:

@@ -130,8 +130,8 @@ class _Cutter:
             loop = self.shape.loops.innermost.get(self.defined.get(term, -1))
             return (self._stepped(term, 0) if loop and self.label not in loop.blocks else None) or term
         if term not in self.placement.earliest and term.op == "add":
-            base, _ = split_offset(term)
-            if takes_offset(base, self.context):
+            base, offset = split_offset(term)
+            if takes_offset(base, self.context, offset):
                 return self.fixed.get(term) or self.fixed.setdefault(term, self._name(term))
         home = self.placement.home(term, self.label)
         if home is None or home == self.label:

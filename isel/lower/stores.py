@@ -49,7 +49,7 @@ def _pair(low: Store, high: Store, context: Context) -> Store | None:
     if low.size != high.size or 2 * low.size > min(low.align, context.word_bytes):
         return None
     value = _joined(low.value, high.value, 8 * low.size, context)
-    return value and replace(low, value=value, size=2 * low.size)
+    return None if value is None else replace(low, value=value, size=2 * low.size)
 
 
 def _joined(low: Term, high: Term, bits: int, context: Context) -> Term | None:

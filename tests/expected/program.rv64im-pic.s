@@ -29,7 +29,7 @@ report:
 	addi	a0, a0, 4
 	add	a1, a1, a5
 	add	a1, a6, a1
-	addw	a1, a4, a1
+	add	a1, a4, a1
 	bne	a0, a3, .LB0_2
 .LB0_3:
 	lbu	a3, 0(a0)

@@ -29,6 +29,12 @@ APART int globals(int x) {
   far.x += x, far.y ^= far.x, pair[1] += pair[0] + far.gap[x];
   return far.gap[2047] + far.gap[2048];
 }
+/* On RV64 these constants fit no relocation and no frame offset. */
+#define DISTANT(address, offset) (OPAQUE((word)(address) + (word)(offset)) - OPAQUE((word)(address)))
+APART word distant(void) {
+  u64 local;
+  return DISTANT(pair, 0x100000008) + 3 * DISTANT(pair, 0x7ffffff8) + 5 * DISTANT(&local, -0x300000000);
+}
 
 void run(void) {
   static union { struct big big; u64 wide[38]; u8 bytes[304]; } first, second;
@@ -40,6 +46,7 @@ void run(void) {
     show("parts", parts(first.big.words + i, first.wide + i));
     show("globals", globals(i) + pair[1] + far.y);
   }
+  show("distant", distant());
   show("aliased", aliased((int *)first.bytes, OPAQUE((short *)first.bytes + 1)));
   copy(&second.big, &first.big), fill(&first.big, OPAQUE(0x1a5)), overlap(second.big.words), zeros(first.wide + 3);
   show("first", digest(&first, sizeof first)), show("second", digest(&second, sizeof second));
