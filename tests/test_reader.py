@@ -158,7 +158,7 @@ def test_text_without_a_layout_has_riscv_alignments():
 
 
 def test_a_bool_is_loaded_as_one_bit_unless_poison_is_tracked():
-    text = "define i8 @f(ptr %p) {\n %b = load i8, ptr %p, !range !0\n ret i8 %b\n}\n!0 = !{i8 0, i8 2}"
+    text = "define i8 @f(ptr %p) {\n %b = load i8, ptr %p, !range !{i8 0, i8 2}, !noundef !{}\n ret i8 %b\n}"
     assert function(text).blocks[0].effects[0].result.width == 1
     assert interpret(function(text, exact=True), [0]) == ([0], [])
     with pytest.raises(UndefinedError):

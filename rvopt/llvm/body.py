@@ -300,7 +300,9 @@ class Body(Builder):
         cursor.take()
         if op == "load":
             bounds = self.scope.unit.metadata(cursor.after("!range"))
-            loaded = self.types.integer(1) if self._is_bool(kind, bounds) and not volatile else kind
+            # Without `noundef` the byte may be anything, so long as its poison is not used.
+            is_bool = self._is_bool(kind, bounds) and not volatile and cursor.after("!noundef")
+            loaded = self.types.integer(1) if is_bool else kind
             value = self.load(name, loaded, self._observed(cursor).term, align, volatile)
             if loaded is not kind:
                 value = Value(kind, (resize(value.term, 8),))
