@@ -260,6 +260,14 @@ def test_loops_keep_their_meaning(seed):
         assert expected is None or outcome(improved, 0x4000, limit, first) == expected
 
 
+@pytest.mark.parametrize("step", [1 << 29, 1 << 30, -1 << 30, 1 << 31])
+def test_a_loop_with_huge_steps_makes_its_trips(step):
+    source = loop(Z, step, flag("ne", I + step, Y), total=S * 3 + 1)
+    for trips in range(1, 9):
+        arguments = 0, 7 + trips * step, 7
+        assert outcome(after(improve_loops, source), *arguments) == outcome(source, *arguments)
+
+
 def test_a_pointer_takes_the_place_of_an_index():
     improved = after(
         improve_loops, loop(word(0), 1, flag("ne", I + 1, Y), Load(V, X + (I << 2), 4, 4)), level=1

@@ -36,7 +36,7 @@ def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
             return True
         factors = [n for n in factors if trips > 3 * n]
     factor = next((n for n in factors if n != 3), 0)
-    if not factor or size & size - 1:
+    if not factor or size & size - 1 or factor * size >> view.context.xlen:
         return False
 
     # The loop as it was makes the last trips, at least one, so that its exit stays as it is.
