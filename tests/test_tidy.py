@@ -169,6 +169,12 @@ def test_loads_stores_and_divisions_stay_guarded(code):
     assert not entry.effects
 
 
+def test_a_wide_division_under_two_guards_stays_under_both():
+    code = "long long f(long long x, long long y, int p, int q) { return (p ? x / y : 0) + (q ? x / y : 1); }"
+    assert sum(isinstance(block.terminator, Branch) for block in unoptimized(code).blocks.values()) == 2
+    assert len(unoptimized(code.replace("return", "return x / y < 0 ? 0 :")).blocks) == 1
+
+
 def test_a_volatile_or_escaping_variable_stays_in_memory():
     code = "void g(int *); int f(int x) { volatile int v = x; int e, r = x; g(&e); return v + e + r; }"
     assert len(unoptimized(code).slots) == 2

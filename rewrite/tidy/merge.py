@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -64,6 +65,23 @@ def _work_by_block(function: Function, dominators: Dominators) -> Counter[int]:
     return work
 
 
+def _first_to_divide(function: Function, dominators: Dominators) -> Iterator[int]:
+    """The blocks that need a wide division which nothing above them does. Its routine may trap on zero."""
+    divisions: dict[Term, frozenset[Term]] = {}
+    for term in postorder(each for block in function.blocks.values() for each in operands(block)):
+        if term.width > 32 and _work(term) == _NEVER:
+            divisions[term] = frozenset([term]).union(*(divisions.get(arg, ()) for arg in term.args))
+        elif inner := [divisions[arg] for arg in term.args if arg in divisions]:
+            divisions[term] = inner[0].union(*inner[1:])
+    done: dict[int | None, frozenset[Term]] = {None: frozenset()}
+    for label in dominators.order if divisions else ():
+        block, above = function.blocks[label], done[dominators.parent.get(label)]
+        needed = above.union(*(divisions.get(term, ()) for term in operands(block)))
+        done[label] = above if isinstance(block.terminator, Switch) else needed  # Only one edge is taken.
+        if needed != above:
+            yield label
+
+
 def _split_edges(function: Function) -> Function:
     """Gives a block to each edge of a branch that carries arguments."""
     blocks, labels = dict(function.blocks), count(max(function.blocks) + 1)
@@ -95,6 +113,7 @@ class _Merger:
         split = _split_edges(function)
         dominators = Dominators(successors(split))
         work = _work_by_block(split, dominators)
+        work.update(dict.fromkeys(_first_to_divide(split, dominators), _NEVER))
         self.order = dominators.order
         self.nodes = {
             label: _Node(
