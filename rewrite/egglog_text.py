@@ -39,6 +39,7 @@ class Table(NamedTuple):
 
 def width_commands(width: int) -> Iterator[str]:
     """The tables of constants and facts for one width, and the rules that tie them together."""
+    yield from (f"(ruleset prune{width})", f"(ruleset fact{width})")
     yield f"(constructor const{width} (BigInt) E)"
     for fact, merge in zip(FACTS, ("|", "|", "max", "min"), strict=True):
         yield f"(function {fact}{width} (E) BigInt :merge ({merge} old new))"
@@ -46,9 +47,9 @@ def width_commands(width: int) -> Iterator[str]:
     # 1 for a class whose facts came with it, so that the transfer functions need not run on its nodes.
     yield f"(function analysed{width} (E) i64 :merge (max old new))"
     exact = _set_facts(width, "e", [f"(^ c {ones})", "c", f"(^ c {half})", f"(^ c {half})"], 1)
-    yield f"(rule ((= e (const{width} c))) ({exact}) :ruleset prune)"
+    yield f"(rule ((= e (const{width} c))) ({exact}) :ruleset prune{width})"
     known = f"(= 0 (analysed{width} e)) (= c (least{width} e)) (= c (most{width} e))"
-    yield f"(rule ({known}) ((union e (const{width} (^ c {half})))) :ruleset fact)"
+    yield f"(rule ({known}) ((union e (const{width} (^ c {half})))) :ruleset fact{width})"
     given = _set_facts(width, "(term i)", [f"(from-string {name})" for name in "abcd"], 1)
     yield f"(rule ((facts i {width} a b c d)) ({given}) :ruleset input)"
     constant = f"(union (term i) (const{width} (from-string b)))"
@@ -75,7 +76,7 @@ def relation_commands(name: str, sorts: list[str]) -> Iterator[str]:
 
 def start_commands() -> Iterator[str]:
     yield "(sort E)"
-    for ruleset in ("input", "clear", "prune", "axiom", "fact", "rule", "expand", "lower"):
+    for ruleset in ("input", "clear"):
         yield f"(ruleset {ruleset})"
     yield "(constructor term (i64) E)"
     yield from _clear("term", "i")
@@ -100,10 +101,11 @@ def upkeep_commands(table: Table) -> Iterator[str]:
     names, width = "abc"[: len(table.operand_widths)], table.width
     node = f"({table.name} {' '.join(names)})"
     nothing = _set_facts(width, "e", [literal(0)] * 3 + [literal(mask(width))], 0)
-    yield f"(rule ((= e {node})) ({nothing}) :ruleset prune)"
-    yield f"(rule ((= e {node}) (= e (const{width} k))) ((delete {node})) :ruleset prune)"
+    yield f"(ruleset prune_{table.name})"
+    yield f"(rule ((= e {node})) ({nothing}) :ruleset prune_{table.name})"
+    yield f"(rule ((= e {node}) (= e (const{width} k))) ((delete {node})) :ruleset prune_{table.name})"
     for name in names:
-        yield f"(rule ((= {name} {node})) ((delete {node})) :ruleset prune)"
+        yield f"(rule ((= {name} {node})) ((delete {node})) :ruleset prune_{table.name})"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Runs rules in egglog under a budget, and reads the result back.
 
 One egglog instance serves many graphs: it is emptied between them, which is far quicker than push and pop.
-A rule is loaded when the tables that it reads first have rows. Neither changes what a graph becomes.
+A rule is loaded and run only where it could match. Neither changes what a graph becomes.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rewrite import egglog_text
+from rewrite.agenda import Feature, features_in, read_features, tables_in
 from rewrite.egglog_text import USES, RuleText, Table
 from rewrite.facts import Analysis, transfer_rules
 from rewrite.match import computed_parts
@@ -24,6 +25,9 @@ from rewrite.term import Term, const, postorder, var
 # The rules whose left side has this outermost operator and this width.
 RuleSource = Callable[[str, int], Iterable[Instance]]
 
+KINDS = ("prune", "axiom", "fact", "rule", "expand", "lower")
+# These have so many rules that it pays to look at the graph's edges first.
+SIFTED = ("rule", "lower")
 EXPANSION_DEPTH = 4
 LOWERING_DEPTH = 3
 # egglog never frees a number or an identifier, so an instance is replaced after this many terms.
@@ -45,6 +49,14 @@ class Problem:
     equalities: Sequence[tuple[Term, Term]] = ()  # Each already proved.
 
 
+@dataclass
+class _Entry:
+    """A ruleset of egglog's, or the rule that will make one, and what it needs to find in a graph."""
+
+    needs: frozenset[Feature]
+    rules: str | Instance
+
+
 class EGraph:
     """With `record`, a snapshot has a history: every node, and every firing of a rule."""
 
@@ -59,13 +71,16 @@ class EGraph:
 
         self._bindings: Any = bindings
         self._egglog: Any = bindings.EGraph()
+        self._nowhere = bindings.RustSpan("", 0, 0)
         self._parsed: dict[str, list[Any]] = {}
         self._widths: set[int] = set()
         self._tables: dict[str, Table] = {}
         self._input_codes: dict[Table, int] = {}
         self._active: set[str] = set()
         self._asked: set[tuple[str, int]] = set()
-        self._waiting: list[tuple[Instance, set[str]]] = []
+        self._agenda: dict[str, list[_Entry]] = {kind: [] for kind in KINDS}
+        self._combined: dict[tuple[str, ...], str] = {}
+        self._filled: set[str] = set()
         self._recorded: dict[str, tuple[Instance, RuleText]] = {}
         self._explosive: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
@@ -88,6 +103,8 @@ class EGraph:
             if term.width not in self._widths:
                 self._widths.add(term.width)
                 self._define(egglog_text.width_commands(term.width))
+                for kind in ("prune", "fact"):
+                    self._agenda[kind].append(_Entry(frozenset(), f"{kind}{term.width}"))
                 self._wait(transfer_rules(None, term.width))
                 self._wait(self._rules("name", term.width))
             if term.args and (table := Table.of(term)).name not in self._tables:
@@ -97,10 +114,12 @@ class EGraph:
     def _wait(self, instances: Iterable[Instance]) -> None:
         for instance in instances:
             pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
-            _, parts = egglog_text.pattern_parts(pattern)
-            self._waiting.append((instance, {Table.of(part).name for part in parts if part.args}))
+            kind = "rule" if instance.kind == "explore" else instance.kind
+            needs = features_in(pattern) if kind in SIFTED else tables_in(pattern)
+            self._agenda[kind].append(_Entry(needs, instance))
 
-    def _load(self, instance: Instance) -> None:
+    def _load(self, instance: Instance) -> str:
+        """Returns the name of the rule's own ruleset."""
         pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
         computed = computed_parts(instance.right)
         built = postorder([instance.right], computed)
@@ -117,13 +136,15 @@ class EGraph:
             self._define(egglog_text.relation_commands(record, sorts))
             self._recorded[record] = instance, text
             actions += f" ({record} {' '.join(columns)})"
+        ruleset = f"rule{self._rule_count}"
         if instance.kind == "explore":
             self._define(egglog_text.relation_commands(name, sorts))
             self._explosive[name] = instance.name
-            counting = f"(rule ({text.query}) ({row}) :ruleset rule)"
-            self._define([counting, f"(ruleset {name}s)", f"(rule ({row}) ({actions}) :ruleset {name}s)"])
-        else:
-            self._define([f'(rule ({text.query}) ({actions}) :ruleset {instance.kind} :name "{name}")'])
+            self._define([f"(ruleset {name}s)", f"(rule ({row}) ({actions}) :ruleset {name}s)"])
+            actions = row
+        rule = f'(rule ({text.query}) ({actions}) :ruleset {ruleset} :name "{name}")'
+        self._define([f"(ruleset {ruleset})", rule])
+        return ruleset
 
     def _activate(self, table: Table) -> None:
         self._active.add(table.name)
@@ -131,6 +152,7 @@ class EGraph:
             return
         if table.op not in USES:
             self._define(egglog_text.upkeep_commands(table))
+            self._agenda["prune"].append(_Entry(frozenset([table.name]), f"prune_{table.name}"))
         if table.op in ARITY and table.op not in USES:
             operands = tuple(var(f"#{index}", width) for index, width in enumerate(table.operand_widths))
             folded = Term(table.op, table.width, operands)
@@ -142,27 +164,36 @@ class EGraph:
 
     def _measure(self) -> None:
         sizes = self._do("(print-size)")[0].sizes
-        self._sizes = {name: size for name, size in sizes if name not in self._recorded}
-        fresh = [
-            table for name, table in self._tables.items() if self._sizes[name] and name not in self._active
-        ]
-        for table in fresh:
-            self._activate(table)
-        while fresh and (ready := [instance for instance, needed in self._waiting if needed <= self._active]):
-            self._waiting = [entry for entry in self._waiting if not entry[1] <= self._active]
-            for instance in ready:
-                self._load(instance)
+        self._sizes = {name: size for name, size in sizes if size and name not in self._recorded}
+        self._filled = self._sizes.keys() & self._tables.keys()
+        for name in sorted(self._filled - self._active):
+            self._activate(self._tables[name])
 
-    def _run(self, ruleset: str) -> None:
-        self._do(f"(run {ruleset} 1)")
-        if ruleset not in ("prune", "fact"):
+    def _due(self, kind: str) -> tuple[str, ...]:
+        """The rulesets of this kind that could match."""
+        present = read_features(self._egglog, self._filled, self._widths) if kind in SIFTED else self._filled
+        due = []
+        for entry in [entry for entry in self._agenda[kind] if entry.needs <= present]:
+            if not isinstance(entry.rules, str):
+                entry.rules = self._load(entry.rules)
+            due.append(entry.rules)
+        return tuple(due)
+
+    def _run(self, kind: str) -> None:
+        if not (due := self._due(kind)):
+            return
+        if due not in self._combined:
+            name = self._combined[due] = f"together{len(self._combined)}"
+            self._egglog.run_program(self._bindings.UnstableCombinedRuleset(self._nowhere, name, list(due)))
+        self._do(f"(run {self._combined[due]} 1)")
+        if kind not in ("prune", "fact"):
             self._measure()
 
     def _node_count(self) -> int:
-        return sum(self._sizes.get(name, 0) for name in self._active)
+        return sum(self._sizes[name] for name in self._filled)
 
     def _generic_count(self) -> int:
-        return sum(self._sizes.get(name, 0) for name in self._active if not self._tables[name].is_instruction)
+        return sum(self._sizes[name] for name in self._filled if not self._tables[name].is_instruction)
 
     def _tidy(self, fact_rounds: int) -> None:
         self._run("prune")
@@ -196,14 +227,15 @@ class EGraph:
                 path = os.path.join(folder, name)
                 with open(path, "w", encoding="ascii") as file:
                     file.writelines("\t".join(map(str, row)) + "\n" for row in rows)
-                self._egglog.run_program(self._bindings.Input(self._bindings.RustSpan("", 0, 0), name, path))
-        self._run("input")
+                self._egglog.run_program(self._bindings.Input(self._nowhere, name, path))
+        self._do("(run input 1)")
+        self._measure()
         self._terms_seen += len(terms)
         return terms
 
     def _explore(self, fired: dict[str, int], allowed: int) -> int:
         """Fires each explosive rule whose new matches the budget covers. Returns how many it does not."""
-        held_back = 0
+        held_back, before = 0, sum(fired.values())
         fresh = [
             (self._sizes.get(name, 0) - fired.get(name, 0), rule, name)
             for name, rule in self._explosive.items()
@@ -214,7 +246,8 @@ class EGraph:
                 self._do(f"(run {name}s 1)")
             else:
                 held_back += count > 0
-        self._measure()
+        if sum(fired.values()) > before:
+            self._measure()
         return held_back
 
     def _grow(self, budget: Budget) -> str:
@@ -235,7 +268,7 @@ class EGraph:
             held_back = self._explore(fired, budget.explore)
             self._run("expand")
             self._tidy(budget.fact_rounds)
-            if all(size == before_sizes.get(name, 0) for name, size in self._sizes.items()):
+            if self._sizes == before_sizes:
                 return (
                     f"stopped by the budget of {budget.explore} explosive matches"
                     if held_back

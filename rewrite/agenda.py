@@ -1,0 +1,54 @@
+"""Which rules could match a graph. egglog's time goes by the rules that it runs, not by what they find."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from rewrite.egglog_text import Table, pattern_parts
+from rewrite.term import Term
+
+# A table's name, which says that it has rows. Or that name with an operand's place and what is found
+# there: another table's name, "const", or a constant's value.
+Feature = str | tuple[str, int, str | int]
+
+
+def tables_in(pattern: Term) -> frozenset[Feature]:
+    return frozenset(Table.of(part).name for part in pattern_parts(pattern)[1] if part.args)
+
+
+def features_in(pattern: Term) -> frozenset[Feature]:
+    """What a graph must have for the pattern to match."""
+    constants, parts = pattern_parts(pattern)
+    edges = [
+        (Table.of(part).name, place, Table.of(arg).name if arg not in constants else _constant(arg))
+        for part in parts
+        for place, arg in enumerate(part.args)
+        if arg.args or arg in constants
+    ]
+    return tables_in(pattern).union(edges)
+
+
+def _constant(term: Term) -> str | int:
+    return term.value if term.is_const else "const"
+
+
+def read_features(egglog: Any, tables: Iterable[str], widths: Iterable[int]) -> set[Feature]:
+    """Those of the graph that egglog holds now, in the tables with these names."""
+    functions = egglog.freeze().functions
+    contents: dict[Any, set[str | int]] = {}
+    for width in widths:
+        for row in functions[f"const{width}"].rows:
+            contents[row.output] = {"const", egglog.value_to_bigint(row.inputs[0])}
+    operands: dict[str, list[Any]] = {}
+    for name in tables:
+        rows = functions[name].rows
+        operands[name] = [row.inputs for row in rows]
+        for owner in {row.output for row in rows}:
+            contents.setdefault(owner, set()).add(name)
+    features: set[Feature] = set(operands)
+    for name, rows in operands.items():
+        for place, column in enumerate(zip(*rows, strict=True)):
+            found = set[str | int]().union(*filter(None, map(contents.get, column)))
+            features.update([(name, place, each) for each in found])
+    return features
