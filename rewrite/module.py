@@ -21,6 +21,7 @@ class Symbol:
     section: str = ""
     align: int = 1
     comdat: str = ""
+    retained: bool = False  # The linker must keep it, even if nothing refers to it.
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,19 @@ def test_one_command_compiles_assembles_and_links(run_on_linux):
     assert run_on_linux("a.out").returncode == 42
 
 
+@pytest.mark.parametrize("linker", ["riscv64-linux-gnu-ld", "ld.lld"])
+def test_the_linker_keeps_what_is_retained(run_on_linux, linker):
+    Path("f.c").write_text(
+        '__attribute__((used, retain)) static const char kept[] = "version 7";\n'
+        '__attribute__((used)) static const char other[] = "version 8";\n'
+        "int main(void) { return 0; }\n"
+    )
+    done = cc("--no-fallback", "f.c", "-Wl,--gc-sections", f"--ld-path={tools.tool(linker)}")
+    assert done.returncode == 0
+    assert b"version 7" in Path("a.out").read_bytes()
+    assert b"version 8" not in Path("a.out").read_bytes()
+
+
 def test_a_file_that_rvopt_cannot_compile_goes_to_clang(run_on_linux):
     done = cc("-c", "-x", "c", "-", "-o", "f.o", input=FLOATING)
     assert done.returncode == 0

@@ -11,7 +11,7 @@ SECTION_TYPES = {
     "null": 0, "progbits": 1, "symtab": 2, "strtab": 3, "rela": 4, "note": 7, "nobits": 8,
     "init_array": 14, "fini_array": 15, "preinit_array": 16, "group": 17, "attributes": 0x70000003,
 }  # fmt: skip
-SECTION_FLAGS = {"w": 0x1, "a": 0x2, "x": 0x4, "M": 0x10, "I": 0x40, "G": 0x200}
+SECTION_FLAGS = {"w": 0x1, "a": 0x2, "x": 0x4, "M": 0x10, "I": 0x40, "G": 0x200, "R": 0x200000}
 RELOCATIONS = {
     "32": 1, "64": 2, "branch": 16, "jal": 17, "call_plt": 19, "got_hi20": 20, "pcrel_hi20": 23,
     "pcrel_lo12_i": 24, "hi20": 26, "lo12_i": 27, "lo12_s": 28,
@@ -22,7 +22,7 @@ RELOCATIONS = {
 BINDINGS = {"private": 0, "local": 0, "global": 1, "common": 1, "weak": 2}
 SYMBOL_TYPES = {"": 0, "object": 1, "function": 2}
 VISIBILITIES = {"default": 0, "hidden": 2, "protected": 3}
-EM_RISCV, ET_REL, GRP_COMDAT = 243, 1, 1
+EM_RISCV, ET_REL, GRP_COMDAT, ELFOSABI_GNU = 243, 1, 1, 3
 SHN_LORESERVE, SHN_COMMON = 0xFF00, 0xFFF2
 
 
@@ -145,7 +145,8 @@ def _with_headers(xlen: int, flags: int, sections: list[ElfSection], strings: _S
         )
         out += section.data
     out += bytes(-len(out) % 8)
-    identity = b"\x7fELF" + bytes([xlen // 32, 1, 1])
+    system = ELFOSABI_GNU if any("R" in section.flags for section in sections) else 0
+    identity = b"\x7fELF" + bytes([xlen // 32, 1, 1, system])
     sizes = file_header.size, 0, 0, section_header.size, len(sections), len(sections) - 1
     file_header.pack_into(out, 0, identity, ET_REL, EM_RISCV, 1, 0, 0, len(out), flags, *sizes)
     return bytes(out + headers)

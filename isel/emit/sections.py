@@ -50,7 +50,7 @@ class Definition:
 @dataclass
 class Section:
     name: str
-    flags: str  # As assembly writes them: a, w, x, and M for entries that the linker may merge.
+    flags: str  # As assembly writes them: a, w, x, R to retain, and M for entries that may be merged.
     type: str
     group: str
     definitions: list[Definition] = field(default_factory=list)
@@ -142,7 +142,7 @@ class Image:
     def _add_function(self, code: Code) -> None:
         symbol = self._symbol(code.name)
         symbol = replace(symbol, align=max(symbol.align, instruction_alignment(self._target)))
-        suffix = f".{symbol.name}" if self._layout.function_sections or symbol.comdat else ""
+        suffix = f".{symbol.name}" if self._layout.function_sections or _is_apart(symbol) else ""
         self._place(symbol.section or ".text" + suffix, "ax", symbol, code)
         for table, labels in code.tables.items():
             name = self.name(table, code)
@@ -170,7 +170,7 @@ class Image:
             name, flags = ".data.rel.ro", "aw"  # The loader writes the addresses.
         else:
             name, flags = ".rodata", "a"
-        suffix = f".{symbol.name}" if self._layout.data_sections or symbol.comdat else ""
+        suffix = f".{symbol.name}" if self._layout.data_sections or _is_apart(symbol) else ""
         self._place(symbol.section or name + suffix, flags, symbol, contents)
 
     def _place(self, name: str, flags: str, symbol: Symbol, body: Code | Contents) -> None:
@@ -180,9 +180,10 @@ class Image:
                 f"{self._module.source_name}: '{symbol.name}' is in {name}, which holds only zeros"
             )
         section = self._sections.setdefault((name, symbol.comdat), Section(name, flags, kind, symbol.comdat))
+        flags += "R" * symbol.retained
         merged = "M" if "M" in flags and "M" in section.flags else ""
         section.flags = (
-            "".join(flag for flag in "awx" if flag in section.flags + flags + usual_flags) + merged
+            "".join(flag for flag in "awxR" if flag in section.flags + flags + usual_flags) + merged
         )
         section.definitions.append(Definition(symbol, body))
 
@@ -193,6 +194,11 @@ def local_name(label: int) -> str:
 
 def instruction_alignment(target: Target) -> int:
     return 2 if target.has("zca") else 4
+
+
+def _is_apart(symbol: Symbol) -> bool:
+    """Whether the linker decides its fate by its section."""
+    return bool(symbol.comdat) or symbol.retained
 
 
 def _all_zero(contents: Iterable[bytes | int | Address]) -> bool:

@@ -66,6 +66,9 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
                 data.append(Data(name, contents, "constant" in head.words))
         except InputError as error:
             raise type(error)(f"{unit.name}: in '{name}': {error}") from error
+    for token in unit.entities["@llvm.used"].references() if "@llvm.used" in unit.entities else ():
+        if token in kept and names[token] in symbols:
+            symbols[names[token]] = replace(symbols[names[token]], retained=True)
     aliases = _resolve(aliases)
     for alias in aliases:
         symbols[alias.name] = replace(symbols[alias.name], kind=symbols[alias.target].kind)
