@@ -72,6 +72,7 @@ class Intrinsic:
     operands: tuple[Term, ...] = ()
     aligns: tuple[int, ...] = ()
     volatile: bool = False
+    inline: bool = False  # It may not become a call.
 
 
 Effect = Load | Store | Call | Intrinsic

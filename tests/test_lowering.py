@@ -134,6 +134,14 @@ def test_bulk_memory_writes_the_same_bytes(name, size, align):
         assert all(store.size <= align for store in effects(lowered, Store))
 
 
+@pytest.mark.parametrize("options", [{}, {"objective": "size"}, {"constant_time": True}])
+@pytest.mark.parametrize("size", [5, 43])
+def test_an_inline_copy_is_never_a_call(size, options):
+    source = function(returning(X, Intrinsic("memcpy", (), (X, Y, word(size)), (1, 1), inline=True)))
+    lowered = after(lower_bulk_memory, source, **options)
+    assert outcome(lowered, 0x1001, 0x2002, 0) == outcome(source, 0x1001, 0x2002, 0)
+
+
 @pytest.mark.parametrize("op", ["udiv", "urem", "sdiv", "srem"])
 @pytest.mark.parametrize("width", [65, 160])
 def test_long_division(op, width):

@@ -40,11 +40,13 @@ def _inline(effect: Intrinsic, writer: Writer, context: Context) -> bool:
     claims = zip(pointers, effect.aligns or (1, 1), strict=False)
     align = min(best_alignment(pointer, claim, context) for pointer, claim in claims)
     unit, most, rest = min(align, context.word_bytes), _MOST_STORES[effect.name][context.for_size], size.value
-    if rest > most * unit or len(pieces(rest, align, context.word_bytes)) > most:
-        # A library routine cannot know that the memory is aligned, and the smallest ones go by bytes.
-        if context.for_size or context.options.constant_time or effect.name == "memmove" or unit < 4:
-            return False
-        stride = unit * _STORES_A_TRIP
+    is_long = rest > most * unit or len(pieces(rest, align, context.word_bytes)) > most
+    # A library routine cannot know that the memory is aligned, and the smallest ones go by bytes.
+    is_for_library = context.for_size or context.options.constant_time or effect.name == "memmove" or unit < 4
+    if is_long and is_for_library and not effect.inline:
+        return False
+    stride = unit * _STORES_A_TRIP
+    if is_long and rest >= stride and not context.options.constant_time:
         covered, rest = rest - rest % stride, rest % stride
         loop, done, moving = context.label(), context.label(), [context.variable() for _ in pointers]
         writer.end(Jump(Edge(loop, tuple(pointers))))

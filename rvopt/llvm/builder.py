@@ -99,12 +99,16 @@ class Builder:
 
     def intrinsic(self, name: str, result: str, operands: list[Term], aligns: list[int]) -> tuple[Term, ...]:
         """An intrinsic that has an effect."""
-        name = name.removesuffix(".inline")
+        name, inline = name.removesuffix(".inline"), name.endswith(".inline")
         if name in ("memcpy", "memmove", "memset"):
             to, source, size, volatile = operands
             size = fold(resize(size, self.xlen))
             pointers = tuple(aligns[: 1 if name == "memset" else 2])
-            self.effects.append(Intrinsic(name, (), (to, source, size), pointers, bool(volatile.value)))
+            if inline and not size.is_const:
+                raise UnsupportedError(f"llvm.{name}.inline of a variable size is not supported")
+            self.effects.append(
+                Intrinsic(name, (), (to, source, size), pointers, bool(volatile.value), inline)
+            )
         elif name in ("trap", "ubsantrap", "debugtrap"):
             self.effects.append(Intrinsic(name.removeprefix("ubsan")))
         elif name == "stackrestore":
