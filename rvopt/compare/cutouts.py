@@ -22,7 +22,7 @@ def find_cutouts(sources: list[Source], settings: Settings, folder: Path) -> lis
     """The sources have one target. A report to LLVM can use no custom instruction, so those are left out."""
     target = replace(sources[0].target, custom=())
     rules = () if settings.isa else settings.rules
-    judge = _Judge(
+    pricer = _Pricer(
         target, replace(settings, march=target.march, mabi=target.abi, functions=(), isa=(), rules=rules)
     )
     found: dict[str, tuple[str, Expression]] = {}
@@ -30,16 +30,16 @@ def find_cutouts(sources: list[Source], settings: Settings, folder: Path) -> lis
         for name, entity in bodies(source).items():
             for each in expressions(entity.body) if name in source.module.functions else ():
                 found.setdefault(each.template, (name, each))
-    judge.price(each for _, each in found.values())
+    pricer.price(each for _, each in found.values())
 
-    winners = _best_of_each_shape(found.values(), judge)[:MOST_SHRUNK]
+    winners = _best_of_each_shape(found.values(), pricer)[:MOST_SHRUNK]
     shrinking = dict(enumerate(each for _, each in winners))
     while shrinking:
         steps = {index: list(each.smaller()) for index, each in shrinking.items()}
-        judge.price(each for smaller in steps.values() for each in smaller)
+        pricer.price(each for smaller in steps.values() for each in smaller)
         for index, smaller in steps.items():
-            needed = judge.saving(shrinking.pop(index))
-            if as_good := [each for each in smaller if judge.saving(each) >= needed]:
+            needed = pricer.saving(shrinking.pop(index))
+            if as_good := [each for each in smaller if pricer.saving(each) >= needed]:
                 shrinking[index] = min(as_good, key=lambda each: len(each.operations))
                 winners[index] = winners[index][0], shrinking[index]
 
@@ -48,17 +48,17 @@ def find_cutouts(sources: list[Source], settings: Settings, folder: Path) -> lis
             function,
             each,
         )
-        for number, (function, each) in enumerate(_best_of_each_shape(winners, judge), 1)
+        for number, (function, each) in enumerate(_best_of_each_shape(winners, pricer), 1)
     }
     cutouts = []
-    for row in judge.compare({name: each for name, (_, each) in chosen.items()}, with_proofs=True):
+    for row in pricer.compare({name: each for name, (_, each) in chosen.items()}, with_proofs=True):
         function, expression = chosen[row.name]
         row = replace(row, file=str(folder / f"{row.name}.ll"))
         cutouts.append(Cutout(function, row, _file_text(function, expression, row, target, settings)))
     return cutouts
 
 
-class _Judge:
+class _Pricer:
     def __init__(self, target: Target, settings: Settings) -> None:
         self.target, self.settings = target, settings
         self.options = choose_options(settings, target)
@@ -82,12 +82,12 @@ class _Judge:
 
 
 def _best_of_each_shape(
-    found: Iterable[tuple[str, Expression]], judge: _Judge
+    found: Iterable[tuple[str, Expression]], pricer: _Pricer
 ) -> list[tuple[str, Expression]]:
     """The winners, best first. Of those that differ only in their constants, one is enough."""
     shapes: dict[str, tuple[str, Expression]] = {}
-    for function, each in sorted(found, key=lambda pair: (-judge.saving(pair[1]), len(pair[1].operations))):
-        if judge.saving(each) > 0:
+    for function, each in sorted(found, key=lambda pair: (-pricer.saving(pair[1]), len(pair[1].operations))):
+        if pricer.saving(each) > 0:
             shapes.setdefault(re.sub(r" -?\d+\b", " C", each.template), (function, each))
     return list(shapes.values())
 
