@@ -162,7 +162,8 @@ def map_edges(terminator: Terminator, change: Callable[[Edge], Edge]) -> Termina
         case Jump():
             return Jump(change(terminator.edge))
         case Branch():
-            return replace(terminator, then=change(terminator.then), otherwise=change(terminator.otherwise))
+            then, otherwise = change(terminator.then), change(terminator.otherwise)
+            return Branch(terminator.condition, then, otherwise, terminator.likelihood)
         case Switch():
             cases = tuple((value, change(edge)) for value, edge in terminator.cases)
             return Switch(terminator.value, cases, change(terminator.default))
@@ -218,19 +219,25 @@ def map_own_operands(step: Step, change: Callable[[Term], Term]) -> Step:
 
 def _map_own_operands(step: Effect | Terminator, change: Callable[[Term], Term]) -> Effect | Terminator:
     def passed(values: tuple[Passed, ...]) -> tuple[Passed, ...]:
-        return tuple(replace(value, term=change(value.term)) for value in values)
+        return tuple(
+            value if (term := change(value.term)) is value.term else replace(value, term=term)
+            for value in values
+        )
 
     match step:
         case Load():
-            return replace(step, address=change(step.address))
+            address = change(step.address)
+            return step if address is step.address else replace(step, address=address)
         case Store():
-            return replace(step, address=change(step.address), value=change(step.value))
+            address, value = change(step.address), change(step.value)
+            is_same = address is step.address and value is step.value
+            return step if is_same else replace(step, address=address, value=value)
         case Call():
             return replace(step, callee=change(step.callee), arguments=passed(step.arguments))
         case Intrinsic():
             return replace(step, operands=tuple(map(change, step.operands)))
         case Branch():
-            return replace(step, condition=change(step.condition))
+            return Branch(change(step.condition), step.then, step.otherwise, step.likelihood)
         case Switch():
             return replace(step, value=change(step.value))
         case Return():
@@ -243,7 +250,7 @@ def map_block_operands(block: Block, change: Callable[[Term], Term]) -> Block:
     effects = tuple(map_own_operands(effect, change) for effect in block.effects)
     terminator = map_edges(
         map_own_operands(block.terminator, change),
-        lambda edge: Edge(edge.target, tuple(map(change, edge.arguments))),
+        lambda edge: Edge(edge.target, tuple(map(change, edge.arguments))) if edge.arguments else edge,
     )
     return Block(block.parameters, effects, terminator)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from isel.lower.context import Context
+from isel.lower.context import Context, all_terms
 from isel.lower.edges import add_entrances
 from isel.lower.loops.alignment import version_by_alignment
 from isel.lower.loops.counters import LoopView, Workspace
@@ -16,8 +16,9 @@ from isel.lower.loops.unrolling import unroll
 from isel.lower.shape import Shape
 from isel.lower.words import simplify_words
 from rewrite import flow
-from rewrite.function import Function
-from rewrite.term import Term
+from rewrite.function import Function, map_operands
+from rewrite.simplify import tidier
+from rewrite.term import Term, transform
 from rewrite.tidy.dead import remove_dead
 from rewrite.tidy.propagate import propagate
 
@@ -77,4 +78,9 @@ def improve_loops(function: Function, context: Context) -> Function:
     improved = _each_loop(function, context, _reduce, _DEEPEST_NEST)
     if _may_grow(context):
         improved = _each_loop(improved, context, unroll)
-    return function if improved is function else simplify_words(improved, context)
+    if improved is function:
+        return function
+    if context.options.level >= 2:
+        return simplify_words(improved, context)
+    tidy, done = tidier(None), {term: term for term in all_terms(function)}  # Only what is new.
+    return map_operands(improved, lambda term: transform(term, tidy, done))
