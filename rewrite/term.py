@@ -7,9 +7,11 @@ They may nest thousands deep: walk them with `postorder` or `transform`, never b
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from weakref import WeakValueDictionary
+from functools import partial
+from typing import Any
+from weakref import ref
 
-_interned: WeakValueDictionary[tuple[object, ...], Term] = WeakValueDictionary()
+_interned: dict[tuple[object, ...], ref[Term]] = {}  # A WeakValueDictionary takes twice as long.
 
 
 class Term:
@@ -20,31 +22,30 @@ class Term:
     and a vector `const` has its value in every lane. A scalar has no lanes.
     """
 
-    __slots__ = ("__weakref__", "args", "lanes", "name", "op", "value", "width")
+    __slots__ = ("__weakref__", "args", "is_const", "lanes", "name", "op", "value", "width")
     op: str
     width: int
     args: tuple[Term, ...]
     value: int
     name: str
     lanes: int
+    is_const: bool
 
     def __new__(
         cls, op: str, width: int, args: tuple[Term, ...] = (), value: int = 0, name: str = "", lanes: int = 0
     ) -> Term:
         key = (op, width, value, name, lanes, *map(id, args))
-        term = _interned.get(key)
+        known = _interned.get(key)
+        term = known() if known else None
         if term is None:
-            term = _interned[key] = object.__new__(cls)
-            term.op, term.width, term.args = op, width, args
+            term = object.__new__(cls)
+            term.op, term.width, term.args, term.is_const = op, width, args, op == "const"
             term.value, term.name, term.lanes = value, name, lanes
+            _interned[key] = ref(term, partial(_interned.pop, key))
         return term
 
     def __reduce__(self) -> tuple[object, ...]:
         return Term, (self.op, self.width, self.args, self.value, self.name, self.lanes)
-
-    @property
-    def is_const(self) -> bool:
-        return self.op == "const"
 
     @property
     def signed_value(self) -> int:
@@ -157,16 +158,17 @@ def postorder(roots: Iterable[Term], skip: Container[Term] = ()) -> list[Term]:
     """Each term once, operands first, without entering those in `skip`."""
     order: list[Term] = []
     seen: set[Term] = set()
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[Any] = list(roots)[::-1]  # None stands above a term whose operands are being visited.
     while stack:
-        term, ready = stack.pop()
-        if ready:
-            order.append(term)
+        term = stack.pop()
+        if term is None:
+            order.append(stack.pop())
         elif term not in seen and term not in skip:
             seen.add(term)
-            stack.append((term, True))
-            for arg in term.args[::-1]:
-                stack.append((arg, False))
+            if term.args:
+                stack += (term, None, *term.args[::-1])
+            else:
+                order.append(term)
     return order
 
 

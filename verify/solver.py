@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 Logic = Literal["bits", "integers"]
@@ -33,9 +34,16 @@ class Answer:
     model: tuple[int, ...] = ()
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """A context is mostly large tables, which glibc maps afresh until it has freed a larger block."""
+    bytes(30 << 20)
+
+
 def solve(query: Query, budget: int) -> Answer:
     from z3 import z3core as api
 
+    _keep_freed_memory()
     config = api.Z3_mk_config()
     context = api.Z3_mk_context_rc(config)
     api.Z3_del_config(config)
