@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,6 +81,7 @@ class EGraph:
         self._agenda: dict[str, list[_Entry]] = {kind: [] for kind in KINDS}
         self._combined: dict[tuple[str, ...], str] = {}
         self._filled: set[str] = set()
+        self._grown: set[str] = set()
         self._recorded: dict[str, tuple[Instance, RuleText]] = {}
         self._explosive: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
@@ -163,15 +164,22 @@ class EGraph:
             self._wait(transfer_rules(table.op, table.width))
 
     def _measure(self) -> None:
-        sizes = self._do("(print-size)")[0].sizes
-        self._sizes = {name: size for name, size in sizes if size and name not in self._recorded}
-        self._filled = self._sizes.keys() & self._tables.keys()
+        sizes = {name: size for name, size in self._do("(print-size)")[0].sizes if size}
+        sizes = (
+            {name: sizes[name] for name in sizes.keys() - self._recorded.keys()} if self._record else sizes
+        )
+        self._grown.update(name for name, _ in sizes.items() - self._sizes.items())
+        self._sizes, self._filled = sizes, sizes.keys() & self._tables.keys()
         for name in sorted(self._filled - self._active):
             self._activate(self._tables[name])
 
     def _due(self, kind: str) -> tuple[str, ...]:
         """The rulesets of this kind that could match."""
-        present = read_features(self._egglog, self._filled, self._widths) if kind in SIFTED else self._filled
+        present: Set[Feature] = self._filled
+        if kind in SIFTED:
+            present = read_features(self._egglog, self._filled, self._widths)
+        elif kind == "fact":  # The terms that were put in brought their own.
+            present = self._filled & self._grown
         due = []
         for entry in [entry for entry in self._agenda[kind] if entry.needs <= present]:
             if not isinstance(entry.rules, str):
@@ -186,21 +194,19 @@ class EGraph:
             name = self._combined[due] = f"together{len(self._combined)}"
             self._egglog.run_program(self._bindings.UnstableCombinedRuleset(self._nowhere, name, list(due)))
         self._do(f"(run {self._combined[due]} 1)")
-        if kind not in ("prune", "fact"):
+        if kind in ("rule", "expand", "lower"):
             self._measure()
 
     def _node_count(self) -> int:
         return sum(self._sizes[name] for name in self._filled)
 
-    def _generic_count(self) -> int:
-        return sum(self._sizes[name] for name in self._filled if not self._tables[name].is_instruction)
+    def _generic_sizes(self) -> dict[str, int]:
+        return {name: self._sizes[name] for name in self._filled if not self._tables[name].is_instruction}
 
     def _tidy(self, fact_rounds: int) -> None:
-        self._run("prune")
-        for _ in range(fact_rounds):
-            self._run("fact")
-        self._run("axiom")
-        self._run("prune")
+        for kind in ("prune", *["fact"] * fact_rounds, "axiom", "prune"):
+            self._run(kind)
+        self._measure()
 
     def _insert(self, problem: Problem) -> list[Term]:
         terms = postorder([*problem.terms, *(side for pair in problem.equalities for side in pair)])
@@ -222,12 +228,11 @@ class EGraph:
                     (index, term.width, known.zeros, known.ones, known.least + half, known.most + half)
                 )
         # A file is the one way into egglog that does not type-check each row.
-        with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
-            for name, rows in (("nodes", nodes), ("facts", facts)):
-                path = os.path.join(folder, name)
-                with open(path, "w", encoding="ascii") as file:
-                    file.writelines("\t".join(map(str, row)) + "\n" for row in rows)
-                self._egglog.run_program(self._bindings.Input(self._nowhere, name, path))
+        for name, rows in (("nodes", nodes), ("facts", facts)):
+            with tempfile.NamedTemporaryFile("w", encoding="ascii", prefix="rvopt-") as file:
+                file.writelines("\t".join(map(str, row)) + "\n" for row in rows)
+                file.flush()
+                self._egglog.run_program(self._bindings.Input(self._nowhere, name, file.name))
         self._do("(run input 1)")
         self._measure()
         self._terms_seen += len(terms)
@@ -254,21 +259,21 @@ class EGraph:
         fired: dict[str, int] = {}
         given = self._node_count()
         for _ in range(EXPANSION_DEPTH):
-            before = self._node_count()
+            before = self._sizes
             self._run("expand")
-            if self._node_count() == before:
+            if self._sizes == before:
                 break
             self._tidy(2)
         most = budget.nodes + self._node_count() - given  # Expansions are no choice, so they are not charged.
         for _ in range(budget.rounds):
-            before_sizes = self._sizes
+            before = self._sizes
             if self._node_count() >= most:
                 return f"stopped by the budget of {most} nodes"
             self._run("rule")
             held_back = self._explore(fired, budget.explore)
             self._run("expand")
             self._tidy(budget.fact_rounds)
-            if self._sizes == before_sizes:
+            if self._sizes == before:
                 return (
                     f"stopped by the budget of {budget.explore} explosive matches"
                     if held_back
@@ -282,16 +287,18 @@ class EGraph:
         try:
             terms = self._insert(problem)
             self._tidy(0)
+            self._grown.clear()
             ending = self._grow(budget)
             nodes = self._node_count()
             # Some lowering rules give terms that others must lower in turn.
             for remaining in reversed(range(LOWERING_DEPTH)):
-                before = self._generic_count()
+                before = self._generic_sizes()
                 self._run("lower")
-                if not remaining or self._generic_count() == before:
+                if not remaining or self._generic_sizes() == before:
                     break
                 self._run("axiom")
                 self._run("prune")
+                self._measure()
             recorded = self._recorded if self._record else None
             snapshot = read_snapshot(self._egglog, self._tables, sorted(self._widths), terms, recorded)
             self._do("(run clear 1)")
