@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from heapq import heapify, heappop, heappush
 from itertools import combinations
 from math import inf
@@ -12,11 +13,12 @@ from isel.costs import UNIT, Costs
 from isel.meaning import OFFSET, in_field
 from isel.region import Region
 from rewrite.extract import Choice, Node
-from rewrite.snapshot import Snapshot
+from rewrite.snapshot import ENode, Snapshot
 from rewrite.term import Term, postorder
 
 HOISTED_SHARE = 12  # Work that leaves a loop costs this many times less: it still takes a register.
-STEPS = frozenset(f"rv.{name}" for name in ("addi", "addiw", "ori", "xori", "slli", "srli", "srai"))
+STEPS = frozenset({"rv.add", "rv.addw", "rv.or", "rv.xor"})
+SHIFTS = frozenset({"rv.sll", "rv.srl", "rv.sra"})
 HOLE = Term("operand", 0)
 
 
@@ -29,13 +31,20 @@ class Offer:
         # Selects that a mask does nearly as well. They are worth no branch of their own, but may share one.
         self.riders: dict[int, list[Node]] = {}
 
+    def _is_step(self, node: ENode, start: int) -> bool:
+        """Whether the node shifts `start`, or combines it with a constant."""
+        last = self.snapshot.leaves.get(node.children[-1])
+        return node.children[0] == start and (
+            node.op in SHIFTS or (node.op in STEPS and last is not None and last.is_const)
+        )
+
     def _is_maskable(self, arms: Sequence[int]) -> bool:
-        """Whether an arm is all zeros or all ones, or is one step with a constant from the other arm."""
+        """Whether an arm is all zeros or all ones, or is one step from the other arm."""
         if self.costs.options.objective == "size":
             return False
         leaves = [self.snapshot.leaves.get(arm) for arm in arms]
         return any(leaf and leaf.is_const and leaf.signed_value in (0, -1) for leaf in leaves) or any(
-            node.op in STEPS and node.children[0] == other
+            self._is_step(node, other)
             for arm, other in (arms, arms[::-1])
             for node in self.snapshot.nodes[arm]
         )
@@ -63,24 +72,27 @@ class Offer:
         return self._nodes[owner]
 
     def _price(self, op: str, width: int, children: tuple[int, ...]) -> Node:
-        name, leaves = op[3:], self.snapshot.leaves
-        place = self.costs.immediate_place(name)
-        operands, registers = [], []
-        for index, child in enumerate(children):
-            leaf = leaves.get(child)
-            if leaf and index == place:
-                row = self.costs.rows.get(name)
-                operands.append(in_field(leaf, row.immediate if row and row.immediate else OFFSET))
-            elif leaf and leaf.is_const and not leaf.value:
-                operands.append(leaf)
-            else:
-                operands.append(HOLE)
-                registers.append(child)
-        label = Term(op, width, tuple(operands))
-        if name == "pick":
-            computes_arm = any(child not in leaves or leaves[child].is_const for child in children[1:])
-            return Node(self.costs.of_pick(computes_arm), tuple(registers), label)
-        return Node(self.costs.of_term(label), tuple(registers), label)
+        leaves = self.snapshot.leaves
+        cost, label = _labelled(self.costs, op, width, *map(leaves.get, children))
+        registers = [child for child, operand in zip(children, label.args, strict=True) if operand is HOLE]
+        return Node(cost, tuple(registers), label)
+
+
+@lru_cache(maxsize=1 << 12)
+def _labelled(costs: Costs, op: str, width: int, *leaves: Term | None) -> tuple[int, Term]:
+    """The cost and label of an instruction, given the leaf of each operand that has one."""
+    name = op[3:]
+    place, row = costs.immediate_place(name), costs.rows.get(name)
+    operands = []
+    for index, leaf in enumerate(leaves):
+        if leaf and index == place:
+            operands.append(in_field(leaf, row.immediate if row and row.immediate else OFFSET))
+        else:
+            operands.append(leaf if leaf and leaf.is_const and not leaf.value else HOLE)
+    label = Term(op, width, tuple(operands))
+    if name == "pick":
+        return costs.of_pick(computes_arm=any(not leaf or leaf.is_const for leaf in leaves[1:])), label
+    return costs.of_term(label), label
 
 
 class Choices:

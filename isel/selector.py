@@ -22,7 +22,7 @@ from rewrite.extract import extract
 from rewrite.facts import Analysis, Facts
 from rewrite.ilp import extract_exactly
 from rewrite.snapshot import Snapshot
-from rewrite.term import Term, apply, mask, postorder
+from rewrite.term import Term, apply, compare, mask, postorder
 
 __all__ = ["Selection", "legalizer", "select"]
 
@@ -110,18 +110,26 @@ class _Selector:
             selections.append(Selection(plan.join([part.terms for part in parts]), traces))
         return selections
 
-    def _equalities(self, roots: list[Term], analysis: Analysis) -> Equalities:
+    def _equalities(self, regions: Sequence[Region], analysis: Analysis) -> Equalities:
         """Other forms that no rule could give, each worked out and proved for these very terms."""
         if not self._level:
             return []
+        roots = [root.term for region in regions for root in region.roots]
         terms, costs = postorder(roots), self._costs
-        reduced = [(term, other) for term in terms for other in strength.alternatives(term, analysis, costs)]
+        conditions = [root.term for region in regions for root in region.roots if root.use == "test"]
+        conditions += [term.args[0] for term in terms if term.op == "select"]
+        tests = [compare("eq", term, 0, term.width) for term in conditions if term.op in ("urem", "srem")]
+        reduced = [
+            (term, other)
+            for term in dict.fromkeys(terms + tests)
+            for other in strength.alternatives(term, analysis, costs)
+        ]
         return [*reduced, *strength.sums(roots, costs), *recognized(terms, costs.target)]
 
     def _select_together(self, regions: Sequence[Region], analysis: Analysis) -> list[Selection]:
         if all(_is_leaf(_as_used(root)) for region in regions for root in region.roots):
             return [Selection([root.term for root in region.roots], ()) for region in regions]
-        equalities = self._equalities([root.term for region in regions for root in region.roots], analysis)
+        equalities = self._equalities(regions, analysis)
         first = self._attempt(regions, analysis, equalities, EFFORTS[min(self._level, 2)])
         if self._level < 3:
             return first

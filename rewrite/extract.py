@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
+from math import inf
 from random import Random
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ class Node(NamedTuple):
 
 Graph = Sequence[Sequence[Node]]  # The nodes of each class. It may have cycles.
 Choice = dict[int, Node]
+VENTURE_SIZE = 6  # In nodes of the least cost.
 
 
 def cheapest_trees(graph: Graph, shares: Sequence[float]) -> list[Node | None]:
@@ -94,7 +96,7 @@ class _Solution:
                     stack.append(child)
         return False
 
-    def attempt(self, owner: int, node: Node, defaults: Sequence[Any], allowance: int) -> bool:
+    def attempt(self, owner: int, node: Node, defaults: Sequence[Any], allowance: float) -> bool:
         """Switches a class to a node, if that adds less than `allowance` to the cost."""
         old = self.chosen[owner]
         added = node.cost + self._acquire(node.children, defaults)
@@ -107,16 +109,32 @@ class _Solution:
         self._release(node.children)
         return False
 
-    def sweep(self, defaults: Sequence[Any], random: Random | None = None, heat: int = 0) -> None:
-        """Tries every other node of every class in use. With `random`, it takes some that are no better."""
+    def sweep(
+        self, defaults: Sequence[Any], fixed: int = -1, random: Random | None = None, heat: int = 0
+    ) -> None:
+        """Tries the nodes of each class in use but `fixed`. With `random`, it takes some no better."""
         for owner, nodes in enumerate(self.graph):
-            if self.uses[owner] and len(nodes) > 1:
+            if self.uses[owner] and len(nodes) > 1 and owner != fixed:
                 for node in nodes:
                     if node is not self.chosen[owner]:
                         allowance = (
                             0 if not random or random.random() < 0.5 else 2 + int(heat * random.random() ** 3)
                         )
                         self.attempt(owner, node, defaults, allowance)
+
+    def ventures(self, defaults: Sequence[Any], least: int) -> list[tuple[int, Node]]:
+        """Nodes that would replace work worth `least` or more at no great loss, the largest first."""
+        found = []
+        for owner, old in self.choice().items():
+            for node in self.graph[owner]:
+                if not all(self.uses[child] for child in node.children):
+                    added = node.cost + self._acquire(node.children, defaults)
+                    freed = old.cost + self._release(old.children)
+                    self._acquire(old.children, self.chosen)
+                    self._release(node.children)
+                    if least <= freed <= added <= freed * 3 // 2:
+                        found.append((-freed, added, owner, node))
+        return [(owner, node) for *_, owner, node in sorted(found, key=lambda each: each[:2])]
 
     def choice(self) -> Choice:
         return {owner: self.chosen[owner] for owner, uses in enumerate(self.uses) if uses}
@@ -140,9 +158,24 @@ def extract(graph: Graph, roots: Sequence[int], effort: int, start: Choice | Non
             marginal = cheapest_trees(graph, shares)
             solution = _Solution(graph, roots, marginal)
         elif step:
-            solution.sweep(marginal, random, heat if step > 2 else 0)
+            solution.sweep(marginal, random=random, heat=heat if step > 2 else 0)
         solution.sweep(marginal)
         solution.sweep(trees)
         if solution.cost < lowest:
             best, lowest = solution.choice(), solution.cost
+    return _ventured(graph, roots, best, trees, effort - 1, VENTURE_SIZE * heat // 2)
+
+
+def _ventured(
+    graph: Graph, roots: Sequence[int], best: Choice, trees: Sequence[Node | None], tries: int, least: int
+) -> Choice:
+    """A quite different form may look dear only because its trees share nothing: take it, then improve it."""
+    start = [best.get(owner, node) for owner, node in enumerate(trees)]
+    ventures = _Solution(graph, roots, start).ventures(trees, least)[:tries] if tries > 0 else []
+    for owner, node in ventures:
+        solution = _Solution(graph, roots, [best.get(each, tree) for each, tree in enumerate(trees)])
+        if solution.uses[owner] and solution.attempt(owner, node, trees, inf):
+            solution.sweep(cheapest_trees(graph, [0.0 if uses else 1.0 for uses in solution.uses]), owner)
+            if solution.cost < total_cost(best):
+                best = solution.choice()
     return best

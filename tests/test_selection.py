@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import rvopt
 from isel.region import Region, Root
 from isel.selector import select
 from isel.table import all_instructions
@@ -37,6 +38,24 @@ def test_each_row_is_selected_for_its_own_meaning(xlen):
         if chosen != [f"rv.{row.name}"]:
             missed[row.name] = selection.terms
     assert not missed
+
+
+@pytest.mark.parametrize(
+    ("march", "expression", "cycles", "branches"),
+    [
+        ("rv32im", "u32 x: x % 400 == 0", 11, 0),
+        ("rv32im", "u32 x: (x + 1900) % 400 ? 365 : 366", 13, 0),
+        ("rv32im", "u32 x, u32 n: (lshr(0x7fffffff, n) & x) == 0", 3, 0),
+        ("rv32im", "u32 x: x & 1 ? x >> 1 ^ 0xedb88320 : x >> 1", 7, 0),
+        ("rv32im", "u32 x: (x & 0x7ffffff8) == 8", 4, 0),
+        ("rv32im", "i32 x, i32 y, i32 z, i32 c: smin((c & 1 ? 0 : x) + y, 42)", 7, 1),
+        ("rv64im", "u64 x: (x & 0x7ff0000000000000) < 0x4130000000000000", 3, 0),
+    ],
+)
+def test_an_expression_costs_no_more_than_is_known_to_do(march, expression, cycles, branches):
+    (function,) = rvopt.compile_expression(expression, rvopt.Settings(march=march, jobs=1)).functions
+    assert function.cost <= cycles
+    assert sum(line.startswith("b") for line in function.instructions) == branches
 
 
 @pytest.mark.parametrize("source", sorted(EXPECTED.glob("*.ll")), ids=lambda path: path.stem)
