@@ -320,6 +320,12 @@ def test_work_is_copied_into_the_rare_blocks_that_need_it():
     assert homes(source, Y * Z, for_size=True) == [0]
 
 
+def test_work_for_some_cases_of_a_jump_table_stays_in_them():
+    table = Switch(X, tuple((index, Edge(index + 1)) for index in range(11)), Edge(12))
+    cases = [returning(Y * Z + index if index < 6 else word(index)) for index in range(12)]
+    assert sorted(homes(function(Block((), (), table), *cases), Y * Z)) == [1, 2, 3, 4, 5, 6]
+
+
 def test_values_are_combined_before_a_call_rather_than_kept_across_it():
     call = Call((), symbol("g", 32), ())
     first = Block((), (Load(V, X, 4, 4), Load(W, Y, 4, 4)), Jump(Edge(1)))

@@ -13,11 +13,12 @@ from itertools import pairwise
 
 from isel.lower.addresses import fits_immediate, split_offset, within_reach
 from isel.lower.shape import Shape
-from rewrite.function import Block, Branch, Call, Function, Load, Store, edges, own_operands
+from rewrite.function import Block, Branch, Call, Function, Load, Store, Switch, edges, own_operands
 from rewrite.term import Term, postorder
 
-_MOST_COPIES = 4
+_MOST_COPIES = 4  # But for those in the cases of a jump table, of which only one runs.
 _COPY_PENALTY = 0.1  # Of the frequency, for each copy: they cost space.
+_PASSED = 0.5  # What a copy costs where it may take the place of a move on an edge.
 _CHEAP = frozenset({"add", "and", "or", "xor", "shl", "lshr", "ashr", "signext"})
 
 
@@ -68,6 +69,13 @@ class Placement:
         for label, block in function.blocks.items():
             for term in needed(block):
                 self._direct[term].append(label)
+        self._tables = {label for label, b in function.blocks.items() if isinstance(b.terminator, Switch)}
+        self._passed = {
+            (argument, label)
+            for label, block in function.blocks.items()
+            for edge in edges(block.terminator)
+            for argument in edge.arguments
+        }
         terms = postorder(self._direct)
         self.earliest = shape.earliest(function, terms)
         self.terms = [term for term in terms if term.args and term in self.earliest]  # Operands first.
@@ -116,9 +124,13 @@ class Placement:
     def _merged(self, term: Term, homes: list[int]) -> int | None:
         """One block in the place of several, if that is no dearer."""
         above = self._hoisted(term, self.dominators.common(homes[0], homes[-1]))
-        apart = sum(self.shape.frequency[home] for home in homes) * (1 + _COPY_PENALTY * len(homes))
-        forced = self.for_size or len(homes) == 1 or len(homes) > _MOST_COPIES
-        return above if forced or self.shape.frequency[above] <= apart else None
+        frequency, in_cases = self.shape.frequency, above in self._tables
+        if self.for_size or len(homes) == 1 or (len(homes) > _MOST_COPIES and not in_cases):
+            return above
+        apart = sum(frequency[home] * (_PASSED if (term, home) in self._passed else 1) for home in homes)
+        return (
+            above if frequency[above] <= apart * (1 + _COPY_PENALTY * min(len(homes), _MOST_COPIES)) else None
+        )
 
     def _hoisted(self, term: Term, block: int) -> int:
         if block not in self.shape.loops.innermost:
