@@ -290,6 +290,22 @@ def test_a_short_loop_is_unrolled_for_speed_alone():
     assert len(effects(after(improve_loops, source, objective="size"), Load)) == 1
 
 
+@pytest.mark.parametrize("bound", [Y, word(24)])
+def test_a_loop_with_a_guarded_call_is_unrolled(bound):
+    joined, again = var("joined", 32), flag("ne", I + 1, bound)
+    source = function(
+        Block((), (), Jump(Edge(1, (word(0), Z)))),
+        Block((I, S), (), Branch(I & 2, Edge(2), Edge(3, (S,)))),
+        Block((), (Call((Passed(W),), symbol("g", 32), (Passed(I),)),), Jump(Edge(3, (S + W,)))),
+        Block((joined,), (), Branch(again, Edge(1, (I + 1, joined)), Edge(4))),
+        returning(joined ^ I),
+    )
+    improved = after(improve_loops, source)
+    assert len(effects(improved, Call)) > 1
+    for trips in range(1, 14):
+        assert outcome(improved, 0x4000, trips, 5) == outcome(source, 0x4000, trips, 5)
+
+
 def test_aligned_memory_takes_the_aligned_loop():
     source = loop(
         Z, 8, flag("ult", I + 8, Y), Load(V, X + I, 4, 1), Load(W, X + I + 2, 4, 1), total=S + V * W

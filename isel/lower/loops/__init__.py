@@ -76,7 +76,7 @@ def improve_loops(function: Function, context: Context) -> Function:
     if not context.options.level:
         return function
     improved = _each_loop(function, context, _reduce, _DEEPEST_NEST)
-    if _may_grow(context):
+    if _may_grow(context) and "returns-twice" not in function.attributes:
         improved = _each_loop(improved, context, unroll)
     if improved is function:
         return function
