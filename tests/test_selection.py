@@ -43,8 +43,8 @@ def test_each_row_is_selected_for_its_own_meaning(xlen):
 @pytest.mark.parametrize(
     ("march", "expression", "cycles", "branches"),
     [
-        ("rv32im", "u32 x: x % 400 == 0", 11, 0),
-        ("rv32im", "u32 x: (x + 1900) % 400 ? 365 : 366", 13, 0),
+        ("rv32im", "u32 x: x % 400 == 0", 9, 0),
+        ("rv32im", "u32 x: (x + 1900) % 400 ? 365 : 366", 11, 0),
         ("rv32im", "u32 x, u32 n: (lshr(0x7fffffff, n) & x) == 0", 3, 0),
         ("rv32im", "u32 x: x & 1 ? x >> 1 ^ 0xedb88320 : x >> 1", 7, 0),
         ("rv32im", "u32 x: (x & 0x7ffffff8) == 8", 4, 0),

@@ -108,6 +108,10 @@ def remainder_tests(x: Term, divisor: int, remainder: int, least: int, most: int
         inverse -= inverse >> bits - 1 << bits
         whole = x.args[0] if bits < width and is_low_word(x) else x
         for product in (plus(whole, -first) * inverse, plus(whole * inverse, -first * inverse)):
+            if zeros:  # Where rotating is dear, the divisor's even part is better tested apart.
+                odd = apply("signext", product, 32) if bits < width else product
+                is_even = compare("eq", whole & mask(zeros), first & mask(zeros), width)
+                yield compare("ult", odd, (most - first) // (d >> zeros) + 1, width) & is_even
             if bits < width:
                 low = product & WORD
                 product = apply("signext", lshr(low, zeros) | low << 32 - zeros if zeros else product, 32)
