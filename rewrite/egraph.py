@@ -265,10 +265,13 @@ class EGraph:
                 break
             self._tidy(2)
         most = budget.nodes + self._node_count() - given  # Expansions are no choice, so they are not charged.
-        for _ in range(budget.rounds):
+        for done in range(budget.rounds):
             before = self._sizes
             if self._node_count() >= most:
                 return f"stopped by the budget of {most} nodes"
+            # The last of several rounds costs most and finds least, so only a small graph gets it.
+            if done == budget.rounds - 1 > 1 and self._node_count() > most // 2:
+                return f"stopped by the budget of {done} rounds"
             self._run("rule")
             held_back = self._explore(fired, budget.explore)
             self._run("expand")

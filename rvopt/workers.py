@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -91,7 +93,15 @@ def _in_workers(
             pipe.close()
 
 
+def _skip_egglog_front_end() -> None:
+    """It takes long to import, and only the engine is used. This is for a process that runs nothing else."""
+    if "egglog" not in sys.modules and (spec := find_spec("egglog")):
+        sys.modules["egglog"] = module_from_spec(spec)
+
+
 def _serve(tasks: Sequence[Callable[[], Result]], pipe: Connection) -> None:
+    gc.freeze()  # Collecting what the parent made would copy its pages.
+    _skip_egglog_front_end()
     while True:
         index = pipe.recv()
         try:
