@@ -30,8 +30,8 @@ KINDS = ("prune", "axiom", "fact", "rule", "expand", "lower")
 SIFTED = ("rule", "lower")
 EXPANSION_DEPTH = 4
 LOWERING_DEPTH = 3
-# egglog never frees a number or an identifier, so an instance is replaced after this many terms.
-TERMS_PER_INSTANCE = 60_000
+# egglog never frees a number or an identifier, so an instance is replaced after this many nodes.
+NODES_PER_INSTANCE = 150_000
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class EGraph:
         self._recorded: dict[str, tuple[Instance, RuleText]] = {}
         self._explosive: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
-        self._terms_seen = self._rule_count = 0
+        self._nodes_seen = self._rule_count = 0
         self._define(egglog_text.start_commands())
 
     def _define(self, commands: Iterable[str]) -> None:
@@ -235,7 +235,6 @@ class EGraph:
                 self._egglog.run_program(self._bindings.Input(self._nowhere, name, file.name))
         self._do("(run input 1)")
         self._measure()
-        self._terms_seen += len(terms)
         return terms
 
     def _explore(self, fired: dict[str, int], allowed: int) -> int:
@@ -285,7 +284,7 @@ class EGraph:
         return f"stopped by the budget of {budget.rounds} rounds"
 
     def saturate(self, problem: Problem, budget: Budget) -> Snapshot:
-        if self._terms_seen > TERMS_PER_INSTANCE:
+        if self._nodes_seen > NODES_PER_INSTANCE:
             self._restart()
         try:
             terms = self._insert(problem)
@@ -304,8 +303,9 @@ class EGraph:
                 self._measure()
             recorded = self._recorded if self._record else None
             snapshot = read_snapshot(self._egglog, self._tables, sorted(self._widths), terms, recorded)
+            self._nodes_seen += len(terms) + self._node_count()
             self._do("(run clear 1)")
         except BaseException:
-            self._terms_seen = TERMS_PER_INSTANCE + 1
+            self._nodes_seen = NODES_PER_INSTANCE + 1
             raise
         return replace(snapshot, ending=ending, node_count=nodes)
