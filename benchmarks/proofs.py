@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,9 @@ def _slices(target: Target, work: Path) -> Path:
 
 def _functions(*words: object) -> list[dict[str, str]]:
     """How each function's proof ended."""
-    done = subprocess.run([*RVOPT, *map(str, words)], capture_output=True, text=True, check=False)
+    with tempfile.TemporaryDirectory() as empty:
+        command, environment = [*RVOPT, *map(str, words)], os.environ | {"XDG_CACHE_HOME": empty}
+        done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     if not done.stdout:
         raise ToolError(f"rvopt exit {done.returncode}: {done.stderr.strip()[-400:]}")
     return [
@@ -76,6 +79,19 @@ def programs(work: Path) -> bool:
     return right
 
 
+def time(work: Path) -> bool:
+    """How much longer the slices take with --verify, at the default level."""
+    for target in _TARGETS:
+        ir, seconds = _slices(target, work), []
+        for flags in [], ["--verify"]:
+            before = sum(os.times()[2:4])  # Of child processes.
+            _functions("compile", ir, *flags, "-j1", "--emit", "json")
+            seconds.append(sum(os.times()[2:4]) - before)
+        plain, proved = seconds
+        print(f"CPU time, {target.march}: {proved:.1f} s against {plain:.1f} s, {proved / plain:.2f} times")
+    return True
+
+
 def check(work: Path) -> bool:
     """LLVM's code for the slices."""
     right = True
@@ -92,18 +108,8 @@ def mutate(work: Path) -> bool:
     for target in Target("rv32im"), Target("rv64im"):
         ir, out = work / "total.ll", work / "total.o"
         ir.write_text(without_promises(_slices(target, work).read_text()).replace("+relax", "-relax"))
-        run(
-            *target.clang,
-            "-O3",
-            "-Xclang",
-            "-disable-llvm-passes",
-            "-ffunction-sections",
-            "-mno-relax",
-            "-c",
-            ir,
-            "-o",
-            out,
-        )
+        flags = "-O3", "-Xclang", "-disable-llvm-passes", "-ffunction-sections", "-mno-relax"
+        run(*target.clang, *flags, "-c", ir, "-o", out)
         outcomes += mutations(ir, out, target.march, 250)
     for differs, title in (True, "the emulator shows a difference"), (False, "it shows none"):
         counts = Counter(each.status for each in outcomes if each.differs == differs)
@@ -115,7 +121,7 @@ def mutate(work: Path) -> bool:
     return not any(each.differs and each.status == "proved" for each in outcomes)
 
 
-SUITES = {"verify": verify, "programs": programs, "check": check, "mutations": mutate}
+SUITES = {"verify": verify, "programs": programs, "time": time, "check": check, "mutations": mutate}
 
 
 def main() -> int:
