@@ -18,7 +18,7 @@ from rewrite.term import Term, postorder
 
 HOISTED_SHARE = 12  # Work that leaves a loop costs this many times less: it still takes a register.
 STEPS = frozenset({"rv.add", "rv.addw", "rv.or", "rv.xor"})
-SHIFTS = frozenset({"rv.sll", "rv.srl", "rv.sra"})
+SHIFTS = frozenset({"rv.sll", "rv.srl", "rv.sra", "rv.slliw", "rv.srliw"})
 HOLE = Term("operand", 0)
 
 

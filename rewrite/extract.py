@@ -122,6 +122,14 @@ class _Solution:
                         )
                         self.attempt(owner, node, defaults, allowance)
 
+    def sidestep(self, defaults: Sequence[Any]) -> None:
+        """Has each class read other values that are there anyway, if that is free: it may strand the old."""
+        for owner, old in self.choice().items():
+            for node in self.graph[owner]:
+                is_ready = node is not old and all(self.uses[each] for each in (owner, *node.children))
+                if is_ready and self.attempt(owner, node, defaults, 1):
+                    break
+
     def ventures(self, defaults: Sequence[Any], least: int) -> list[tuple[int, Node]]:
         """Nodes that would replace work worth `least` or more at no great loss, the largest first."""
         found = []
@@ -160,6 +168,8 @@ def extract(graph: Graph, roots: Sequence[int], effort: int, start: Choice | Non
         elif step:
             solution.sweep(marginal, random=random, heat=heat if step > 2 else 0)
         solution.sweep(marginal)
+        if step:
+            solution.sidestep(marginal)
         solution.sweep(trees)
         if solution.cost < lowest:
             best, lowest = solution.choice(), solution.cost

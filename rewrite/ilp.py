@@ -138,7 +138,7 @@ class _Program:
     def __init__(self, classes: dict[int, list[Node]], roots: Sequence[int], bound: int) -> None:
         import highspy
 
-        self._highspy, self._classes = highspy, classes
+        self._highspy = highspy
         self._solver: Any = highspy.Highs()
         options = {
             "output_flag": False, "threads": 1, "random_seed": 0, "mip_max_nodes": BRANCHES,

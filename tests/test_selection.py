@@ -50,6 +50,9 @@ def test_each_row_is_selected_for_its_own_meaning(xlen):
         ("rv32im", "u32 x: (x & 0x7ffffff8) == 8", 4, 0),
         ("rv32im", "i32 x, i32 y, i32 z, i32 c: smin((c & 1 ? 0 : x) + y, 42)", 7, 1),
         ("rv64im", "u64 x: (x & 0x7ff0000000000000) < 0x4130000000000000", 3, 0),
+        ("rv64im", "u32 x, u32 y: x * y ^ x * y >> 16", 5, 0),
+        ("rv64im", "u32 x, u32 c: c & 64 ? x << 3 : x", 4, 0),
+        ("rv64im", "u32 x: popcount(x) < 2", 3, 0),
     ],
 )
 def test_an_expression_costs_no_more_than_is_known_to_do(march, expression, cycles, branches):
