@@ -7,10 +7,9 @@ from typing import Literal
 
 from rewrite.function import Slot
 
-# 0 to 31 are x0 to x31, 32 to 63 are v0 to v31, and the rest are virtual.
+# 0 to 31 are x0 to x31, and those from FIRST_VIRTUAL are virtual.
 Register = int
 ZERO, RA, SP, GP, TP, T0, T1, T2, FP, S1, A0, A1 = range(12)
-V0 = 32
 FIRST_VIRTUAL = 64
 
 
@@ -37,7 +36,15 @@ class FrameAddress:
     offset: int = 0
 
 
-Immediate = int | SymbolPart | FrameAddress
+@dataclass(frozen=True)
+class VectorFields:
+    """A vector instruction's own registers and numbers, as assembly orders them. They are settled."""
+
+    numbers: tuple[int, ...] = ()
+    masked: bool = False
+
+
+Immediate = int | SymbolPart | FrameAddress | VectorFields
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Op:
     - `la`: a symbol's whole address by auipc, through the GOT where the symbol needs that.
     - `alloca`, `stacksave`, `stackrestore`: before the frame is laid out. `alloca` takes a size that is a
       multiple of 16, and its immediate is the alignment.
+    - A vector instruction, by its mnemonic, with `VectorFields` as the immediate.
     - `call`, `tail`: after allocation, with the callee as the immediate.
 
     The immediate of `lui` is its 20-bit field, unsigned. The others are as assembly writes them.

@@ -17,6 +17,7 @@ from isel.rulebook import (
     rows_with,
 )
 from isel.table import all_instructions
+from isel.vector.statements import borrowed_claims, vector_statements
 from rewrite import library
 from rewrite.claim import Claim, Statement
 from rewrite.integers import FORMULAS, folding_claim
@@ -34,6 +35,10 @@ def rule_claims(rule: Rule, widths: Sequence[int], custom: Sequence[Instruction]
     return claims
 
 
+def _algebra_claims(rule: Rule) -> list[Claim]:
+    return rule_claims(rule, WIDTHS, ()) + borrowed_claims(rule)
+
+
 def _legalizing_claims(rule: Rule, name: str) -> list[Claim]:
     found = ((widths, rule.at(*widths, flag=xlen)) for xlen in XLENS for widths in usual_widths(name, xlen))
     return [machine_claim(instance, {}, widths) for widths, instance in found if instance]
@@ -44,13 +49,10 @@ def _row_claims(rows: Sequence[Instruction]) -> list[Claim]:
 
 
 def _folding_claims(op: str) -> list[Claim]:
-    # Multiply-high folds at twice the width.
-    widths = (
-        (1, *WIDTHS, 128)
-        if op in ("and", "or", "xor", "mul", "lshr", "zext", "sext", "eq", "select")
-        else WIDTHS
-    )
-    return [folding_claim(op, width) for width in (*WIDTHS, 128) * (op == "trunc") or widths]
+    """Masks fold at one bit, and multiply-high at twice the width."""
+    is_wide = op in ("and", "or", "xor", "mul", "lshr", "zext", "sext", "trunc", "eq", "select")
+    widths = (*[1] * (op not in ("trunc", "bswap")), *WIDTHS, *[128] * is_wide)
+    return [folding_claim(op, width) for width in widths]
 
 
 def statement_of(rule: Rule, claims: Callable[[], list[Claim]]) -> Statement:
@@ -71,7 +73,7 @@ def builtin_statements() -> list[Statement]:
     at_xlen = [*library.builtin("demands"), *library.builtin("undemanded"), *machine_rules()]
     return [
         *(Statement(f"fold-{op}", "rewrite/integers.py", 0, partial(_folding_claims, op)) for op in FORMULAS),
-        *(statement_of(rule, partial(rule_claims, rule, WIDTHS, ())) for rule in at_any_width),
+        *(statement_of(rule, partial(_algebra_claims, rule)) for rule in at_any_width),
         *(statement_of(rule, partial(rule_claims, rule, XLENS, ())) for rule in at_xlen),
         *(
             statement_of(rule, partial(_legalizing_claims, rule, name))
@@ -79,4 +81,5 @@ def builtin_statements() -> list[Statement]:
             for rule in library.builtin(name)
         ),
         *row_statements((row for xlen in XLENS for row in all_instructions(xlen).values()), "isel/tables"),
+        *vector_statements(),
     ]

@@ -13,6 +13,8 @@ from rewrite.rule import Instance, is_constant_variable
 from rewrite.term import Term, compare, const, mask, postorder, signed
 from rewrite.widths import FACTS
 
+PROVED_WIDTHS = (8, 16, 32, 64)  # Nothing is derived at any other.
+
 
 class Facts(NamedTuple):
     """Masks of the bits known to be 0 and to be 1, and the bounds of the value as a signed number."""
@@ -66,6 +68,8 @@ class Facts(NamedTuple):
 @cache
 def transfer_rules(op: str | None, width: int) -> list[Instance]:
     """The fact rules for one operator, or with None those that derive one kind of fact from another."""
+    if width not in PROVED_WIDTHS:
+        return []
     instances = (rule.at(width) for rule in builtin("facts") if rule.root_operator == (op or "name"))
     return [instance for instance in instances if instance]
 

@@ -140,6 +140,7 @@ class Function:
     # Attributes that the back end heeds: returns-twice (it calls setjmp), frame-pointer, no-jump-tables.
     attributes: frozenset[str] = field(default_factory=frozenset)
     result_widths: tuple[int, ...] = ()  # In bits. The ABI needs them even where nothing returns.
+    result_lanes: tuple[int, ...] = ()
 
     @property
     def entry(self) -> int:

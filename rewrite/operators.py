@@ -4,8 +4,8 @@ A primitive has its meaning as a Python function, and again in the prover and th
 tests hold the three together. Every other operator is defined here, once, over simpler ones.
 
 On vectors, operators work lane by lane. Those that cross lanes are `splat(x)`, `lanes(x0, x1, ...)`,
-`extract(v, i)`, `insert(v, x, i)` (the index wraps), `shuffle(a, b, lanes(constant indices))`,
-`reduce(v)` (its `name` is the operator) and `bitcast(x)` (lane 0 is the lowest bits).
+`extract(v, i)`, `insert(v, x, i)` (any value for an index past the end), `shuffle(a, b, lanes(indices))`,
+`reduce(v)` (its `name` is the operator) and `bitcast(x)` (lane 0 is lowest). `rewrite.lanes` defines them.
 """
 
 from __future__ import annotations

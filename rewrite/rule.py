@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import combinations
@@ -93,12 +93,26 @@ class Rule:
 
         Comparisons and conditions that nothing else ties down are `flag` bits wide, or else widest.
         """
-        _, roots, typing = self._parsed
-        assigned = typing.assign(widths, flag or widths[0], {})
+        typing = self._parsed[2]
+        return self._instance(typing, typing.assign(widths, flag or widths[0], {}))
+
+    def with_signatures(self, width: int, signature: Callable[[str], Sequence[int]]) -> Instance | None:
+        """With flags of one bit, and for each instruction the widths of its result and its operands."""
+        nodes, roots, _ = self._parsed
+        pinned = {
+            each: bits
+            for place, node in enumerate(nodes)
+            if node.op.startswith("rv.")
+            for each, bits in zip((place, *node.args), signature(operator_name(node)[3:]), strict=True)
+        }
+        typing = Widths(nodes, [(roots[0], roots[1])], mixed=True)
+        return self._instance(typing, typing.assign([width], 1, pinned))
+
+    def _instance(self, typing: Widths, assigned: list[int] | None) -> Instance | None:
         if assigned is None:
             return None
         terms = typing.terms(assigned, {})
-        left, right, given = (terms[root] for root in roots)
+        left, right, given = (terms[root] for root in self._parsed[1])
         if any(
             term.op in FACTS and term.args[0] not in postorder([left]) for term in postorder([right, given])
         ):

@@ -64,7 +64,10 @@ class Widths:
     the widest; or holds flags: the results of comparisons and the conditions of selects.
     """
 
-    def __init__(self, nodes: Sequence[Node], same: Sequence[tuple[int, int]] = ()) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], same: Sequence[tuple[int, int]] = (), mixed: bool = False
+    ) -> None:
+        """With `mixed`, an instruction's operands need not be registers: the caller pins their widths."""
         self._nodes = nodes
         self._ops = [operator_name(node) for node in nodes]
         self._group = list(range(len(nodes)))
@@ -98,7 +101,7 @@ class Widths:
                 self._doubles.append((args[0], place))
             elif op in ("high", "low"):
                 self._doubles.append((place, args[0]))
-            elif op != "widthof":
+            elif op != "widthof" and not (mixed and op.startswith("rv.")):
                 self._unite(place, *args)
                 if op.startswith("rv."):
                     self.registers.append(place)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from isel.machine import A0, FIRST_VIRTUAL, FP, RA, S1, SP, T0, T1, T2, V0, FrameAddress, Op, Register
+from isel.machine import A0, FP, RA, S1, SP, T0, T1, T2, FrameAddress, Op, Register
 from isel.table import instructions
 from isel.target import Options, Target
 
@@ -75,17 +75,15 @@ class Machine:
         return Op("sw" if self.word == 4 else "sd", None, (SP, register), address)
 
     def is_pure(self, op: Op) -> bool:
-        """Whether its result depends on its scalar operands alone, and is all that it does."""
-        return self.kinds.get(op.name) == "compute" and _is_scalar(op)
+        """Whether its result depends on its operands alone, and is all that it does."""
+        return self.kinds.get(op.name) == "compute" and _has_own_result(op)
 
     def is_plain_load(self, op: Op) -> bool:
-        return self.kinds.get(op.name) == "load" and not op.volatile and _is_scalar(op)
+        return self.kinds.get(op.name) == "load" and not op.volatile and _has_own_result(op)
 
     def is_removable(self, op: Op) -> bool:
         return self.is_pure(op) or self.is_plain_load(op)
 
 
-def _is_scalar(op: Op) -> bool:
-    if op.result is None or op.result == SP or V0 <= op.result < FIRST_VIRTUAL:
-        return False
-    return all(not V0 <= source < FIRST_VIRTUAL for source in op.sources)
+def _has_own_result(op: Op) -> bool:
+    return op.result not in (None, SP)

@@ -2,7 +2,7 @@
 
 from isel.emit.assembler import assemble, needs_got, size
 from isel.emit.assembly import write_assembly
-from isel.emit.code import Code, Placed, Reference, cost, pool_symbol, pooled_value
+from isel.emit.code import Code, Placed, Reference, cost, pool_symbol, pooled_bytes, pooled_value
 from isel.emit.elf import write_object
 from isel.emit.encoding import Decoded, decode
 from isel.emit.raw import write_hex, write_raw
@@ -21,6 +21,7 @@ __all__ = [
     "instruction_texts",
     "needs_got",
     "pool_symbol",
+    "pooled_bytes",
     "pooled_value",
     "size",
     "write_assembly",

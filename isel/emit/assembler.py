@@ -10,9 +10,23 @@ from itertools import accumulate, count
 from isel.emit.code import Code, Placed, Reference, ReferenceKind, pooled_value
 from isel.emit.compressed import compress
 from isel.emit.encoding import encode
-from isel.machine import RA, T1, ZERO, BranchTo, Condition, FrameNote, Label, Line, Listing, Op, SymbolPart
+from isel.machine import (
+    RA,
+    T1,
+    ZERO,
+    BranchTo,
+    Condition,
+    FrameNote,
+    Label,
+    Line,
+    Listing,
+    Op,
+    SymbolPart,
+    VectorFields,
+)
 from isel.table import instructions
 from isel.target import Target
+from isel.vector import forms
 from rewrite.module import Symbol
 from rewrite.term import signed
 
@@ -109,6 +123,8 @@ class _Assembler:
         return Code(self.listing.name, bytes(data), tuple(placed), labels, tuple(notes), self.listing.tables)
 
     def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
+        if isinstance(op.immediate, VectorFields):
+            return _Encoded(op, forms.encode(op).to_bytes(4, "little"))
         if op.name not in self.table:
             raise ValueError(f"{self.listing.name}: {op} is not an instruction of {self.target.march}")
         word = encode(self.table[op.name], op)  # Even for a short form, since it checks the operands.

@@ -201,7 +201,8 @@ class _Writer:
 
     def _directive(self, placed: Placed, code: Code) -> str | None:
         """For an instruction whose name the assembler may not know."""
-        instruction = self.table[placed.op.name]
+        if (instruction := self.table.get(placed.op.name)) is None:  # A vector instruction.
+            return None
         word = int.from_bytes(code.data[placed.offset : placed.offset + placed.size], "little")
         if placed.size == 2:
             compressed = compress(placed.op, self.target) if self.target.has("zcb") else None

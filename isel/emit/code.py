@@ -11,6 +11,7 @@ from typing import Literal
 from isel.machine import RA, ZERO, FrameNote, Op
 from isel.table import instructions
 from isel.target import Options, Target
+from isel.vector import forms
 
 RETURN = Op("jalr", ZERO, (RA,), 0)
 CALL_COST = 30  # Stands for the callee's work, where a function is priced without running it.
@@ -71,9 +72,15 @@ class Code:
         return [name for name in found if isinstance(name, str) and name not in self.tables]
 
 
-def pool_symbol(value: int) -> str:
-    """A symbol for a 64-bit constant in memory. Each writer defines those that the code refers to."""
-    return f"{_POOL_PREFIX}{value % 2**64:016x}"
+def pool_symbol(value: int, size: int = POOL_ENTRY_BYTES) -> str:
+    """A symbol for a constant in memory. Each writer defines those that the code refers to."""
+    size = max(size, POOL_ENTRY_BYTES)
+    return f"{_POOL_PREFIX}{value % 256**size:0{2 * size}x}"
+
+
+def pooled_bytes(symbol: str) -> bytes:
+    """Empty for any other symbol."""
+    return bytes.fromhex(symbol.removeprefix(_POOL_PREFIX))[::-1] if symbol.startswith(_POOL_PREFIX) else b""
 
 
 def pooled_value(symbol: str) -> int | None:
@@ -83,15 +90,14 @@ def pooled_value(symbol: str) -> int | None:
 def cycles(ops: Iterable[Op], target: Target, options: Options) -> int:
     """The sum of the latencies. Returns are free."""
     table, tuned = instructions(target), dict(options.latencies)
-    return sum(tuned.get(op.name, table[op.name].latency) for op in ops if op != RETURN)
+    rows = ((op.name, table.get(op.name) or forms.forms()[op.name]) for op in ops if op != RETURN)
+    return sum(tuned.get(name, row.latency) for name, row in rows)
 
 
 def cost(code: Code, target: Target, options: Options) -> int:
     """Cycles with each instruction run once, or for size, bytes with the constants that it loads."""
     if options.objective == "size":
-        return len(code.data) + POOL_ENTRY_BYTES * sum(
-            pooled_value(name) is not None for name in code.symbols
-        )
+        return len(code.data) + sum(len(pooled_bytes(name)) for name in code.symbols)
     calls = sum(
         each.reference is not None and each.reference.kind == "call_plt" for each in code.instructions
     )

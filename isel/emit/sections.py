@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from isel.emit.code import POOL_ENTRY_BYTES, Code, pooled_value
+from isel.emit.code import POOL_ENTRY_BYTES, Code, pooled_bytes
 from isel.target import Target
 from rewrite.errors import InputError
 from rewrite.module import Address, Alias, Data, Module, Symbol
@@ -80,9 +80,10 @@ class Image:
             self._add_data(data)
         used = [name for code in codes for name in code.symbols]
         for name in dict.fromkeys(used):
-            if (value := pooled_value(name)) is not None:
+            if contents := pooled_bytes(name):
                 entry = Symbol(self.name(name), "object", binding="private", align=POOL_ENTRY_BYTES)
-                self._place(".rodata.cst8", "aM", entry, (value.to_bytes(POOL_ENTRY_BYTES, "little"),))
+                place = (".rodata.cst8", "aM") if len(contents) == POOL_ENTRY_BYTES else (".rodata", "a")
+                self._place(*place, entry, (contents,))
         self.sections = list(self._sections.values())
         self.definitions = {
             each.symbol.name: each for section in self.sections for each in section.definitions
@@ -105,8 +106,8 @@ class Image:
             )
             return self.label(code, local)
         assert isinstance(symbol, str)
-        if (value := pooled_value(symbol)) is not None:
-            return f"{self._label_prefix}_{value:016x}"
+        if contents := pooled_bytes(symbol):
+            return f"{self._label_prefix}_{contents[::-1].hex()}"
         known = self._module.symbols.get(symbol)
         return self._private_prefix + symbol if known and known.binding == "private" else symbol
 

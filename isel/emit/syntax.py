@@ -8,9 +8,10 @@ from dataclasses import replace
 from isel.emit.code import BRANCH_KINDS, Code, Placed, pooled_value
 from isel.emit.sections import local_name
 from isel.instruction import FORMATS, Instruction
-from isel.machine import RA, Op, Register
+from isel.machine import RA, Op, Register, VectorFields
 from isel.table import instructions
 from isel.target import Target
+from isel.vector import forms
 from rewrite.term import mask, signed
 
 REGISTER_NAMES = (
@@ -18,7 +19,6 @@ REGISTER_NAMES = (
     *(f"a{number}" for number in range(8)),
     *(f"s{number}" for number in range(2, 12)),
     *(f"t{number}" for number in range(3, 7)),
-    *(f"v{number}" for number in range(32)),
 )
 
 # For each instruction: the operands that an alias fixes, and the alias.
@@ -108,7 +108,8 @@ def statements(code: Code, target: Target, name: Callable[[str | int], str]) -> 
     for placed in remaining:
         op, reference = placed.op, placed.reference
         if reference is None:
-            yield placed, op_text(table[op.name], op)
+            is_vector = isinstance(op.immediate, VectorFields)
+            yield placed, forms.text(op, REGISTER_NAMES) if is_vector else op_text(table[op.name], op)
             continue
         where = plus(name(reference.symbol), reference.addend)
         if reference.kind == "call_plt":

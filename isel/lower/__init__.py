@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from isel.lower.bases import share_bases
 from isel.lower.bulk_memory import lower_bulk_memory
 from isel.lower.conditions import split_conditions
-from isel.lower.context import Context
+from isel.lower.context import Context, has_vectors
 from isel.lower.division import lower_wide_division
 from isel.lower.edges import add_entrances, split_costly_edges
 from isel.lower.gathering import gather
@@ -25,7 +26,6 @@ from isel.lower.sharing import share
 from isel.lower.stores import merge_stores
 from isel.lower.switches import lower_switches
 from isel.lower.tables import read_tables
-from isel.lower.vectors import refuse_vectors
 from isel.lower.words import simplify_words, to_words
 from isel.machine import MachineFunction, Register
 from isel.region import Region
@@ -36,13 +36,17 @@ from rewrite.function import Function
 from rewrite.module import Symbol
 from rewrite.term import Term
 
-_PASSES = (
-    refuse_vectors,
+if TYPE_CHECKING:
+    from isel.vector.selector import LaneTrace
+
+_ON_VALUES = (
     lower_switches,
     return_after_calls,
     pass_by_reference,
     lower_bulk_memory,
     lower_wide_division,
+)
+_ON_SCALARS = (
     align_loops,
     to_words,
     forward_memory,
@@ -67,11 +71,17 @@ class Lowered:
     selections: dict[int, Selection]
     meanings: dict[Term, Term]  # The term of `words` for which each of the regions' own variables stands.
     registers: dict[Term, Register]  # Of the variables of `words` and of the regions.
+    lane_traces: dict[int, LaneTrace]
 
 
 def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, options: Options) -> Lowered:
     context = Context(function, symbols, target, options)
-    for step in _PASSES:
+    steps = (*_ON_VALUES, *_ON_SCALARS)
+    if has_vectors(function):
+        from isel.vector import passes
+
+        steps = (passes.legalize, *_ON_VALUES, passes.select, *_ON_SCALARS)
+    for step in steps:
         function = step(function, context)
     shape = Shape(function)
     cut = cut_regions(function, shape, context)
@@ -83,4 +93,13 @@ def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, opt
     costs = context.costs
     machine = share(hoist(schedule(builder.build(), costs), shape, costs), shape, costs)
     machine = gather(machine, shape, costs, builder.numbers)
-    return Lowered(machine, function, context.known, cut.regions, selections, cut.meanings, builder.registers)
+    return Lowered(
+        machine,
+        function,
+        context.known,
+        cut.regions,
+        selections,
+        cut.meanings,
+        builder.registers,
+        context.lane_traces,
+    )

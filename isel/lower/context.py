@@ -3,16 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import TYPE_CHECKING
 
 from isel.costs import Costs
-from isel.machine import Register
+from isel.machine import Register, VectorFields
 from isel.target import Options, Target
 from rewrite.facts import Facts
-from rewrite.function import Block, Call, Effect, Function, Passed, Slot, Terminator, operands, results
+from rewrite.function import (
+    Block,
+    Call,
+    Effect,
+    Function,
+    Intrinsic,
+    Passed,
+    Slot,
+    Terminator,
+    operands,
+    results,
+)
 from rewrite.module import Symbol
 from rewrite.term import Term, const, postorder, slot, symbol, var
+
+if TYPE_CHECKING:
+    from isel.vector.selector import LaneTrace
+
+
+@dataclass(frozen=True)
+class VectorEffect(Intrinsic):
+    """A vector instruction, with its scalar operands and result. It reads only an operand's own bits."""
+
+    fields: VectorFields = field(default_factory=VectorFields)
 
 
 class Context:
@@ -29,6 +51,7 @@ class Context:
         self.promised: dict[Term, Facts] = {}  # Of words, by the ABI and by the layout of memory.
         self.known: dict[Term, Facts] = {}  # With what analysis has added.
         self.first_variadic: Register | None = None  # Set once the function is seen to read them.
+        self.lane_traces: dict[int, LaneTrace] = {}
         self._names = {term.name for term in definitions(function)}
         self._numbers = count()
         self._labels = count(max(function.blocks) + 1)
@@ -67,6 +90,12 @@ def definitions(function: Function) -> dict[Term, int]:
 def all_terms(function: Function) -> list[Term]:
     """Operands first."""
     return postorder(operand for block in function.blocks.values() for operand in operands(block))
+
+
+def has_vectors(function: Function) -> bool:
+    return any(function.result_lanes) or any(
+        term.lanes for term in (*definitions(function), *all_terms(function))
+    )
 
 
 class Writer:

@@ -34,7 +34,7 @@ def lower_wide_division(function: Function, context: Context) -> Function:
     done: dict[Term, Term] = {}
 
     def cheaper(term: Term) -> Term:
-        if term.op not in _ROUTINES or term.width <= context.xlen:
+        if not _is_wide_division(term, context):
             return term
         if term.args[1].is_const and (replacement := wide_division(term, context.target, context.options)):
             return replacement
@@ -49,8 +49,12 @@ def lower_wide_division(function: Function, context: Context) -> Function:
     return expand_effects(function, lambda effect, writer: _expand(effect, writer, context))
 
 
+def _is_wide_division(term: Term, context: Context) -> bool:
+    return term.op in _ROUTINES and term.width > context.xlen and not term.lanes
+
+
 def _divisions(function: Function, context: Context) -> set[Term]:
-    return {term for term in all_terms(function) if term.op in _ROUTINES and term.width > context.xlen}
+    return {term for term in all_terms(function) if _is_wide_division(term, context)}
 
 
 class _Anchoring:

@@ -26,7 +26,10 @@ def add_entrances(function: Function, context: Context) -> Function:
         ]
         columns = list(zip(*(edge.arguments for edge in ways_in), strict=True))
         varied = [index for index, column in enumerate(columns) if len(set(column)) > 1]
-        parameters = {index: context.variable(columns[index][0].width) for index in varied}
+        parameters = {
+            index: context.variable(columns[index][0].width, lanes=columns[index][0].lanes)
+            for index in varied
+        }
         for index, parameter in parameters.items():
             if facts := context.known.get(blocks[header].parameters[index]):
                 context.known[parameter] = facts

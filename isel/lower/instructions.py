@@ -15,7 +15,7 @@ from isel.lower.addresses import (
     split_offset,
     takes_offset,
 )
-from isel.lower.context import Context
+from isel.lower.context import Context, VectorEffect
 from isel.lower.regions import Cut
 from isel.lower.shape import Shape
 from isel.lower.steps import LOADS, STORES
@@ -165,7 +165,8 @@ class Builder:
                 sources = tuple(map(self._value, effect.operands))
                 result = next(map(self._define, results(effect)), None)
                 align = max(effect.aligns, default=1) if effect.name == "alloca" else None
-                self.steps.append(Op(_TRAPS.get(effect.name, effect.name), result, sources, align))
+                immediate = effect.fields if isinstance(effect, VectorEffect) else align
+                self.steps.append(Op(_TRAPS.get(effect.name, effect.name), result, sources, immediate))
 
     def _call(self, call: CallOp) -> None:
         self.steps.append(call)

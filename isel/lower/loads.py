@@ -25,9 +25,7 @@ def _extended(word: Term, size: int, signed: bool) -> Term:
     return apply("signext", word, 8 * size) if signed else word & mask(8 * size)
 
 
-def _may_overlap(
-    first: tuple[Term, int], first_size: int, second: tuple[Term, int], second_size: int
-) -> bool:
+def may_overlap(first: tuple[Term, int], first_size: int, second: tuple[Term, int], second_size: int) -> bool:
     if first[0] is second[0]:
         return first[1] < second[1] + second_size and second[1] < first[1] + first_size
     kinds = {first[0].op, second[0].op}
@@ -53,7 +51,7 @@ def forward_memory(function: Function, context: Context) -> Function:
             elif isinstance(effect, Store):
                 place = split_offset(current(effect.address))
                 for other, (size, _) in list(contents.items()):
-                    if _may_overlap(place, effect.size, other, size):
+                    if may_overlap(place, effect.size, other, size):
                         del contents[other]
                 contents[place] = effect.size, current(effect.value)
             else:

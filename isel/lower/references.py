@@ -13,7 +13,7 @@ from rewrite.term import Term, const
 
 
 def word_count(term: Term, xlen: int) -> int:
-    return -(-term.width // xlen)
+    return 0 if term.lanes else -(-term.width // xlen)
 
 
 def pass_by_reference(function: Function, context: Context) -> Function:

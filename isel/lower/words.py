@@ -16,7 +16,7 @@ from isel.lower.addresses import (
     leaf_alignment,
     pieces,
 )
-from isel.lower.context import Context
+from isel.lower.context import Context, VectorEffect
 from isel.lower.convention import Convention
 from isel.lower.references import word_count
 from isel.lower.signedness import signed_loads, usual_extension
@@ -154,6 +154,10 @@ class _Words:
                 self._store(effect)
             case Call():
                 self._call(effect)
+            case VectorEffect():
+                operands = tuple(self._split(operand)[0] for operand in effect.operands)
+                results = tuple(self._define(result, "sext")[0] for result in effect.results)
+                self.effects.append(replace(effect, results=results, operands=operands))
             case Intrinsic():
                 self._intrinsic(effect)
 

@@ -122,7 +122,10 @@ class Body(Builder):
         in_order = dict(sorted(blocks.items()))
         widths = tuple(leaf.width * (leaf.lanes or 1) for _, leaf in signature.result.type.leaves)
         slots = tuple(self.slots)
-        return Function(name, tuple(parameters), in_order, slots, signature.variadic, attributes, widths)
+        lanes = tuple(leaf.lanes for _, leaf in signature.result.type.leaves)
+        return Function(
+            name, tuple(parameters), in_order, slots, signature.variadic, attributes, widths, lanes
+        )
 
     def _attributes(self, given: Attributes) -> frozenset[str]:
         guards = _STACK_GUARDS if self.slots and not self.scope.is_foreign else ()

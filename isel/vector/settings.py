@@ -1,0 +1,123 @@
+"""Where vl, vtype and vxrm are set: once for as many instructions as can agree, and outside loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+from typing import Generic, NamedTuple, TypeVar
+
+from isel.lower.shape import Shape
+from isel.vector.forms import vtype
+from isel.vector.steps import Item, Need, Program, Scalar, Step
+from isel.vector.unit import Unit
+from rewrite.term import const
+
+_LONGEST_IMMEDIATE = 31
+State = TypeVar("State", bound=Hashable)
+
+
+class Setting(NamedTuple):
+    """The least is preferred."""
+
+    keeps_tail: bool
+    keeps_masked: bool
+    lanes: int
+    sew: int
+
+
+@dataclass(eq=False)
+class _Run(Generic[State]):
+    """Instructions in a row that agree on some states; or, with none, a call, which leaves any."""
+
+    start: int
+    allowed: frozenset[State]
+    before: frozenset[State | None] = frozenset()
+    is_set: bool = False
+
+
+def _extend(runs: list[_Run[State]], start: int, allowed: frozenset[State]) -> None:
+    if runs and (common := runs[-1].allowed & allowed):
+        runs[-1].allowed = common
+    else:
+        runs.append(_Run(start, allowed))
+
+
+def _place(
+    items: Mapping[int, list[Item]],
+    shape: Shape,
+    allowed: Callable[[Step], frozenset[State] | None],
+    choose: Callable[[frozenset[State]], State],
+    setter: Callable[[State, frozenset[State | None]], Step],
+) -> dict[int, list[Item]]:
+    runs: dict[int, list[_Run[State]]] = {label: [] for label in items}
+    for label, block in items.items():
+        for index, item in enumerate(block):
+            states = frozenset() if isinstance(item, Scalar) and item.is_call else None
+            if (states := allowed(item) if isinstance(item, Step) else states) is not None:
+                _extend(runs[label], index, states)
+    for loop in shape.loops.all:
+        inside = [run for label in loop.blocks for run in runs[label]]
+        if inside and (common := frozenset.intersection(*(run.allowed for run in inside))):
+            for run in inside:
+                run.allowed = common
+            entrance = shape.dominators.parent[loop.header]
+            _extend(runs[entrance], len(items[entrance]), common)
+    _follow(runs, shape, choose)
+    placed = {label: list(block) for label, block in items.items()}
+    for label, block in placed.items():
+        for run in reversed(runs[label]):
+            block[run.start : run.start] = [setter(choose(run.allowed), run.before)] if run.is_set else []
+    return placed
+
+
+def _follow(
+    runs: Mapping[int, list[_Run[State]]], shape: Shape, choose: Callable[[frozenset[State]], State]
+) -> None:
+    """Marks each run that some path reaches in a state that it does not allow. None is an unknown state."""
+    entering: dict[int, frozenset[State | None]] = dict.fromkeys(runs, frozenset())
+    entering[shape.dominators.order[0]] = frozenset([None])
+    before = None
+    while entering != before:
+        before = dict(entering)
+        for label in shape.dominators.order:
+            states = entering[label]
+            for run in runs[label]:
+                run.before = states
+                run.is_set |= bool(run.allowed) and not states <= run.allowed
+                if run.is_set or not run.allowed:
+                    states = frozenset([choose(run.allowed) if run.allowed else None])
+            for target in shape.graph[label]:
+                entering[target] |= states
+
+
+def place_settings(program: Program, shape: Shape, unit: Unit) -> Program:
+    needs = {item.need for items in program.items.values() for item in items if isinstance(item, Step)}
+    kinds = {(need.lanes or 1, need.sew) for need in needs}
+    settings = [Setting(*policies, *kind) for policies in product((False, True), repeat=2) for kind in kinds]
+
+    @cache
+    def fitting(need: Need) -> frozenset[Setting]:
+        return frozenset(
+            each
+            for each in settings
+            if need.lanes in (0, each.lanes)
+            and {"none": each.sew == need.sew, "wider": each.sew >= need.sew, "any": True}[need.other_sews]
+            and each.keeps_tail >= need.keeps_tail
+            and each.keeps_masked >= need.keeps_masked
+        )
+
+    def set_length(new: Setting, before: frozenset[Setting | None]) -> Step:
+        kind = vtype(new.sew, unit.ratio(new.lanes), new.keeps_tail, new.keeps_masked)
+        if new.lanes <= _LONGEST_IMMEDIATE:
+            return Step("vsetivli", None, (new.lanes, kind))
+        is_kept = all(each and each.lanes == new.lanes for each in before)  # As x0 asks.
+        return Step("vsetvli", None, (const(0 if is_kept else new.lanes, unit.xlen), kind))
+
+    def rounding(step: Step) -> frozenset[int] | None:
+        return None if step.rounding is None else frozenset([step.rounding])
+
+    items = _place(program.items, shape, lambda step: fitting(step.need), min, set_length)
+    items = _place(items, shape, rounding, min, lambda mode, _: Step("csrwi", None, (mode,)))
+    return replace(program, items=items)
