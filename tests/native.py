@@ -37,9 +37,12 @@ class Toolchain:
         self._object(source, "rvopt").write_bytes(compiled.to_object())
         return self._object(source, "rvopt")
 
-    def output(self, *objects: Path) -> list[str]:
+    def link(self, *objects: Path) -> Path:
         base = "e" if self.target.has("e") else "imfd" if self.target.abi.endswith("d") else "i"
         multilib = f"-march=rv{self.target.xlen}{base}", f"-mabi={self.target.abi}"
         libgcc = tools.run("gnu-gcc", *multilib, "-print-libgcc-file-name").strip()
         tools.run("ld.lld", "-static", self.start, *objects, libgcc, "-o", self.folder / "program")
-        return tools.run(*tools.qemu(self.target), self.folder / "program").splitlines()
+        return self.folder / "program"
+
+    def output(self, *objects: Path) -> list[str]:
+        return tools.run(*tools.qemu(self.target), self.link(*objects)).splitlines()

@@ -76,11 +76,11 @@ class Lowered:
 
 def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, options: Options) -> Lowered:
     context = Context(function, symbols, target, options)
-    steps = (*_ON_VALUES, *_ON_SCALARS)
+    steps = [*_ON_VALUES, *_ON_SCALARS]
     if has_vectors(function):
         from isel.vector import passes
 
-        steps = (passes.legalize, *_ON_VALUES, passes.select, *_ON_SCALARS)
+        steps = [passes.legalize, *_ON_VALUES, passes.select, *_ON_SCALARS]
     for step in steps:
         function = step(function, context)
     shape = Shape(function)

@@ -183,6 +183,7 @@ class Choices:
         types = tuple(const(0, self.widths[child]) for child in node.children)
         cost = self._cost(row.latency, lanes * max(node.width, types[0].width))
         second = self.snapshot.leaves.get(node.children[1]) if "b" in row.operands else None
+        cost += row.types[0] == "w"
         cost += _ROUNDING * (rounding_of(row, second) is not None)
         cost += _COPY * (row.reads_result and node.children[2] in self.shared)
         way = Way(

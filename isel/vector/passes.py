@@ -19,6 +19,7 @@ from isel.vector.selector import LaneTrace
 from isel.vector.sequence import sequence
 from isel.vector.settings import place_settings
 from isel.vector.steps import Item, Program, Scalar, Step
+from isel.vector.stores import mask_stores
 from isel.vector.unit import Unit
 from rewrite.function import Block, Edge, Effect, Function, Jump, Slot, edges
 from rewrite.term import Term, resize
@@ -48,7 +49,8 @@ def select(function: Function, context: Context) -> Function:
     attempts = []
     for registers, trusts_alignment in _ATTEMPTS:
         context.slots = list(slots)
-        attempts.append(_attempt(cut_vectors(function, context, registers), context, trusts_alignment))
+        cut = mask_stores(cut_vectors(function, context, registers))
+        attempts.append(_attempt(cut, context, trusts_alignment))
         if not attempts[-1].is_crowded or not context.options.level:
             break
     best = min(attempts, key=lambda attempt: attempt.cost)

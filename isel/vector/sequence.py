@@ -16,6 +16,7 @@ from isel.vector.forms import forms
 from isel.vector.homes import Homes, is_planned
 from isel.vector.passing import InVector
 from isel.vector.steps import Item, Need, Program, Scalar, Step, access, copy
+from isel.vector.stores import MASKED
 from isel.vector.table import row_of
 from rewrite.function import (
     Block,
@@ -210,8 +211,9 @@ class _Sequencer:
         elif isinstance(effect, Load) and not effect.volatile:
             self.waiting[value] = effect
         else:
-            step = access(value, effect.address, isinstance(effect, Store))
-            self.items[self.label].append(replace(step, nature="effect"))
+            lanes, mask = value.args if value.op == MASKED else (value, None)
+            step = access(lanes, effect.address, isinstance(effect, Store))
+            self._write(replace(step, mask=mask, nature="effect"), lanes)
 
     def _clash(self, load: Load, store: Store) -> bool:
         """Alignment can settle it: two 256-byte vectors that are so aligned are the same or apart."""
@@ -275,7 +277,7 @@ class _Sequencer:
 
     def _value(self, term: Term) -> Term:
         given = [self.values[arg] for arg in term.args]
-        if not is_planned(term):
+        if not is_planned(term) or term.op == MASKED:
             self._load([term])
             return term.with_args(given)
         if term.lanes and not any(each.lanes for each in given) and self.label in self.shape.loops.innermost:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -15,7 +15,6 @@ from isel.vector.unit import Unit
 from rewrite.term import const
 
 _LONGEST_IMMEDIATE = 31
-State = TypeVar("State", bound=Hashable)
 
 
 class Setting(NamedTuple):
@@ -25,6 +24,9 @@ class Setting(NamedTuple):
     keeps_masked: bool
     lanes: int
     sew: int
+
+
+State = TypeVar("State", Setting, int)
 
 
 @dataclass(eq=False)
@@ -47,15 +49,15 @@ def _extend(runs: list[_Run[State]], start: int, allowed: frozenset[State]) -> N
 def _place(
     items: Mapping[int, list[Item]],
     shape: Shape,
-    allowed: Callable[[Step], frozenset[State] | None],
-    choose: Callable[[frozenset[State]], State],
+    allowed: Callable[[Step], frozenset[State]],
     setter: Callable[[State, frozenset[State | None]], Step],
 ) -> dict[int, list[Item]]:
     runs: dict[int, list[_Run[State]]] = {label: [] for label in items}
     for label, block in items.items():
         for index, item in enumerate(block):
-            states = frozenset() if isinstance(item, Scalar) and item.is_call else None
-            if (states := allowed(item) if isinstance(item, Step) else states) is not None:
+            if isinstance(item, Scalar) and item.is_call:
+                runs[label].append(_Run(index, frozenset()))
+            elif isinstance(item, Step) and (states := allowed(item)):
                 _extend(runs[label], index, states)
     for loop in shape.loops.all:
         inside = [run for label in loop.blocks for run in runs[label]]
@@ -64,17 +66,15 @@ def _place(
                 run.allowed = common
             entrance = shape.dominators.parent[loop.header]
             _extend(runs[entrance], len(items[entrance]), common)
-    _follow(runs, shape, choose)
+    _follow(runs, shape)
     placed = {label: list(block) for label, block in items.items()}
     for label, block in placed.items():
         for run in reversed(runs[label]):
-            block[run.start : run.start] = [setter(choose(run.allowed), run.before)] if run.is_set else []
+            block[run.start : run.start] = [setter(min(run.allowed), run.before)] if run.is_set else []
     return placed
 
 
-def _follow(
-    runs: Mapping[int, list[_Run[State]]], shape: Shape, choose: Callable[[frozenset[State]], State]
-) -> None:
+def _follow(runs: Mapping[int, list[_Run[State]]], shape: Shape) -> None:
     """Marks each run that some path reaches in a state that it does not allow. None is an unknown state."""
     entering: dict[int, frozenset[State | None]] = dict.fromkeys(runs, frozenset())
     entering[shape.dominators.order[0]] = frozenset([None])
@@ -87,7 +87,7 @@ def _follow(
                 run.before = states
                 run.is_set |= bool(run.allowed) and not states <= run.allowed
                 if run.is_set or not run.allowed:
-                    states = frozenset([choose(run.allowed) if run.allowed else None])
+                    states = frozenset([min(run.allowed) if run.allowed else None])
             for target in shape.graph[label]:
                 entering[target] |= states
 
@@ -95,7 +95,9 @@ def _follow(
 def place_settings(program: Program, shape: Shape, unit: Unit) -> Program:
     needs = {item.need for items in program.items.values() for item in items if isinstance(item, Step)}
     kinds = {(need.lanes or 1, need.sew) for need in needs}
-    settings = [Setting(*policies, *kind) for policies in product((False, True), repeat=2) for kind in kinds]
+    settings = [
+        Setting(tail, masked, *kind) for tail, masked in product((False, True), repeat=2) for kind in kinds
+    ]
 
     @cache
     def fitting(need: Need) -> frozenset[Setting]:
@@ -115,9 +117,9 @@ def place_settings(program: Program, shape: Shape, unit: Unit) -> Program:
         is_kept = all(each and each.lanes == new.lanes for each in before)  # As x0 asks.
         return Step("vsetvli", None, (const(0 if is_kept else new.lanes, unit.xlen), kind))
 
-    def rounding(step: Step) -> frozenset[int] | None:
-        return None if step.rounding is None else frozenset([step.rounding])
+    def rounding(step: Step) -> frozenset[int]:
+        return frozenset(() if step.rounding is None else [step.rounding])
 
-    items = _place(program.items, shape, lambda step: fitting(step.need), min, set_length)
-    items = _place(items, shape, rounding, min, lambda mode, _: Step("csrwi", None, (mode,)))
+    items = _place(program.items, shape, lambda step: fitting(step.need), set_length)
+    items = _place(items, shape, rounding, lambda mode, _: Step("csrwi", None, (mode,)))
     return replace(program, items=items)

@@ -48,7 +48,8 @@ def _cast_claims() -> list[Claim]:
     )
     return [
         Claim(
-            *(transform(side, one_lane, {}) for side in (cast, plain(cast))),
+            transform(cast, one_lane, {}),
+            transform(plain(cast), one_lane, {}),
             const(1, 1),
             f"{cast.width} bits",
         )

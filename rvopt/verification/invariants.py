@@ -119,7 +119,7 @@ class Invariants:
         if step.name == "mv":
             return terms[step.sources[0]]
         row = self._rows.get(step.name)
-        if row is None or row.kind != "compute":
+        if row is None or row.kind != "compute" or not isinstance(immediate, int | None):
             raise UnprovedError("the back end does not say what a register holds")
         sources = iter(step.sources)
         return meaning(
