@@ -35,6 +35,7 @@ class VectorEffect(Intrinsic):
     """A vector instruction, with its scalar operands and result. It reads only an operand's own bits."""
 
     fields: VectorFields = field(default_factory=VectorFields)
+    is_access: bool = False  # Its first operand is an address.
 
 
 class Context:

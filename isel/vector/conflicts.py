@@ -46,8 +46,9 @@ class Conflicts:
         self.flush: list[set[int]] = [set() for _ in self.terms]
         self.across_calls: set[int] = set()
         for label, live in self._live_out(program).items():
-            for item in reversed(program.items[label]):
-                self._note(item, live)
+            items = program.items[label]
+            for item, equal in reversed(list(zip(items, self._equals(items), strict=True))):
+                self._note(item, live, equal)
 
     def _of(self, terms: list[Term]) -> list[int]:
         return [self.numbers[term] for term in terms]
@@ -69,18 +70,33 @@ class Conflicts:
                 entering[label] = live
         return leaving
 
+    def _equals(self, items: list[Item]) -> list[frozenset[int]]:
+        """For each copy, the variables that hold its value already."""
+        holders: dict[int, set[int]] = {}
+        found = []
+        for item in items:
+            for result in self._of(item.writes):
+                holders.pop(result, set()).discard(result)
+            equal: set[int] = set()
+            if is_copy(item):
+                result, source = self._of([*item.writes, *item.reads])
+                equal = holders[result] = holders.setdefault(source, {source})
+                equal.add(result)
+            found.append(frozenset(equal))
+        return found
+
     def _link(self, edges: list[set[int]], one: int, other: int) -> None:
         if one != other:
             edges[one].add(other)
             edges[other].add(one)
 
-    def _note(self, item: Item, live: set[int]) -> None:
+    def _note(self, item: Item, live: set[int], equal: frozenset[int]) -> None:
         """Also takes `live` from after the item to before it."""
         written, read = self._of(item.writes), self._of(item.reads)
         live.difference_update(written)
         for result in written:
             for other in live:
-                self._link(self.flush if is_copy(item) and other in read else self.apart, result, other)
+                self._link(self.flush if other in equal else self.apart, result, other)
         if isinstance(item, Scalar) and item.is_call:
             self.across_calls |= live
         elif isinstance(item, Step) and not is_copy(item):

@@ -11,7 +11,7 @@ from isel.vector.table import Row, row_of
 from rewrite.claim import Claim
 from rewrite.evaluate import fold
 from rewrite.lanes import Lanes, bit_count, by_lanes, combined, indexed, recut
-from rewrite.term import Term, compare, const, postorder, resize, select, transform, var
+from rewrite.term import Term, apply, compare, const, postorder, resize, select, transform, var
 
 IDEMPOTENT = ("and", "or", "umin", "umax", "smin", "smax")
 
@@ -71,7 +71,7 @@ class Meanings:
             case "vmv_s":
                 return b + c[1:]
             case "vcpop":
-                return [resize(combined("add", [resize(bit, len(a).bit_length()) for bit in a]), width)]
+                return [resize(apply("popcount", *recut(a, len(a), 1)), width)]
             case "vrgather":
                 return [read(b[index % len(b)]) for index in range(length)]
             case "vslidedown" if b[0].is_const:

@@ -7,11 +7,16 @@ from functools import lru_cache
 
 from isel.strength.division import quotients
 from rewrite.facts import Analysis, Facts
-from rewrite.term import Term, apply, compare, mask, postorder, substitute, var
+from rewrite.term import Term, apply, compare, mask, postorder, select, substitute, transform, var
 
 _QUOTIENTS = {"udiv": "udiv", "urem": "udiv", "sdiv": "sdiv", "srem": "sdiv"}
 _FORMS = 3
 _EFFORT = 0.5
+
+
+def _by_mask(term: Term) -> Term:
+    """A comparison as wide as its operands is a scalar's flag."""
+    return select(Term("ult", 1, term.args), term.like(1), 0) if term.op == "ult" else term
 
 
 @lru_cache(maxsize=1 << 8)
@@ -21,12 +26,7 @@ def _forms(quotient: Term, least: int, most: int) -> list[Term]:
     x, divisor = quotient.args
     number = divisor.signed_value if quotient.op == "sdiv" else divisor.value
     within = Facts(0, 0, least, most).assumption(x) if quotient.op == "sdiv" else compare("ule", x, most)
-    # A comparison as wide as its operands is a scalar's flag, and no mask.
-    forms = [
-        form
-        for form in dict.fromkeys(quotients(x, number, least, most))
-        if all(term.op != "ult" for term in postorder([form]))
-    ]
+    forms = [transform(form, _by_mask, {}) for form in dict.fromkeys(quotients(x, number, least, most))]
     forms.sort(key=lambda form: sum(bool(term.args) for term in postorder([form])))
     return [form for form in forms[:_FORMS] if prove(quotient, form, within, _EFFORT).status == "proved"]
 

@@ -233,8 +233,7 @@ class Mover:
         for layer in others:
             start = min(layer)
             moved = [layer.get(start + at) for at in range(len(picks))]
-            offset = _offset(moved)
-            if start > max(filled) and offset not in (None, start):
+            if start > max(filled) and _source(layer[start]) and _offset(moved) != start:
                 result = instruction(
                     "vslideup", result, self.build(moved, width), self._number(start), result
                 )

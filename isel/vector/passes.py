@@ -11,6 +11,7 @@ from isel.machine import VectorFields
 from isel.vector.allocate import Allocation, allocate
 from isel.vector.conflicts import is_copy
 from isel.vector.forms import forms
+from isel.vector.grouping import group_steps
 from isel.vector.homes import Homes
 from isel.vector.passing import pass_vectors
 from isel.vector.pieces import cut_vectors
@@ -73,9 +74,8 @@ def _with_distinct_edges(function: Function, context: Context) -> Function:
 def _attempt(function: Function, context: Context, trusts_alignment: bool) -> _Attempt:
     shape, unit = Shape(function), Unit.of(context.target)
     homes = Homes(function, shape, context.costs)
-    allocation = allocate(
-        sequence(function, shape, homes, context, trusts_alignment), shape.frequency, context
-    )
+    ordered = group_steps(sequence(function, shape, homes, context, trusts_alignment), unit)
+    allocation = allocate(ordered, shape.frequency, context)
     program = place_settings(_with_moves(allocation, unit), shape, unit)
     blocks, cost = {}, 0.0
     for label, items in program.items.items():
@@ -128,4 +128,5 @@ def _effect(item: Item, registers: dict[Term, int], unit: Unit) -> Effect | None
         if isinstance(each, Term) and not each.lanes
     )
     results = (item.result,) if item.result and not item.writes else ()
-    return VectorEffect(item.name, results, scalars, fields=VectorFields(numbers, item.mask is not None))
+    fields, is_access = VectorFields(numbers, item.mask is not None), "(rs1)" in forms()[item.name].syntax
+    return VectorEffect(item.name, results, scalars, fields=fields, is_access=is_access)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from isel.lower.context import Context, all_terms, definitions
 from isel.lower.edges import use_counts
 from isel.vector.plain import plain
-from isel.vector.plans import Crossing, is_move, proved
+from isel.vector.plans import Crossing, crosses_lanes, is_move, proved
 from isel.vector.scalars import accesses
 from isel.vector.unit import Unit
 from rewrite.function import (
@@ -25,7 +25,6 @@ from rewrite.function import (
     operands,
     results,
 )
-from rewrite.operators import CROSS_LANE
 from rewrite.term import Term, postorder, substitute, transform, var
 
 _BYTE_INDICES = 256
@@ -91,12 +90,14 @@ class _Cutter:
         most = self.most[term.lanes]
         return tuple(min(most, term.lanes - start) for start in range(0, term.lanes, most))
 
-    def _opens(self, user: Term, term: Term) -> bool:
+    def _opens(self, user: Term, term: Term, is_counted: bool) -> bool:
         """Whether an operand is planned together with its user."""
         if is_move(user):
             is_cheap = term.op in ("extract", "splat") or self.uses[term] == 1
             return _is_constant(term) or (is_move(term) and is_cheap)
-        if user.op == "bitcast":
+        if user.op == "popcount":
+            return True
+        if user.op == "bitcast" and not is_counted:
             return _is_constant(term) or term.op == "bitcast"
         return user.op == "reduce" and user.name == "add" and term.op in ("zext", "sext")
 
@@ -107,7 +108,7 @@ class _Cutter:
         pending = [root]
         while pending:
             term = pending[-1]
-            inner = [arg for arg in term.args if self._opens(term, arg)]
+            inner = [arg for arg in term.args if self._opens(term, arg, root.op == "popcount")]
             if missing := [arg for arg in inner if arg not in made]:
                 pending += missing[::-1]
                 continue
@@ -128,8 +129,8 @@ class _Cutter:
         found = {}
         for term in reversed(terms):
             if term in needed:
-                found[term] = self._over_variables(term) if term.op in CROSS_LANE else (term, {})
-                needed.update(found[term][1].values() if term.op in CROSS_LANE else term.args)
+                found[term] = self._over_variables(term) if crosses_lanes(term) else (term, {})
+                needed.update(found[term][1].values() if crosses_lanes(term) else term.args)
         return dict(reversed(found.items()))
 
     def _planned(self, source: Term, given: dict[Term, list[Term]], sizes: tuple[int, ...]) -> list[Term]:
@@ -149,7 +150,7 @@ class _Cutter:
 
     def _cut(self, term: Term) -> list[Term]:
         sizes = self._sizes(term)
-        if term.op in CROSS_LANE:
+        if crosses_lanes(term):
             source, names = self.sources[term]
             return self._planned(source, {name: self.made[each] for name, each in names.items()}, sizes)
         if not term.lanes:

@@ -15,6 +15,7 @@ from isel.vector.unit import Unit
 from rewrite.claim import Claim
 from rewrite.errors import UnsupportedError
 from rewrite.lanes import combined, indexed, lane
+from rewrite.operators import CROSS_LANE
 from rewrite.term import Term, apply, compare, const, resize, select, var, variables
 
 _EFFORT = 20
@@ -26,6 +27,13 @@ def is_move(term: Term) -> bool:
     return term.op in ("splat", "lanes", "shuffle") or (
         term.op in ("extract", "insert") and term.args[-1].is_const
     )
+
+
+def crosses_lanes(term: Term) -> bool:
+    """A count of a mask's bits is among them."""
+    whole = term.args[0] if term.op == "popcount" and not term.lanes else term
+    is_count = whole.op == "bitcast" and whole.args[0].width == 1 and whole.args[0].lanes > 0
+    return term.op in CROSS_LANE or is_count
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,8 @@ class _Planner:
         spans = list(zip(accumulate(sizes, initial=0), sizes, strict=False))
         if term.op == "reduce":
             return [self._reduce(term)]
+        if term.op == "popcount":
+            return [self._count(term)]
         if term.op == "bitcast" and variables(term):
             return self._bitcast(term, spans)
         if term.op == "extract" and not is_move(term):
@@ -139,6 +149,12 @@ class _Planner:
             products = [self._product(part) for part in parts]
             return self.mover.first(reduce(mul, [view(each, width, products[0].lanes) for each in products]))
         return self._folded(op, parts, width)
+
+    def _count(self, term: Term) -> Term:
+        parts = self.pieces[term.args[0].args[0]]
+        if len(parts) > 1:
+            return term.with_args([self.mover.integer(parts)])
+        return resize(Term("rv.vcpop", self.unit.xlen, (parts[0],)), term.width)
 
     def _of_mask(self, op: str, part: Term) -> Term:
         count = Term("rv.vcpop", self.unit.xlen, (~part if op == "and" else part,))

@@ -41,7 +41,10 @@ def select_lanes(
     roots: Sequence[Term], leaves: Mapping[Term, Leaf], costs: Costs
 ) -> tuple[list[Term], LaneTrace]:
     """A term of instructions for each root. `leaves` has the parts that are not this graph's work."""
-    names = {term: var(f"v{index}", term.width) for index, term in enumerate(leaves)}
+    names = {
+        term: var(term.name if term.op == "var" else f"{term.op}{index}", term.width)
+        for index, term in enumerate(leaves)
+    }
     done = dict(names)
     lanes = [
         transform(root, lambda each: Term(each.op, each.width, each.args, each.value), done) for root in roots

@@ -18,6 +18,7 @@ from isel.vector.passing import InVector
 from isel.vector.steps import Item, Need, Program, Scalar, Step, access, copy
 from isel.vector.stores import MASKED
 from isel.vector.table import row_of
+from rewrite.facts import Facts
 from rewrite.function import (
     Block,
     Call,
@@ -284,6 +285,8 @@ class _Sequencer:
             return self._invariant(term.with_args(given))
         result = self._like(term)
         self.defined[result] = self.label
+        if term.op == "rv.vcpop":
+            self.context.promised[result] = Facts(0, 0, 0, given[0].lanes)
         self._write(_step(term, result, given), given[-1] if given else result)
         return result
 

@@ -11,10 +11,12 @@ from typing import Generic, NamedTuple, TypeVar
 from isel.lower.shape import Shape
 from isel.vector.forms import vtype
 from isel.vector.steps import Item, Need, Program, Scalar, Step
+from isel.vector.table import rows
 from isel.vector.unit import Unit
-from rewrite.term import const
+from rewrite.term import Term, const
 
 _LONGEST_IMMEDIATE = 31
+_SINGLE_VTYPES = frozenset(kind for kind in range(256) if kind & 7 not in (1, 2, 3))
 
 
 class Setting(NamedTuple):
@@ -122,4 +124,19 @@ def place_settings(program: Program, shape: Shape, unit: Unit) -> Program:
 
     items = _place(program.items, shape, lambda step: fitting(step.need), set_length)
     items = _place(items, shape, rounding, lambda mode, _: Step("csrwi", None, (mode,)))
-    return replace(program, items=items)
+    return replace(program, items={label: _with_immediates(block) for label, block in items.items()})
+
+
+def _with_immediates(items: list[Item]) -> list[Item]:
+    """Where a group is one register, filling it with a small number also sets its first lane."""
+    made, is_single = [], False
+    for item in items:
+        if isinstance(item, Scalar):
+            is_single &= not item.is_call
+        elif item.name.startswith("vset"):
+            is_single = item.sources[-1] in _SINGLE_VTYPES
+        elif is_single and item.name == "vmv.s.x" and not item.keeps and isinstance(item.sources[0], Term):
+            number = rows()["vmv_v"].immediate(item.sources[0])
+            item = item if number is None else replace(item, name="vmv.v.i", sources=(number,))
+        made.append(item)
+    return made

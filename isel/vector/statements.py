@@ -13,7 +13,7 @@ from isel.vector.unit import WIDTHS, Unit
 from rewrite.claim import Claim, Statement, claim_of
 from rewrite.lanes import by_lanes, vector_of
 from rewrite.rule import Instance, Rule
-from rewrite.term import Term, const, postorder, resize, transform, var
+from rewrite.term import Term, apply, const, postorder, resize, transform, var, variables
 
 _LANES = 6
 _UNITS = (Unit(32, 128, 64, True), Unit(64, 128, 64, True))
@@ -92,6 +92,7 @@ _SHAPES: dict[str, Callable[[Term, Term, Term, Term], Term]] = {
     "from-integer": lambda a, b, x, i: Term(
         "bitcast", a.width, (var("n", a.width * a.lanes),), lanes=a.lanes
     ),
+    "count": lambda a, b, x, i: apply("popcount", Term("bitcast", a.lanes, (var("m", 1, a.lanes),))),
     "to-bits": lambda a, b, x, i: Term("bitcast", 1, (a,), lanes=a.width * a.lanes),
     **{
         f"reduce-{op}": _reduction(op)
@@ -106,7 +107,9 @@ def _crossings(shape: str) -> Iterator[Crossing]:
             a, b = (var(name, width, _LANES) for name in "ab")
             source = _SHAPES[shape](a, b, var("x", width), var("i", unit.xlen))
             sizes = tuple(min(unit.vlen, source.lanes - start) for start in range(0, source.lanes, unit.vlen))
-            yield Crossing(source, ((a, (_LANES,)), (b, (_LANES,))), sizes, unit)
+            yield Crossing(
+                source, tuple((each, (_LANES,)) for each in variables(source) if each.lanes), sizes, unit
+            )
 
 
 def _crossing_claims(shape: str) -> list[Claim]:

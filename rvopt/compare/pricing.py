@@ -10,9 +10,10 @@ from typing import Any
 from isel.emit import decode
 from isel.emit.code import CALL_COST, POOL_ENTRY_BYTES, cycles
 from isel.emit.elf_file import RELOCATIONS
-from isel.emit.syntax import MODIFIERS, op_text, plus
+from isel.emit.syntax import MODIFIERS, REGISTER_NAMES, op_text, plus
 from isel.machine import RA
 from isel.target import Options, Target
+from isel.vector import forms
 from rvopt.compare.report import Priced
 
 ADDED_BRANCH_COST = (
@@ -79,8 +80,12 @@ def _price(
     while offset < end:
         decoded, relocation = decode(data, target, offset), relocations.get(offset)
         size = 4 if data[offset] & 3 == 3 else 2
-        if decoded is None:  # One of an extension that rvopt has no table for.
-            lines[offset] = f".insn {size}, {int.from_bytes(data[offset : offset + size], 'little'):#x}"
+        word = int.from_bytes(data[offset : offset + size], "little")
+        if decoded is None and size == 4 and (op := forms.decode(word)):
+            lines[offset] = forms.text(op, REGISTER_NAMES)
+            time += cycles([op], target, options)
+        elif decoded is None:  # One of an extension that rvopt has no table for.
+            lines[offset] = f".insn {size}, {word:#x}"
             time += 1
         elif relocation and relocation.kind == "call_plt":
             lines[offset] = f"{'call' if decoded.op.result == RA else 'tail'} {relocation.text}"

@@ -22,7 +22,8 @@ def explain(
     lowered: Lowered, code: Code, target: Target, options: Options
 ) -> tuple[tuple[str, ...], tuple[str, ...], str]:
     """The lines for people, the names of the rules in them, and the e-graphs as a part of a DOT file."""
-    told = stories({label: each.traces for label, each in lowered.selections.items()})
+    told = stories({label: [trace] for label, trace in lowered.lane_traces.items()})
+    told += stories({label: each.traces for label, each in lowered.selections.items()})
     names = Counter(name for story in told for name, _ in story.steps)
     lines = [_costs(lowered, code, target, options)]
     if names.total() > _MOST_STEPS:
@@ -32,8 +33,12 @@ def explain(
         ]
     else:
         lines += [line for story in told for line in _tell(story, len(told) > 1)]
-    traces = [story.trace for story in told]
-    lines += _endings(traces, options.level)
+    traces = [story.trace for story in told if isinstance(story.trace, Trace)]
+    lines += [
+        f"e-graph of lanes: {each.snapshot.node_count} nodes; {each.snapshot.ending}"
+        for each in lowered.lane_traces.values()
+    ]
+    lines += _endings(traces, options.level) if traces or not told else []
     if options.level == 3 and traces:
         lines.append(_minimality(lowered, traces, code, Costs(target, options)))
     return tuple(lines), tuple(names), draw(code.name, told)
@@ -51,7 +56,10 @@ def _costs(lowered: Lowered, code: Code, target: Target, options: Options) -> st
         round(scale * sum(costs.total(each.terms) for each in selections) / UNIT)
         for selections in (plain, lowered.selections.values())
     )
-    return f"cost in {unit}: {before} at -O0, {after} as selected, {cost(code, target, options)} as emitted"
+    emitted = f"{cost(code, target, options)} as emitted"
+    if lowered.lane_traces:
+        return f"cost in {unit}: {emitted}"
+    return f"cost in {unit}: {before} at -O0, {after} as selected, {emitted}"
 
 
 def _tell(story: Story, has_others: bool) -> list[str]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from isel.selector import Trace
+from isel.vector.selector import LaneTrace
 from rewrite.derivation import Derivation, Step, Vertex
 from rewrite.snapshot import ENode
 from rewrite.term import Term, postorder, show, substitute, var
@@ -18,14 +19,14 @@ _DEPTH = 6
 @dataclass(frozen=True)
 class Story:
     block: int
-    trace: Trace
+    trace: Trace | LaneTrace
     roots: list[str]
     steps: list[tuple[str, str]]  # Each rule's name, and what it did.
     chosen: list[ENode]
     on_the_way: list[Vertex]
 
 
-def stories(traces: Mapping[int, Sequence[Trace]]) -> list[Story]:
+def stories(traces: Mapping[int, Sequence[Trace | LaneTrace]]) -> list[Story]:
     derivations: dict[int, Derivation] = {}
     told = []
     for block, pieces in traces.items():
@@ -35,7 +36,12 @@ def stories(traces: Mapping[int, Sequence[Trace]]) -> list[Story]:
             if id(snapshot) not in derivations:
                 equalities = [(_equality_name(left), left, right) for left, right in trace.equalities]
                 derivations[id(snapshot)] = Derivation(snapshot.history, snapshot.leaves, equalities)
-            told.append(_story(block, trace, derivations[id(snapshot)]))
+            derivation = derivations[id(snapshot)]
+            told.append(
+                _story(block, trace, derivation)
+                if isinstance(trace, Trace)
+                else _by_rules(block, trace, derivation, trace.chosen)
+            )
     return told
 
 
@@ -67,23 +73,28 @@ def _chosen_node(trace: Trace, owner: int, term: Term) -> ENode | None:
 
 
 def _story(block: int, trace: Trace, derivation: Derivation) -> Story:
-    leaves, class_of = derivation.leaves, derivation.history.class_of
+    leaves = derivation.leaves
     built = {owner: term for owner, term in trace.chosen.items() if term.args}
     constants = [owner for owner in built if owner in leaves and leaves[owner].is_const]
     found = (_chosen_node(trace, owner, term) for owner, term in built.items() if owner not in constants)
-    chosen = [node for node in found if node]
-    steps = sorted(derivation.steps(trace.roots, chosen), key=lambda step: step.right.op.startswith("rv."))
-    texts = [(step.name, _describe(step, leaves)) for step in steps]
-    texts += [("build-constant", f"{leaves[owner]} => {show(built[owner], _DEPTH)}") for owner in constants]
+    story = _by_rules(block, trace, derivation, [node for node in found if node])
+    texts = [("build-constant", f"{leaves[owner]} => {show(built[owner], _DEPTH)}") for owner in constants]
     texts += [
         ("search", _describe_search(each.before, each.after, built, leaves)) for each in trace.search.rewrites
     ]
+    return replace(story, steps=story.steps + texts)
+
+
+def _by_rules(block: int, trace: Trace | LaneTrace, derivation: Derivation, chosen: list[ENode]) -> Story:
+    leaves, class_of = derivation.leaves, derivation.history.class_of
+    steps = sorted(derivation.steps(trace.roots, chosen), key=lambda step: step.right.op.startswith("rv."))
     roots = [
         f"{class_name(class_of[root], leaves)} = {show(root, _DEPTH)}"
         for root in dict.fromkeys(trace.roots)
         if root.args
     ]
     on_the_way = [vertex for step in steps for vertex in (*step.reads, *step.makes)]
+    texts = [(step.name, _describe(step, leaves)) for step in steps]
     return Story(block, trace, roots, texts, chosen, on_the_way)
 
 

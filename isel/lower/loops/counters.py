@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from isel.lower.context import Context, definitions
+from isel.lower.context import Context, VectorEffect, definitions
 from isel.lower.linear import Linear, LinearForms
 from isel.lower.shape import Shape
 from rewrite.evaluate import fold
@@ -24,6 +24,7 @@ from rewrite.function import (
     map_block_operands,
     map_edges,
     operands,
+    own_operands,
 )
 from rewrite.term import Term, apply, compare, postorder, transform, variables
 
@@ -160,6 +161,15 @@ class LoopView:
             for index, effect in enumerate(self.blocks[label].effects):
                 if isinstance(effect, Load | Store):
                     yield label, index, effect
+
+    def addresses(self) -> Iterator[tuple[int, int, Term]]:
+        """As `accesses`, with those of vectors."""
+        for label in self.own:
+            for index, effect in enumerate(self.blocks[label].effects):
+                if isinstance(effect, Load | Store) or (
+                    isinstance(effect, VectorEffect) and effect.is_access
+                ):
+                    yield label, index, own_operands(effect)[0]
 
     def counter_in(self, form: Linear) -> Term | None:
         """The counter, if the form is a multiple of one plus what does not vary."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from isel.lower.addresses import fits_immediate
+from isel.lower.context import VectorEffect
 from isel.lower.linear import Linear
 from isel.lower.loops.counters import LoopView
 from isel.lower.loops.exits import may_retire, other_uses
@@ -55,8 +56,8 @@ def _times(view: LoopView, form: Linear, factor: Term) -> Linear:
 
 def reduce_addresses(view: LoopView) -> None:
     found: dict[frozenset[tuple[Term, int]], _Stream] = {}
-    for label, index, access in view.accesses():
-        form = view.forms.of(access.address)
+    for label, index, address in view.addresses():
+        form = view.forms.of(address)
         part = form.only(lambda atom: atom in view.counters or not view.varies(atom))
         if counter := view.counter_in(part):
             stream = found.setdefault(part.key(), _Stream(part, counter))
@@ -118,9 +119,9 @@ def _rebase(view: LoopView, stream: _Stream, pointer: Term, meaning: Linear) -> 
     base = pointer + replace(gap, constant=0).term() if gap.parts else pointer
     for label, index, rest in stream.accesses:
         effects = list(view.blocks[label].effects)
-        access = effects[index]
-        assert isinstance(access, Load | Store)
-        effects[index] = replace(
-            access, address=Linear(base.width, {base: 1}, gap.constant).plus(rest).term()
-        )
+        access, address = effects[index], Linear(base.width, {base: 1}, gap.constant).plus(rest).term()
+        if isinstance(access, Load | Store):
+            effects[index] = replace(access, address=address)
+        elif isinstance(access, VectorEffect):
+            effects[index] = replace(access, operands=(address, *access.operands[1:]))
         view.blocks[label] = replace(view.blocks[label], effects=tuple(effects))
