@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _COPY = 2 * UNIT // 5  # The chance that an operand which the result replaces mu
 _ROUNDING = 9 * UNIT // 10  # Setting vxrm, which others may share.
 _OTHER_WIDTH = UNIT // 2  # Towards a vsetvli.
 _POOLED = 4 * UNIT
+_LARGE = 2000  # Nodes. In a larger graph, only the commonest element width is favoured.
 # Where these have only scalars for operands, the scalar unit can do them.
 _SCALAR_WORK = frozenset({"vadd", "vsub", "vand", "vor", "vxor", "vsll", "vsrl", "vsra", "vzext2", "vsext2"})
 
@@ -90,7 +92,8 @@ class Choices:
         if not all(trees[root] for root in wanted):
             return None
         graph = [[node for node in nodes if all(trees[each] for each in node.children)] for nodes in graph]
-        widths = sorted({node.label.sew for nodes in graph for node in nodes} - {0})
+        counts = Counter(node.label.sew for nodes in graph for node in nodes if node.label.sew)
+        widths = [sew for sew, _ in counts.most_common(1 if counts.total() > _LARGE else None)]
         choice = min(
             (self._favouring(sew, graph, wanted, effort) for sew in widths or [0]), key=_with_settings
         )

@@ -48,8 +48,8 @@ def _forms_of(row: Row) -> Iterator[tuple[str, Form]]:
             sources.reverse()
         bits = row.funct6 << 26 | (row.vs1 or 0) << 15 | _FUNCT3[row.group + kind] << 12 | _OP_V
         syntax = "rd" if row.types[0] == "x" else "vd", *sources
-        if row.name == "vmv":
-            yield f"vmv.{suffix}", Form(bits | _UNMASKED, syntax, "")
+        if row.name == "vmv" or suffix == "mm":
+            yield f"{row.name}.{suffix}", Form(bits | _UNMASKED, syntax, "")
         else:
             yield f"{row.name}.{suffix}", Form(bits, syntax, "v0" if row.reads_v0 else "v0.t", row.latency)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from isel.lower.context import Context, VectorEffect, has_vectors
+from isel.lower.context import Context, VectorEffect, all_terms, has_vectors
 from isel.lower.edges import add_entrances, redirected
 from isel.lower.shape import Shape
 from isel.machine import VectorFields
@@ -22,7 +22,7 @@ from isel.vector.settings import place_settings
 from isel.vector.steps import Item, Program, Scalar, Step
 from isel.vector.stores import mask_stores
 from isel.vector.unit import Unit
-from rewrite.function import Block, Edge, Effect, Function, Jump, Slot, edges
+from rewrite.function import Block, Edge, Effect, Function, Jump, Slot, Store, edges
 from rewrite.term import Term, resize
 
 # The most registers in a piece, and whether alignment may show that accesses are apart. The next is tried
@@ -48,7 +48,7 @@ def select(function: Function, context: Context) -> Function:
         return function
     function, slots = add_entrances(_with_distinct_edges(function, context), context), context.slots
     attempts = []
-    for registers, trusts_alignment in _ATTEMPTS:
+    for registers, trusts_alignment in _worth_trying(function, Unit.of(context.target)):
         context.slots = list(slots)
         cut = mask_stores(cut_vectors(function, context, registers))
         attempts.append(_attempt(cut, context, trusts_alignment))
@@ -57,6 +57,18 @@ def select(function: Function, context: Context) -> Function:
     best = min(attempts, key=lambda attempt: attempt.cost)
     context.slots, context.lane_traces = best.slots, best.traces
     return best.function
+
+
+def _worth_trying(function: Function, unit: Unit) -> list[tuple[int, bool]]:
+    longest = max((unit.registers(term) for term in all_terms(function) if term.lanes), default=1)
+    effects = (effect for block in function.blocks.values() for effect in block.effects)
+    align = max((effect.align for effect in effects if isinstance(effect, Store)), default=1)
+    return [
+        (registers, trusts_alignment)
+        for registers, trusts_alignment in _ATTEMPTS
+        if (registers, trusts_alignment) == _ATTEMPTS[0]
+        or (registers < longest and (not trusts_alignment or 8 * align > registers * unit.vlen))
+    ]
 
 
 def _with_distinct_edges(function: Function, context: Context) -> Function:

@@ -87,7 +87,7 @@ class _Cutter:
         self.most[term.lanes] = min(self.most.get(term.lanes, lanes), lanes)
 
     def _sizes(self, term: Term) -> tuple[int, ...]:
-        most = self.most[term.lanes]
+        most = self.most[term.lanes] if term.lanes else 1
         return tuple(min(most, term.lanes - start) for start in range(0, term.lanes, most))
 
     def _opens(self, user: Term, term: Term, is_counted: bool) -> bool:

@@ -16,7 +16,7 @@ from rewrite.claim import Claim
 from rewrite.errors import UnsupportedError
 from rewrite.lanes import combined, indexed, lane
 from rewrite.operators import CROSS_LANE
-from rewrite.term import Term, apply, compare, const, resize, select, var, variables
+from rewrite.term import Term, apply, compare, const, resize, select, substitute, var, variables
 
 _EFFORT = 20
 _ON_BITS = {"add": "xor", "mul": "and", "umin": "and", "smax": "and", "umax": "or", "smin": "or"}
@@ -61,12 +61,20 @@ class Crossing:
 
 
 @lru_cache(maxsize=1 << 10)
+def _status(left: Term, right: Term, given: Term) -> str:
+    from verify.prove import prove
+
+    return prove(left, right, given, _EFFORT).status
+
+
+@lru_cache(maxsize=1 << 10)
 def proved(crossing: Crossing) -> Crossing:
     for claim in crossing.claims():
         if claim.left is not claim.right:
-            from verify.prove import prove
-
-            if (status := prove(claim.left, claim.right, claim.given, _EFFORT).status) != "proved":
+            # Most lanes differ only in their names, and so share one proof.
+            sides = claim.left, claim.right, claim.given
+            names = {each: var(f"x{index}", each.width) for index, each in enumerate(variables(*sides))}
+            if (status := _status(*(substitute(side, names) for side in sides))) != "proved":
                 raise UnsupportedError(
                     f"the instructions for {crossing.source.op} on {claim.widths} are {status}"
                 )
