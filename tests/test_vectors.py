@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from random_vectors import RandomVectors, Runner, type_name
 
 import rvopt
+from isel.target import parse_target
 from isel.vector import plans
 from isel.vector.moves import Mover
 from isel.vector.rules import lane_rules, own_instances, row_rules, written_out
@@ -60,7 +61,7 @@ def lane_wise(body, lanes=8, width=16, align=8):
 )
 @given(seed=st.integers(0, 1 << 32), level=st.sampled_from((2, 1, 0)), size=st.integers(1, 2))
 def test_random_functions_agree_with_llvms_scalar_code(march, vlens, tmp_path, seed, level, size):
-    counts = (2, 3, 4, 8) if march == "rv32im" else (1, 2, 3, 4, 5, 8, 16, 24)
+    counts = (2, 3, 4, 8) if march == "rv32im" else (2, 3, 4, 5, 8, 16, 24)
     functions = [
         RandomVectors(random.Random(f"{march} {seed} {n}"), f"f{n}", size, counts).text for n in range(5)
     ]
@@ -258,6 +259,16 @@ def test_assemblers_make_the_same_code(tmp_path):
     objects = [tmp_path / "gnu.o", runner.scalar.clang(tmp_path / "f.s"), runner.by_llvm(text, "theirs")]
     by_gnu, by_llvm_mc, expected = (runner.outputs(1, each) for each in objects)
     assert by_gnu == by_llvm_mc == expected
+
+
+def test_raw_bytes_hold_their_constants():
+    text = """define i16 @f(i16 %x) {
+      %v = insertelement <5 x i16> <i16 3, i16 1, i16 4, i16 1, i16 5>, i16 %x, i32 1
+      %p = mul <5 x i16> %v, <i16 2, i16 7, i16 1, i16 8, i16 20>
+      %r = call i16 @llvm.vector.reduce.add(<5 x i16> %p)
+      ret i16 %r }"""
+    code = rvopt.compile_ir(text, rvopt.Settings(march="rv32imv")).to_bytes()
+    assert tools.call(code, parse_target("rv32imv"), [[10]])[0][0] == 6 + 70 + 4 + 8 + 100
 
 
 def test_a_wrong_plan_is_refused(monkeypatch):

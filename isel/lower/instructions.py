@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import count
 
-from isel.emit import pool_symbol
+from isel.emit import pool_symbol, pooled_bytes
 from isel.lower.addresses import (
     INCOMING,
     OUTGOING,
@@ -346,7 +346,7 @@ class Builder:
                 return SP, FrameAddress("incoming" if leaf.value == INCOMING else "outgoing", 0, offset)
             return SP, FrameAddress("slot", leaf.value, offset)
         based = fits_immediate(offset) and (self._scope(self.label), leaf) in self.based
-        if self.context.target.code_model != "medlow":
+        if self.context.target.code_model != "medlow" or pooled_bytes(leaf.name):
             start = 0 if based else offset
             return self._constant("la", None, SymbolPart("whole", leaf.name, start)), offset - start
         high = self._constant(

@@ -11,9 +11,28 @@ from isel.vector.table import Row, row_of
 from rewrite.claim import Claim
 from rewrite.evaluate import fold
 from rewrite.lanes import Lanes, bit_count, by_lanes, combined, indexed, recut
-from rewrite.term import Term, apply, compare, const, postorder, resize, select, transform, var
+from rewrite.term import Term, compare, const, postorder, resize, select, transform, var
 
 IDEMPOTENT = ("and", "or", "umin", "umax", "smin", "smax")
+
+
+def _count(bits: Lanes, width: int) -> Term:
+    return resize(combined("add", [resize(bit, len(bits).bit_length()) for bit in bits]), width)
+
+
+def _reading(term: Term, bits: Lanes) -> Term | None:
+    """Whether a count is odd, or zero, without the count: Z3 cannot follow hundreds of adders."""
+    if (term.op, term.width) == ("trunc", 1):
+        return combined("xor", bits)
+    return ~combined("or", bits) if term is compare("eq", term.args[0], 0) else None
+
+
+def count_claims(lanes: int) -> list[Claim]:
+    """That those readings agree with the count."""
+    bits = [var(f"bit{index}", 1) for index in range(lanes)]
+    total = _count(bits, 32)
+    tests = resize(total, 1), compare("eq", total, 0)
+    return [Claim(test, _reading(test, bits) or ~test, const(1, 1), f"{lanes} lanes") for test in tests]
 
 
 class Meanings:
@@ -44,6 +63,14 @@ class Meanings:
             width = term.args[0].width
             missing = -((bit_count(term.args[0]) - bit_count(term)) // width)
             return recut(operands[0] + self._open(width, missing), term.width, term.lanes)
+        if term.op == "popcount":  # Of a mask's bits.
+            return [_count(self._lanes[term.args[0].args[0]], term.width)]
+        if (
+            term.args
+            and term.args[0].op == "rv.vcpop"
+            and (reading := _reading(term, self._lanes[term.args[0].args[0]]))
+        ):
+            return [reading]
         if term.op == "rv.vle":
             return recut([const(byte, 8) for byte in pooled_bytes(term.args[0].name)], term.width, term.lanes)
         row = row_of(term)
@@ -71,7 +98,7 @@ class Meanings:
             case "vmv_s":
                 return b + c[1:]
             case "vcpop":
-                return [resize(apply("popcount", *recut(a, len(a), 1)), width)]
+                return [_count(a, width)]
             case "vrgather":
                 return [read(b[index % len(b)]) for index in range(length)]
             case "vslidedown" if b[0].is_const:
@@ -94,7 +121,7 @@ def _unordered(terms: Sequence[Term], op: str, width: int) -> list[Term]:
     names: dict[Hashable, Term] = {}
 
     def step(term: Term) -> Term:
-        if (term.op, term.width) != (op, width):
+        if term.width != width or term.op not in ((op,) if width > 1 else ("add", "xor")):
             return term
         found = sum((leaves.get(arg) or Counter([arg]) for arg in term.args), Counter[Term]())
         if op in ("add", "xor"):
@@ -116,7 +143,7 @@ def claims(source: Term, pieces: Mapping[Term, Sequence[Term]], results: Sequenc
     meanings = Meanings({})
     whole = {name: [each for part in parts for each in meanings.of(part)] for name, parts in pieces.items()}
     wanted, found = Meanings(whole).of(source), [each for part in results for each in meanings.of(part)]
-    if source.op == "reduce" and source.width > 1:
+    if source.op == "reduce" and (source.width > 1 or source.name in ("add", "xor")):
         wanted[0], found[0] = _unordered([wanted[0], found[0]], source.name, source.width)
     given = const(1, 1)
     if source.op in ("extract", "insert") and not source.args[-1].is_const:

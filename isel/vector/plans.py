@@ -160,9 +160,8 @@ class _Planner:
 
     def _count(self, term: Term) -> Term:
         parts = self.pieces[term.args[0].args[0]]
-        if len(parts) > 1:
-            return term.with_args([self.mover.integer(parts)])
-        return resize(Term("rv.vcpop", self.unit.xlen, (parts[0],)), term.width)
+        counts = [Term("rv.vcpop", self.unit.xlen, (part,)) for part in parts]
+        return resize(combined("add", counts), term.width)
 
     def _of_mask(self, op: str, part: Term) -> Term:
         count = Term("rv.vcpop", self.unit.xlen, (~part if op == "and" else part,))

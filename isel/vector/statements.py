@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from isel.vector.crossing import count_claims
 from isel.vector.plain import plain
 from isel.vector.plans import Crossing
 from isel.vector.rules import algebra, borrowed_instance, lane_rules, own_instances, row_rules, written_out
@@ -15,7 +16,7 @@ from rewrite.lanes import by_lanes, vector_of
 from rewrite.rule import Instance, Rule
 from rewrite.term import Term, apply, const, postorder, resize, transform, var, variables
 
-_LANES = 6
+_LANES, _COUNTED_LANES = 6, 16
 _UNITS = (Unit(32, 128, 64, True), Unit(64, 128, 64, True))
 
 
@@ -132,6 +133,7 @@ def vector_statements() -> list[Statement]:
             Statement(rule.name, rule.file, rule.line * (rule in lane_rules()), partial(_own_claims, rule))
             for rule in own
         ),
+        Statement("count-readings", "isel/vector/crossing.py", 0, partial(count_claims, _COUNTED_LANES)),
         Statement("casts-by-steps", "isel/vector/plain.py", 0, _cast_claims),
         *(Statement(name, "isel/vector/plans.py", 0, partial(_crossing_claims, name)) for name in _SHAPES),
     ]
