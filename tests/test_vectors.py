@@ -267,7 +267,7 @@ def test_raw_bytes_hold_their_constants():
       %p = mul <5 x i16> %v, <i16 2, i16 7, i16 1, i16 8, i16 20>
       %r = call i16 @llvm.vector.reduce.add(<5 x i16> %p)
       ret i16 %r }"""
-    code = rvopt.compile_ir(text, rvopt.Settings(march="rv32imv")).to_bytes()
+    code = rvopt.compile_ir(text, rvopt.Settings(march="rv32imv")).to_binary()
     assert tools.call(code, parse_target("rv32imv"), [[10]])[0][0] == 6 + 70 + 4 + 8 + 100
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
 from isel.lower.addresses import alignment_at, displaced
 from isel.lower.context import Context
@@ -10,13 +13,22 @@ from isel.vector.unit import Unit
 from rewrite.function import Block, Edge, Effect, Function, Load, Store, map_edges, map_own_operands
 from rewrite.lanes import Lanes, by_lanes, lane, vector_of
 from rewrite.operators import CROSS_LANE
-from rewrite.term import Term, postorder
+from rewrite.term import Term, postorder, variables
 
 _ON_MASKS = CROSS_LANE | {"and", "or", "xor", "select", "zext", "sext"}
 
 
 def scalarize(function: Function, context: Context) -> Function:
     return _Scalarizer(context).run(function)
+
+
+def _is_free_load(effect: Effect) -> bool:
+    """Whether it can go before the later lanes of other loads."""
+    return (
+        isinstance(effect, Load)
+        and not effect.volatile
+        and not any(x.lanes for x in variables(effect.address))
+    )
 
 
 class _Scalarizer:
@@ -28,7 +40,7 @@ class _Scalarizer:
         blocks = {
             label: Block(
                 tuple(part for each in block.parameters for part in self._parts(each)),
-                tuple(part for each in block.effects for part in self._effect(each)),
+                tuple(self._effects(block.effects)),
                 map_edges(map_own_operands(block.terminator, self._whole), self._edge),
             )
             for label, block in function.blocks.items()
@@ -70,6 +82,13 @@ class _Scalarizer:
 
     def _edge(self, edge: Edge) -> Edge:
         return Edge(edge.target, tuple(part for each in edge.arguments for part in self._parts(each)))
+
+    def _effects(self, effects: Sequence[Effect]) -> Iterator[Effect]:
+        """Loads in a row take turns, so that each lane can be worked on, and its operands dropped, at once."""
+        for are_loads, run in groupby(effects, _is_free_load):
+            parts = list(map(self._effect, run))
+            placed = [(at / len(each) * are_loads, part) for each in parts for at, part in enumerate(each)]
+            yield from (part for _, part in sorted(placed, key=itemgetter(0)))
 
     def _effect(self, effect: Effect) -> list[Effect]:
         if isinstance(effect, Load | Store):
