@@ -84,7 +84,7 @@ class _Scalarizer:
         return Edge(edge.target, tuple(part for each in edge.arguments for part in self._parts(each)))
 
     def _effects(self, effects: Sequence[Effect]) -> Iterator[Effect]:
-        """Loads in a row take turns, so that each lane can be worked on, and its operands dropped, at once."""
+        """Loads in a row take turns, so that each lane can be worked on at once."""
         for are_loads, run in groupby(effects, _is_free_load):
             parts = list(map(self._effect, run))
             placed = [(at / len(each) * are_loads, part) for each in parts for at, part in enumerate(each)]
