@@ -35,13 +35,16 @@ class Effort:
     nodes_per_term: int
     explore: int
     extraction: int
+    analysed_rounds: int | None = None
     exact: bool = False
 
 
 EFFORTS = (
     Effort(rounds=0, fact_rounds=0, nodes=0, nodes_per_term=0, explore=0, extraction=0),
     Effort(rounds=2, fact_rounds=1, nodes=100, nodes_per_term=4, explore=50, extraction=1),
-    Effort(rounds=4, fact_rounds=1, nodes=100, nodes_per_term=5, explore=100, extraction=3),
+    Effort(
+        rounds=4, fact_rounds=1, nodes=100, nodes_per_term=5, explore=100, extraction=3, analysed_rounds=1
+    ),
     Effort(rounds=9, fact_rounds=2, nodes=1500, nodes_per_term=10, explore=800, extraction=12, exact=True),
 )
 
@@ -158,7 +161,7 @@ class _Selector:
     ) -> list[Selection]:
         roots = [_as_used(root) for region in regions for root in region.roots]
         nodes = effort.nodes + effort.nodes_per_term * len(postorder(roots))
-        budget = Budget(effort.rounds, nodes, effort.explore, effort.fact_rounds)
+        budget = Budget(effort.rounds, nodes, effort.explore, effort.fact_rounds, effort.analysed_rounds)
         offer = Offer(self._egraph.saturate(Problem(roots, analysis, equalities), budget), self._costs)
         if missing := [root for root in roots if root not in offer.snapshot.class_of]:
             raise UnsupportedError(f"no instructions compute {missing[0]}")

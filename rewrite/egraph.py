@@ -40,6 +40,7 @@ class Budget:
     nodes: int  # Rules stop once the graph has this many.
     explore: int  # How many matches of the explosive rules may fire in all.
     fact_rounds: int = 2  # How far facts travel into new terms in each round.
+    analysed_rounds: int | None = None  # If given, terms that later rounds make get no facts.
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class EGraph:
         self._combined: dict[tuple[str, ...], str] = {}
         self._filled: set[str] = set()
         self._grown: set[str] = set()
+        self._wanted: set[Feature] = set()  # By any rule.
         self._recorded: dict[str, tuple[Instance, RuleText]] = {}
         self._explosive: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
@@ -118,6 +120,7 @@ class EGraph:
             kind = "rule" if instance.kind == "explore" else instance.kind
             needs = features_in(pattern) if kind in SIFTED else tables_in(pattern)
             self._agenda[kind].append(_Entry(needs, instance))
+            self._wanted |= needs
 
     def _load(self, instance: Instance) -> str:
         """Returns the name of the rule's own ruleset."""
@@ -177,7 +180,7 @@ class EGraph:
         """The rulesets of this kind that could match."""
         present: Set[Feature] = self._filled
         if kind in SIFTED:
-            present = read_features(self._egglog, self._filled, self._widths)
+            present = read_features(self._egglog, self._filled & self._wanted, self._widths)
         elif kind == "fact":  # The terms that were put in brought their own.
             present = self._filled & self._grown
         due = []
@@ -274,7 +277,7 @@ class EGraph:
             self._run("rule")
             held_back = self._explore(fired, budget.explore)
             self._run("expand")
-            self._tidy(budget.fact_rounds)
+            self._tidy(budget.fact_rounds if done < (budget.analysed_rounds or budget.rounds) else 0)
             if self._sizes == before:
                 return (
                     f"stopped by the budget of {budget.explore} explosive matches"

@@ -10,7 +10,7 @@ from itertools import combinations
 
 from rewrite.errors import InputError
 from rewrite.syntax import Node, parse
-from rewrite.term import Term, const, postorder, var
+from rewrite.term import Term, const, postorder
 from rewrite.widths import FACTS, Widths, operator_name, truth
 
 MAX_RULE_NODES = 2000
@@ -220,7 +220,3 @@ def apply_meaning(text: str, operands: Mapping[str, Term], xlen: int) -> Term:
 
 def is_constant_variable(term: Term) -> bool:
     return term.op == "var" and term.name.startswith("#")
-
-
-def demanded_variable(width: int) -> Term:
-    return var(DEMANDED, width)
