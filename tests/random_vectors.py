@@ -44,13 +44,15 @@ def type_name(kind):
 class RandomVectors:
     """`void name(ptr %out, ptr %in, i32 %k, i64 %w)`. A kind is (lanes, width); a scalar has no lanes."""
 
-    def __init__(self, chance: random.Random, name: str, size: int, counts=COUNTS):
-        self.chance, self.lines, self.block = chance, [], "entry"
+    def __init__(self, chance: random.Random, name: str, size: int, counts=COUNTS, is_tangled=False):
+        self.chance, self.lines, self.block = chance, ["entry:"], "entry"
         self.counts = chance.sample(counts, 2)
         self.values = {(0, 32): ["%k"], (0, 64): ["%w"]}
-        for _ in range(chance.randint(1, 3)):
+        if is_tangled:
+            self.tangle(size)
+        for _ in range(0 if is_tangled else chance.randint(1, 3)):
             chance.choice((self.store, self.store, self.store, self.loop, self.diamond))(size)
-        head = f"define void @{name}(ptr %out, ptr %in, i32 %k, i64 %w) {{\nentry:"
+        head = f"define void @{name}(ptr %out, ptr %in, i32 %k, i64 %w) {{"
         self.text = "\n".join([head, *self.lines, "ret void\n}\n"])
 
     def emit(self, text):
@@ -143,6 +145,47 @@ class RandomVectors:
         self.start(f"{label}.end")
         self.values = known | {kind: [self.emit(f"phi {type_name(kind)} {', '.join(arms)}")]}
         self.lines.append(f"store {type_name(kind)} {self.values[kind][0]}, {self.address(kind)}")
+
+    def tangle(self, size):
+        """Blocks that jump anywhere among themselves, and update and swap many variables."""
+        chance, label, known = self.chance, f"tangle{len(self.lines)}", self.values
+        kinds = [self.kind(), self.kind(), (chance.choice(self.counts), 1), (0, 32)]
+        places = [(kind, f"%{label}.v{n}") for n, kind in enumerate(chance.choices(kinds, k=3 + 4 * size))]
+        self.lines[0] += "".join(f"\n{place} = alloca {type_name(kind)}" for kind, place in places)
+        self.lines[0] += f"\n%{label}.fuel = alloca i32"
+        self.lines += [f"store {type_name(kind)} {self.value(kind, 0)}, ptr {at}" for kind, at in places]
+        self.lines.append(f"store i32 0, ptr %{label}.fuel")
+        blocks = [f"{label}.{n}" for n in range(chance.randint(2, 4))]
+
+        def jump(fuel):
+            bits = self.binary("and", (0, 32), self.binary("lshr", (0, 32), "%k", fuel), 7)
+            cases = " ".join(f"i32 {n}, label %{chance.choice(blocks)}" for n in range(chance.choice((2, 7))))
+            self.lines.append(f"switch i32 {bits}, label %{chance.choice(blocks)} [{cases}]")
+
+        jump(0)
+        for block in blocks:
+            self.start(block)
+            self.values = {each: list(names) for each, names in known.items()}
+            held = [(kind, self.emit(f"load {type_name(kind)}, ptr {at}")) for kind, at in places]
+            self.values |= {kind: [name for each, name in held if each == kind] for kind, _ in held}
+            for kind, place in chance.sample(places, chance.randint(1, 4)):
+                value = self.value(kind, chance.randint(0, size))
+                self.lines.append(f"store {type_name(kind)} {value}, ptr {place}")
+            if chance.random() < 0.3:
+                self.store(size - 1)
+            fuel = self.binary("add", (0, 32), self.emit(f"load i32, ptr %{label}.fuel"), 3)
+            self.lines.append(f"store i32 {fuel}, ptr %{label}.fuel")
+            again = self.emit(f"icmp ult i32 {fuel}, 24")
+            self.lines.append(f"br i1 {again}, label %{block}.on, label %{label}.end")
+            self.start(f"{block}.on")
+            jump(fuel)
+        self.start(f"{label}.end")
+        self.values = known
+        for number, (kind, place) in enumerate(places):
+            whole = kind[0], max(kind[1], 8)
+            value = self.cast("zext", kind, self.emit(f"load {type_name(kind)}, ptr {place}"), whole)
+            address = self.emit(f"getelementptr i8, ptr %out, i32 {120 * number}")
+            self.lines.append(f"store {type_name(whole)} {value}, ptr {address}, align 8")
 
     # Values.
 

@@ -68,6 +68,12 @@ def test_random_functions_agree_with_llvms_scalar_code(march, vlens, tmp_path, s
     assert not Runner(tmp_path, march).differing(functions, vlens, level=level, jobs=1)
 
 
+@pytest.mark.parametrize("march", ["rv64imv", "rv32im_zve32x"])
+def test_vectors_swap_in_switches_and_irreducible_loops(march, tmp_path):
+    functions = [RandomVectors(random.Random(n), f"f{n}", 1, (3, 4, 16), True).text for n in range(2)]
+    assert not Runner(tmp_path, march).differing(functions, (128, 512), jobs=1)
+
+
 def test_the_runner_sees_a_wrong_lane(tmp_path):
     runner = Runner(tmp_path, "rv64imv")
     right, wrong = (lane_wise(f"%r = insertelement T %a, i16 5, i32 {at}") for at in (6, 7))
@@ -143,6 +149,52 @@ def test_many_live_vectors_spill_and_survive_a_call(tmp_path):
     lines += [f"%s{n} = {('mul', 'add')[n % 2]} <8 x i32> %s{n - 1}, %v{n}" for n in range(1, 20)]
     text = HEAD + "\n".join(lines) + "\nstore <8 x i32> %s19, ptr %out, align 4\nret void }\n"
     assert not Runner(tmp_path, "rv32imv").differing([text], (128, 1024))
+
+
+def test_a_vector_survives_until_a_second_return_from_setjmp(tmp_path):
+    text = f"""declare i32 @setjmp(ptr) returns_twice
+      declare void @longjmp(ptr)
+      declare void @clobber()
+      {HEAD}%state = alloca [14 x i64]
+        %a = load <4 x i32>, ptr %in, align 4
+        %second = call i32 @setjmp(ptr %state) returns_twice
+        %is_first = icmp eq i32 %second, 0
+        br i1 %is_first, label %first, label %again
+      first:
+        %b = load <4 x i32>, ptr %out, align 4
+        %square = mul <4 x i32> %b, %b
+        %sum = add <4 x i32> %a, %square
+        store <4 x i32> %sum, ptr %out, align 4
+        call void @clobber()
+        store <4 x i32> %sum, ptr %in, align 4
+        call void @longjmp(ptr %state)
+        unreachable
+      again:
+        store <4 x i32> %a, ptr %out, align 4
+        ret void }}"""
+    kept = list(enumerate(["ra", "sp", *(f"s{n}" for n in range(12))]))
+    save, restore = ("".join(f"{op} {name}, {8 * n}(a0); " for n, name in kept) for op in ("sd", "ld"))
+    (tmp_path / "jumps.s").write_text(
+        f".globl setjmp, longjmp\nsetjmp: {save}li a0, 0; ret\nlongjmp: {restore}li a0, 1; ret\n"
+    )
+    runner = Runner(tmp_path, "rv64imv")
+    jumps = runner.scalar.clang(tmp_path / "jumps.s")
+    expected = runner.outputs(1, runner.by_llvm(text, "theirs"), jumps)
+    assert runner.outputs(1, runner.by_rvopt(text), jumps) == expected
+
+
+def test_narrowing_under_a_mask_does_not_overlap_its_source():
+    """The overlap would make the old lanes agnostic, though QEMU keeps them."""
+    lines = instructions(
+        """define <2 x i16> @f(<2 x i32> %a, <2 x i1> %m) {
+          %halves = bitcast <2 x i32> %a to <4 x i16>
+          %old = shufflevector <4 x i16> %halves, <4 x i16> poison, <2 x i32> <i32 0, i32 1>
+          %new = trunc <2 x i32> %a to <2 x i16>
+          %r = select <2 x i1> %m, <2 x i16> %new, <2 x i16> %old
+          ret <2 x i16> %r }"""
+    )
+    ((result, source),) = re.findall(r"vnsrl\.wi (v\d+), (v\d+), 0, v0\.t", "\n".join(lines))
+    assert result != source
 
 
 def test_a_loop_sets_nothing_and_copies_nothing():

@@ -58,6 +58,8 @@ class _Colouring:
         self, program: Program, frequency: Mapping[int, float], unit: Unit, brief: set[Term]
     ) -> None:
         self.conflicts = conflicts = Conflicts(program)
+        # After a second return from setjmp, a value's slot must still hold it.
+        self.shares_slots = "returns-twice" not in program.function.attributes
         self.webs = [
             _Web(
                 [number],
@@ -89,6 +91,7 @@ class _Colouring:
             not alike
             or not first.apart.isdisjoint(second.members)
             or (one in crossing) != (other in crossing)
+            or (one in crossing and not self.shares_slots)
         ):
             self.webs[one].partners.append(other)
             self.webs[other].partners.append(one)

@@ -104,12 +104,15 @@ class Conflicts:
         live.update(read)
 
     def _note_overlaps(self, step: Step) -> None:
-        """No register is read at two widths, and only a narrower result may replace the start of a source."""
+        """No register is read at two widths, and only a narrower result may replace the start of a source.
+
+        That makes the instruction agnostic whatever vtype says, so it cannot keep old lanes.
+        """
         for one, other in combinations(step.operands, 2):
             if one.width != other.width:
                 self._link(self.apart, *self._of([one, other]))
         for result in step.writes if step.overlap != "any" else ():
             for source in step.operands:
                 if step.overlap == "none" or source.width != result.width:
-                    is_narrowing = step.overlap != "none" and source.width > result.width
+                    is_narrowing = step.overlap != "none" and not step.keeps and source.width > result.width
                     self._link(self.flush if is_narrowing else self.apart, *self._of([result, source]))
