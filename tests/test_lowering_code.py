@@ -150,6 +150,25 @@ def test_constant_time_refuses_routines_that_branch(march, operation, cause):
         compiled(ir, march, constant_time=True)
 
 
+@pytest.mark.parametrize(
+    ("march", "kind", "operands", "routines"),
+    [
+        ("rv32i", "i64", "%x, %y", ["__muldi3"]),
+        ("rv32i", "i40", "%x, %y", ["__muldi3"]),
+        ("rv64i", "i128", "%x, %y", ["__multi3"]),
+        ("rv32i", "i64", "%x, 7046029254386353131", ["__muldi3"]),
+        ("rv32i", "i64", "%x, 1000", []),
+        ("rv32i", "i64", "1000, %x", []),
+        ("rv32i_zmmul", "i64", "%x, %y", []),
+    ],
+)
+def test_a_double_word_product_takes_at_most_one_call(march, kind, operands, routines):
+    ir = f"define {kind} @f({kind} %x, {kind} %y) {{ %v = mul {kind} {operands}\n ret {kind} %v }}"
+    (function,) = compiled(ir, march, verify=True).functions
+    assert [line.split()[1] for line in function.instructions if "__" in line] == routines
+    assert function.proof == "proved"
+
+
 def test_musttail_through_memory_is_refused():
     ir = "declare i128 @g()\n define i128 @f() { %v = musttail call i128 @g()\n ret i128 %v }"
     with pytest.raises(rvopt.UnsupportedError, match="musttail"):

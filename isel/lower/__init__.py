@@ -17,6 +17,7 @@ from isel.lower.hoisting import hoist
 from isel.lower.instructions import Builder
 from isel.lower.loads import forward_memory, narrow_loads
 from isel.lower.loops import align_loops, improve_loops
+from isel.lower.products import lower_wide_products
 from isel.lower.references import pass_by_reference
 from isel.lower.regions import cut_regions
 from isel.lower.returns import return_after_calls
@@ -45,6 +46,7 @@ _ON_VALUES = (
     pass_by_reference,
     lower_bulk_memory,
     lower_wide_division,
+    lower_wide_products,
 )
 _ON_SCALARS = (
     align_loops,

@@ -1,15 +1,32 @@
-"""Division of a double word by a constant, inline, from divisions of single words."""
+"""Division and multiplication of a double word by a constant, inline."""
 
 from __future__ import annotations
 
 from functools import cache
 
 from isel.strength import magic
+from isel.strength.chains import Chains
 from isel.target import Options, Target
 from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, substitute, var
 from verify.prove import prove
 
 Equality = tuple[Term, Term]
+
+# Steps of about four instructions each, beyond which a call of libgcc costs less.
+_LONGEST_CHAIN = {"speed": 10, "size": 2}
+
+
+def wide_chain(x: Term, factor: Term, options: Options) -> Term | None:
+    """Proved shifts and additions for a product with a constant, or None where they would be too many."""
+    form = _proved_chain(factor, _LONGEST_CHAIN[options.objective])
+    return form and substitute(form, {var("x", x.width): x})
+
+
+@cache
+def _proved_chain(factor: Term, longest: int) -> Term | None:
+    x = var("x", factor.width)
+    form = Chains(fused=()).times(x, factor.signed_value, longest)
+    return form if form and prove(x * factor, form).status == "proved" else None
 
 
 def wide_division(term: Term, target: Target, options: Options) -> Term | None:
