@@ -2,7 +2,7 @@ import pytest
 import tools
 
 from benchmarks import report, results, slices, toolchain
-from benchmarks.kernels import Row, check_functions
+from benchmarks.kernels import Row, check_functions, prices
 from benchmarks.results import Quality, Run, Time
 from benchmarks.toolchain import Target
 
@@ -71,3 +71,13 @@ def test_right_code_is_priced_and_wrong_code_is_caught(toolchain_present, tmp_pa
     monkeypatch.setattr(Target, "rvopt_object", lambda target, ir, out, flags: target.gcc_object(other, out))
     [row], _ = check_functions(source, Target("rv32im"), [], tmp_path)
     assert row.fault.startswith("gave ")
+
+
+def test_a_call_is_charged_to_its_own_function(tmp_path, toolchain_present):
+    source, target = tmp_path / "calls.c", Target("rv32i")
+    source.write_text(
+        "".join(f"int add{n}(int x) {{ return x + {n}; }}\n" for n in range(1, 9))
+        + "int times(int x, int y) { return x * y; }\nint last(int x) { return -x; }\n"
+    )
+    found = prices(target.llvm_object(target.c_to_ir(source, tmp_path / "a.ll"), tmp_path / "a.o"), "speed")
+    assert [name for name, price in found.items() if price.cost > 30] == ["times"]
