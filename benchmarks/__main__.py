@@ -45,7 +45,7 @@ def arguments() -> argparse.Namespace:
 def _show(result: results.Result, verbose: bool) -> None:
     headings = report.TIME_HEADINGS if isinstance(result, results.Time) else report.QUALITY_HEADINGS
     named = 1 if isinstance(result, results.Time) else 4
-    cells = [cell.replace("*", "") for cell in report.cells(result)]
+    cells = [cell.replace("**", "") for cell in report.cells(result)]
     figures = [
         f"{heading} {cell}".lower()
         for heading, cell in zip(headings[named:], cells[named:], strict=True)
