@@ -2,15 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from rewrite.egglog_text import Table, pattern_parts
+from rewrite.rule import Instance
 from rewrite.term import Term
 
 # A table's name, which says that it has rows. Or that name with an operand's place and what is found
 # there: another table's name, "const", or a constant's value.
 Feature = str | tuple[str, int, str | int]
+
+
+@dataclass(slots=True)
+class Entry:
+    """A ruleset of egglog's, or the rule that will make one, and what it needs to find in a graph."""
+
+    number: int
+    needs: frozenset[Feature]
+    rules: str | Instance
+
+
+class Agenda:
+    """Each entry is filed under one of its needs, so that most are never looked at."""
+
+    def __init__(self) -> None:
+        self._filed: dict[Feature | None, list[Entry]] = {None: []}
+        self._count = 0
+
+    def add(self, needs: frozenset[Feature], rules: str | Instance) -> None:
+        # An edge is rarer than a table.
+        edges = [need for need in needs if not isinstance(need, str)]
+        self._filed.setdefault(next(iter(edges or needs), None), []).append(Entry(self._count, needs, rules))
+        self._count += 1
+
+    def due(self, present: Set[Feature]) -> list[Entry]:
+        """Those whose needs are all present, in the order of their adding."""
+        filed = self._filed
+        keys = (None, *filed.keys() & present)
+        return sorted(
+            [entry for key in keys for entry in filed[key] if entry.needs <= present],
+            key=attrgetter("number"),
+        )
 
 
 def tables_in(pattern: Term) -> frozenset[Feature]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rewrite import egglog_text
-from rewrite.agenda import Feature, features_in, read_features, tables_in
+from rewrite.agenda import Agenda, Feature, features_in, read_features, tables_in
 from rewrite.egglog_text import USES, RuleText, Table
 from rewrite.facts import Analysis, transfer_rules
 from rewrite.match import computed_parts
@@ -50,14 +50,6 @@ class Problem:
     equalities: Sequence[tuple[Term, Term]] = ()  # Each already proved.
 
 
-@dataclass
-class _Entry:
-    """A ruleset of egglog's, or the rule that will make one, and what it needs to find in a graph."""
-
-    needs: frozenset[Feature]
-    rules: str | Instance
-
-
 class EGraph:
     """With `record`, a snapshot has a history: every node, and every firing of a rule."""
 
@@ -79,7 +71,7 @@ class EGraph:
         self._input_codes: dict[Table, int] = {}
         self._active: set[str] = set()
         self._asked: set[tuple[str, int]] = set()
-        self._agenda: dict[str, list[_Entry]] = {kind: [] for kind in KINDS}
+        self._agenda = {kind: Agenda() for kind in KINDS}
         self._combined: dict[tuple[str, ...], str] = {}
         self._filled: set[str] = set()
         self._grown: set[str] = set()
@@ -107,7 +99,7 @@ class EGraph:
                 self._widths.add(term.width)
                 self._define(egglog_text.width_commands(term.width))
                 for kind in ("prune", "fact"):
-                    self._agenda[kind].append(_Entry(frozenset(), f"{kind}{term.width}"))
+                    self._agenda[kind].add(frozenset(), f"{kind}{term.width}")
                 self._wait(transfer_rules(None, term.width))
                 self._wait(self._rules("name", term.width))
             if term.args and (table := Table.of(term)).name not in self._tables:
@@ -119,7 +111,7 @@ class EGraph:
             pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
             kind = "rule" if instance.kind == "explore" else instance.kind
             needs = features_in(pattern) if kind in SIFTED else tables_in(pattern)
-            self._agenda[kind].append(_Entry(needs, instance))
+            self._agenda[kind].add(needs, instance)
             self._wanted |= needs
 
     def _load(self, instance: Instance) -> str:
@@ -156,7 +148,7 @@ class EGraph:
             return
         if table.op not in USES:
             self._define(egglog_text.upkeep_commands(table))
-            self._agenda["prune"].append(_Entry(frozenset([table.name]), f"prune_{table.name}"))
+            self._agenda["prune"].add(frozenset([table.name]), f"prune_{table.name}")
         if table.op in ARITY and table.op not in USES:
             operands = tuple(var(f"#{index}", width) for index, width in enumerate(table.operand_widths))
             folded = Term(table.op, table.width, operands)
@@ -184,7 +176,7 @@ class EGraph:
         elif kind == "fact":  # The terms that were put in brought their own.
             present = self._filled & self._grown
         due = []
-        for entry in [entry for entry in self._agenda[kind] if entry.needs <= present]:
+        for entry in self._agenda[kind].due(present):
             if not isinstance(entry.rules, str):
                 entry.rules = self._load(entry.rules)
             due.append(entry.rules)
