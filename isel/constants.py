@@ -7,13 +7,14 @@ stands only if the meaning in the instruction's table row gives the wanted value
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from itertools import product, repeat
 from typing import NamedTuple
 
 from isel.costs import Costs
 from isel.instruction import Instruction
 from isel.table import all_instructions
+from rewrite.evaluate import Program
 from rewrite.operators import PRIMITIVES, to_primitives
 from rewrite.term import Term, const, mask, postorder, signed, var
 
@@ -64,13 +65,21 @@ class _Row:
         self.name, self.field, self.xlen = instruction.name, instruction.immediate, instruction.xlen
         self.instruction = instruction
         self.registers = len(instruction.operands) - (self.field is not None)
-        self._terms: list[Term] = []
+        self._inputs = [var(name, self.xlen) for name in instruction.operands]
+
+    @cached_property
+    def _terms(self) -> list[Term]:
+        return postorder([to_primitives(self.instruction.meaning(*self._inputs))])
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._terms[-1:], self._inputs)
+
+    def once(self, *operands: int) -> int:
+        return self._program(*operands)[0]
 
     def __call__(self, *columns: Sequence[int]) -> Sequence[int]:
-        inputs = _inputs(self.instruction.operands, self.xlen)
-        if not self._terms:
-            self._terms = postorder([to_primitives(self.instruction.meaning(*inputs))])
-        known = dict(zip(inputs, columns, strict=True))
+        known = dict(zip(self._inputs, columns, strict=True))
         for term in self._terms:
             if term.is_const:
                 known[term] = [term.value] * len(columns[0])
@@ -80,11 +89,6 @@ class _Row:
                 )
                 known[term] = list(map(mask(term.width).__and__, results))
         return known[self._terms[-1]]
-
-
-@cache
-def _inputs(names: tuple[str, ...], xlen: int) -> list[Term]:
-    return [var(name, xlen) for name in names]
 
 
 _builders: dict[Hashable, _Builder] = {}
@@ -107,6 +111,27 @@ def _inverse(factor: int, xlen: int) -> int:
     return pow(factor, -1, 1 << xlen)
 
 
+@lru_cache(maxsize=1 << 12)
+def _folded_from(value: int, xlen: int) -> list[tuple[int, str, int, int]]:
+    """32-bit numbers that give the value with a shift of themselves: each with operator, shift and order."""
+    ones, found = mask(xlen), []
+    for shift in range(1, xlen):
+        unfolded, reach = value, shift
+        while reach < xlen:
+            unfolded, reach = (unfolded ^ unfolded << reach) & ones, 2 * reach
+        added = value * _inverse(1 + (1 << shift), xlen)
+        taken = value * _inverse(1 - (1 << shift), xlen)
+        for source, name, order in (
+            (added, "add", 1),
+            (taken, "sub", 1),
+            (unfolded, "xor", 1),
+            (-taken, "sub", -1),
+        ):
+            if source + (1 << 31) & ones < 1 << 32:
+                found.append((source, name, shift, order))
+    return found
+
+
 class _Builder:
     def __init__(self, costs: Costs) -> None:
         self.costs, self.xlen, self.ones = costs, costs.target.xlen, mask(costs.target.xlen)
@@ -116,6 +141,7 @@ class _Builder:
         self.zero = self.given(0)
         self.ways, self.best, self.derive = cache(self._ways), cache(self._best), cache(self._derive)
         self.one_step, self.two_steps = cache(self._one_step), cache(self._two_steps)
+        self.op = lru_cache(maxsize=1 << 12)(self._op)
 
     def _stand_ins(self) -> dict[str, tuple[_Row, int]]:
         """Users' rows that behave like standard ones which the target lacks, with their operand order."""
@@ -141,7 +167,7 @@ class _Builder:
     def given(self, value: int) -> _Way:
         return _Way(0, value, const(value, self.xlen), frozenset())
 
-    def op(self, name: str, *operands: _Way | int | None) -> _Way | None:
+    def _op(self, name: str, *operands: _Way | int | None) -> _Way | None:
         """The instruction applied to registers and an immediate, if the target can do that."""
         if not self.has(name):
             return None
@@ -156,7 +182,7 @@ class _Builder:
                 return None
         term = Term(f"rv.{row.name}", self.xlen, tuple(way.term for way in ways))
         steps = frozenset([(term, self.costs.of_term(term))]).union(*[way.steps for way in ways])
-        return _Way(sum(cost for _, cost in steps), row(*[[way.value] for way in ways])[0], term, steps)
+        return _Way(sum(cost for _, cost in steps), row.once(*[way.value for way in ways]), term, steps)
 
     def _ways(self, value: int) -> list[_Way]:
         if not value:
@@ -248,20 +274,8 @@ class _Builder:
             source = value * _inverse((1 << shift) + 1, xlen) & ones
             if self.has(f"sh{shift}add") and (number % ((1 << shift) + 1) == 0 or short(source)):
                 yield source, self._with_itself(f"sh{shift}add", 0)
-        for shift in range(1, xlen):
-            unfolded, reach = value, shift
-            while reach < xlen:
-                unfolded, reach = (unfolded ^ unfolded << reach) & ones, 2 * reach
-            guesses = {
-                "add": value * _inverse(1 + (1 << shift), xlen),
-                "sub": value * _inverse(1 - (1 << shift), xlen),
-                "xor": unfolded,
-            }
-            for name, source in guesses.items():
-                if short(source):
-                    yield source, self._with_itself(name, shift)
-            if short(-guesses["sub"]):
-                yield -guesses["sub"], self._with_itself("sub", shift, -1)
+        for source, name, shift, order in _folded_from(value, xlen):
+            yield source, self._with_itself(name, shift, order)
         half = signed(value, 32)
         if not short(value) and half:
             packed = self.best(signed(value >> 32, 32) & ones, 0)
@@ -294,7 +308,7 @@ class _Builder:
         reached: dict[int, tuple[str, int | None]] = {}
         for row in sorted(self._quick(1), key=lambda row: -self.costs.of(row.name, 1)):
             if not row.field:
-                reached[row([source])[0]] = row.name, None
+                reached[row.once(source)] = row.name, None
             elif row.field.bits <= 6:
                 counts = range(1 << row.field.bits - row.field.signed)
                 reached.update(
@@ -386,7 +400,7 @@ class _Builder:
         """The values on the way to a constant, as ways that cost nothing more."""
         parts: dict[Term, _Way] = {}
         for each in postorder([term]):
-            operands = [[parts[arg].value] for arg in each.args]
-            value = self.rows[each.op[3:]](*operands)[0] if operands else each.value
+            operands = [parts[arg].value for arg in each.args]
+            value = self.rows[each.op[3:]].once(*operands) if operands else each.value
             parts[each] = _Way(0, value, each, frozenset())
         return [way for each, way in parts.items() if each.args and each is not term]
