@@ -23,6 +23,7 @@ SLICE_GOALS: dict[str, dict[str, tuple[float, float | None]]] = {
     "size": {"-O2": (1.0, None), "-O3": (0.97, None)},
 }
 SLICE_TIME_GOALS = {"-O2": 50, "-O3": 2000}
+SLICE_TIMINGS = {"-O2": 5, "-O3": 1}
 SLICE_TARGETS = Target("rv32im"), Target(RV64), Target("rv32imc", "size")
 
 
@@ -64,7 +65,13 @@ def _sliced(
             yield result
             if usage.seconds and target.objective == "speed" and source is sources.tuned_on:
                 label = f"{len(rows)} slices, {target.march}, {level}"
-                yield _time(label, usage, "llc -O3", target.llc_usage(file), SLICE_TIME_GOALS[level])
+                pairs = [(usage, target.llc_usage(file))] + [
+                    (target.rvopt_object(file, settings.work / "timed.o", [level]), target.llc_usage(file))
+                    for _ in range(SLICE_TIMINGS[level] - 1)
+                ]
+                pairs.sort(key=lambda pair: pair[0].seconds / pair[1].seconds)
+                ours, theirs = pairs[len(pairs) // 2]
+                yield _time(label, ours, "llc -O3", theirs, SLICE_TIME_GOALS[level])
 
 
 def tuned_slices(settings: Settings) -> Iterator[Result]:
