@@ -106,6 +106,11 @@ def _low_zeros(value: int) -> int:
     return (value & -value).bit_length() - 1
 
 
+def _fits_32_bits(value: int, ones: int) -> bool:
+    """Whether the bits under the register's mask are a sign-extended 32-bit number."""
+    return value + (1 << 31) & ones < 1 << 32
+
+
 @cache
 def _inverse(factor: int, xlen: int) -> int:
     return pow(factor, -1, 1 << xlen)
@@ -127,7 +132,7 @@ def _folded_from(value: int, xlen: int) -> list[tuple[int, str, int, int]]:
             (unfolded, "xor", 1),
             (-taken, "sub", -1),
         ):
-            if source + (1 << 31) & ones < 1 << 32:
+            if _fits_32_bits(source, ones):
                 found.append((source, name, shift, order))
     return found
 
@@ -235,9 +240,6 @@ class _Builder:
         def immediate(name: str, source: int, operand: int) -> tuple[int, Callable[[_Way], _Way | None]]:
             return source, lambda x: op(name, x, operand)
 
-        def short(source: int) -> bool:
-            return source + (1 << 31) & ones < 1 << 32
-
         trailing, leading = _low_zeros(value), xlen - value.bit_length()
         for shift in (trailing, trailing - 12):
             if shift > 0:
@@ -262,7 +264,9 @@ class _Builder:
         if self.has("rori"):
             for shift in range(1, xlen):
                 source = value << shift | value >> xlen - shift
-                if short(source) and (source & 1 or _low_zeros(source) == 12 or source + 2048 & ones < 4096):
+                if _fits_32_bits(source, ones) and (
+                    source & 1 or _low_zeros(source) == 12 or source + 2048 & ones < 4096
+                ):
                     yield immediate("rori", source, shift)
         if self.has("bseti"):
             for name, rest in (("bseti", value & mask(31)), ("bclri", value | ones ^ mask(31))):
@@ -272,12 +276,14 @@ class _Builder:
                     yield immediate(name, value ^ 1 << bit, bit)
         for shift in (1, 2, 3):
             source = value * _inverse((1 << shift) + 1, xlen) & ones
-            if self.has(f"sh{shift}add") and (number % ((1 << shift) + 1) == 0 or short(source)):
+            if self.has(f"sh{shift}add") and (
+                number % ((1 << shift) + 1) == 0 or _fits_32_bits(source, ones)
+            ):
                 yield source, self._with_itself(f"sh{shift}add", 0)
         for source, name, shift, order in _folded_from(value, xlen):
             yield source, self._with_itself(name, shift, order)
         half = signed(value, 32)
-        if not short(value) and half:
+        if not _fits_32_bits(value, ones) and half:
             packed = self.best(signed(value >> 32, 32) & ones, 0)
             yield half, lambda x: op("pack", x, packed)
             yield half, lambda x: op("add", x, self.best(value - half & ones, 1))
