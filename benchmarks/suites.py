@@ -23,7 +23,7 @@ SLICE_GOALS: dict[str, dict[str, tuple[float, float | None]]] = {
     "size": {"-O2": (1.0, None), "-O3": (0.97, None)},
 }
 SLICE_TIME_GOALS = {"-O2": 50, "-O3": 2000}
-SLICE_TIMINGS = {"-O2": 5, "-O3": 1}
+TIMINGS = {"-O1": 5, "-O2": 5, "-O3": 1}
 SLICE_TARGETS = Target("rv32im"), Target(RV64), Target("rv32imc", "size")
 
 
@@ -50,6 +50,18 @@ def _time(name: str, ours: Usage, beside: str, theirs: Usage, goal: float | None
     return Time(name, rounded[0], rounded[1], rounded[2], beside, round(theirs.seconds, 3), goal)
 
 
+def _time_beside_llc(
+    name: str, target: Target, ir: Path, level: str, goal: float, taken: Usage | None = None
+) -> Time:
+    """The pair of runs with the median ratio. A run already taken counts as the first."""
+    pairs = [(taken, target.llc_usage(ir))] if taken else []
+    while len(pairs) < TIMINGS[level]:
+        pairs.append((target.rvopt_object(ir, ir.with_name("timed.o"), [level]), target.llc_usage(ir)))
+    pairs.sort(key=lambda pair: pair[0].seconds / pair[1].seconds)
+    ours, theirs = pairs[len(pairs) // 2]
+    return _time(f"{name}, {target.march}, {level}", ours, "llc -O3", theirs, goal)
+
+
 def _sliced(
     name: str, source: Callable[[Target, Path], list[str]], settings: Settings, most: int
 ) -> Iterator[Result]:
@@ -64,14 +76,9 @@ def _sliced(
             result.goal_worse = worse
             yield result
             if usage.seconds and target.objective == "speed" and source is sources.tuned_on:
-                label = f"{len(rows)} slices, {target.march}, {level}"
-                pairs = [(usage, target.llc_usage(file))] + [
-                    (target.rvopt_object(file, settings.work / "timed.o", [level]), target.llc_usage(file))
-                    for _ in range(SLICE_TIMINGS[level] - 1)
-                ]
-                pairs.sort(key=lambda pair: pair[0].seconds / pair[1].seconds)
-                ours, theirs = pairs[len(pairs) // 2]
-                yield _time(label, ours, "llc -O3", theirs, SLICE_TIME_GOALS[level])
+                yield _time_beside_llc(
+                    f"{len(rows)} slices", target, file, level, SLICE_TIME_GOALS[level], usage
+                )
 
 
 def tuned_slices(settings: Settings) -> Iterator[Result]:
@@ -157,14 +164,13 @@ def csmith(settings: Settings) -> Iterator[Result]:
 
 def times(settings: Settings) -> Iterator[Result]:
     """cold start, and a large program"""
-    work, target = settings.work, Target("rv32im")
+    work, target = settings.work, Target("rv32imc")
     expression = *RVOPT, "compile", "-e", "x * 10 + y"
     baseline = min(measure(sys.executable, "-c", "import egglog") for _ in range(5))
     yield _time("cold start", min(measure(*expression) for _ in range(5)), "import egglog", baseline, 4)
-    png = Target("rv32imc").c_to_ir(CORPUS / "programs/png.c", work / "png.ll")
+    png = target.c_to_ir(CORPUS / "programs/png.c", work / "png.ll")
     for level, goal in (("-O1", 20), ("-O2", 60)):
-        usage = Target("rv32imc").rvopt_object(png, work / "png.o", [level])
-        yield _time(f"png.c, rv32imc, {level}", usage, "llc -O3", target.llc_usage(png), goal)
+        yield _time_beside_llc("png.c", target, png, level, goal)
     usage = measure(*RVOPT, "compile", "-e", "(x+3)*0+(y+1)")
     yield _time("(x+3)*0+(y+1)", usage, "import egglog", baseline)
 
