@@ -19,10 +19,15 @@ from isel.rulebook import (
 from isel.table import all_instructions
 from isel.vector.statements import borrowed_claims, vector_statements
 from rewrite import library
-from rewrite.claim import Claim, Statement
+from rewrite.claim import Claim, Statement, combining_claim
+from rewrite.egglog_text import merging_claim
+from rewrite.facts import JOINS, MEETS
 from rewrite.integers import FORMULAS, folding_claim
 from rewrite.rule import Rule
+from rewrite.widths import FACTS
 from rewrite.words import usual_widths
+
+_CLASS_WIDTHS = (1, *WIDTHS, 128)  # Of e-classes: masks, lanes, words, and double words inside rules.
 
 
 def rule_claims(rule: Rule, widths: Sequence[int], custom: Sequence[Instruction]) -> list[Claim]:
@@ -55,6 +60,25 @@ def _folding_claims(op: str) -> list[Claim]:
     return [folding_claim(op, width) for width in widths]
 
 
+def _combining_claims(operators: Sequence[str], needs: str) -> list[Claim]:
+    pairs = list(zip(FACTS, operators, strict=True))
+    return [combining_claim(fact, op, needs, width) for fact, op in pairs for width in _CLASS_WIDTHS]
+
+
+def _merging_claims() -> list[Claim]:
+    return [merging_claim(fact, width) for fact in FACTS for width in _CLASS_WIDTHS]
+
+
+def _lattice_statements() -> list[Statement]:
+    lines = library.builtin("lattice")
+    return [
+        *(statement_of(rule, partial(rule_claims, rule, _CLASS_WIDTHS, ())) for rule in lines),
+        Statement("meet", "rewrite/facts.py", 0, partial(_combining_claims, MEETS, "and")),
+        Statement("join", "rewrite/facts.py", 0, partial(_combining_claims, JOINS, "or")),
+        Statement("merge", "rewrite/egglog_text.py", 0, _merging_claims),
+    ]
+
+
 def statement_of(rule: Rule, claims: Callable[[], list[Claim]]) -> Statement:
     return Statement(rule.name, rule.file, rule.line, claims)
 
@@ -73,6 +97,7 @@ def builtin_statements() -> list[Statement]:
     at_xlen = [*library.builtin("demands"), *library.builtin("undemanded"), *machine_rules()]
     return [
         *(Statement(f"fold-{op}", "rewrite/integers.py", 0, partial(_folding_claims, op)) for op in FORMULAS),
+        *_lattice_statements(),
         *(statement_of(rule, partial(_algebra_claims, rule)) for rule in at_any_width),
         *(statement_of(rule, partial(rule_claims, rule, XLENS, ())) for rule in at_xlen),
         *(

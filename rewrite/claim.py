@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rewrite.rule import DEMANDED, Instance
-from rewrite.term import Term, compare, postorder, show, substitute, var, variables
+from rewrite.term import Term, apply, compare, postorder, show, substitute, var, variables
 from rewrite.widths import FACTS
 
 
@@ -34,6 +34,13 @@ def _fact_holds(fact: str, subject: Term, value: Term) -> Term:
     if fact in ("zeros", "ones"):
         return compare("eq", subject & value, 0 if fact == "zeros" else value)
     return compare("sle" if fact == "least" else "sge", value, subject)
+
+
+def combining_claim(fact: str, op: str, needs: str, width: int) -> Claim:
+    """That `op` makes a fact that holds from two, of which both (`and`) or either (`or`) holds."""
+    subject, first, second = (var(name, width) for name in ("x", "first", "second"))
+    given = apply(needs, _fact_holds(fact, subject, first), _fact_holds(fact, subject, second))
+    return Claim(_fact_holds(fact, subject, apply(op, first, second)), given.like(1), given, f"{width} bits")
 
 
 def claim_of(instance: Instance, widths: str) -> Claim:

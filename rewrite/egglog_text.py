@@ -1,22 +1,35 @@
 """Rules as egglog text.
 
 Each operator has a table for each width. Constants are unsigned BigInts. Signed bounds are stored with
-their sign bit flipped, so that egglog's `min` and `max` merge them.
+their sign bit flipped, so that egglog's `min` and `max` merge them. Whatever unites classes or sets a fact is
+printed from a proved rule, or copies what was put in.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
+from rewrite.claim import Claim
+from rewrite.evaluate import evaluate
+from rewrite.facts import BOUNDS, MEETS, Facts, lattice_rule
 from rewrite.integers import BigIntText, biased, integer, literal
 from rewrite.match import computed_parts
 from rewrite.rule import Instance, is_constant_variable
-from rewrite.term import Term, mask, postorder
+from rewrite.term import Term, apply, const, postorder, var, variables
 from rewrite.widths import FACTS
 
 USES = ("address", "test")
+
+
+class _Primitive(NamedTuple):
+    name: str  # egglog's.
+    op: str  # What it does to unsigned numbers.
+
+
+_MERGES = {"or": _Primitive("|", "or"), "smax": _Primitive("max", "umax"), "smin": _Primitive("min", "umin")}
 
 
 class Table(NamedTuple):
@@ -37,31 +50,57 @@ class Table(NamedTuple):
         return self.op.startswith("rv.")
 
 
+def stored_facts(facts: Facts, width: int) -> tuple[int, int, int, int]:
+    half = 1 << width - 1
+    return facts.zeros, facts.ones, facts.least + half, facts.most + half
+
+
+def loaded_facts(stored: Sequence[int], width: int) -> Facts:
+    half = 1 << width - 1
+    return Facts(stored[0], stored[1], stored[2] - half, stored[3] - half)
+
+
+def merging_claim(fact: str, width: int) -> Claim:
+    """That egglog's merge of two stored facts is their meet."""
+    meet, old, new = MEETS[FACTS.index(fact)], var("old", width), var("new", width)
+    merged = apply(_MERGES[meet].op, _flipped(fact, width, old), _flipped(fact, width, new))
+    return Claim(_flipped(fact, width, merged), apply(meet, old, new), const(1, 1), f"{width} bits")
+
+
+def _flipped(fact: str, width: int, value: Term) -> Term:
+    """A fact as it is stored, or a stored one as rules read it."""
+    return biased(width, value) if fact in BOUNDS else value
+
+
 def width_commands(width: int) -> Iterator[str]:
-    """The tables of constants and facts for one width, and the rules that tie them together."""
+    """The tables of constants and facts for one width, and rules/lattice.rules, which ties them together."""
     yield from (f"(ruleset prune{width})", f"(ruleset fact{width})")
     yield f"(constructor const{width} (BigInt) E)"
-    for fact, merge in zip(FACTS, ("|", "|", "max", "min"), strict=True):
-        yield f"(function {fact}{width} (E) BigInt :merge ({merge} old new))"
-    ones, half = literal(mask(width)), literal(1 << width - 1)
+    for fact, meet in zip(FACTS, MEETS, strict=True):
+        yield f"(function {fact}{width} (E) BigInt :merge ({_MERGES[meet].name} old new))"
     # 1 for a class whose facts came with it, so that the transfer functions need not run on its nodes.
     yield f"(function analysed{width} (E) i64 :merge (max old new))"
-    exact = _set_facts(width, "e", [f"(^ c {ones})", "c", f"(^ c {half})", f"(^ c {half})"], 1)
-    yield f"(rule ((= e (const{width} c))) ({exact}) :ruleset prune{width})"
-    known = f"(= 0 (analysed{width} e)) (= c (least{width} e)) (= c (most{width} e))"
-    yield f"(rule ({known}) ((union e (const{width} (^ c {half})))) :ruleset fact{width})"
-    given = _set_facts(width, "(term i)", [f"(from-string {name})" for name in "abcd"], 1)
-    yield f"(rule ((facts i {width} a b c d)) ({given}) :ruleset input)"
-    constant = f"(union (term i) (const{width} (from-string b)))"
-    yield f"(rule ((facts i {width} a b c c)) ({constant}) :ruleset input)"
+    yield f"(rule ((= e0 (const{width} ke0))) ({_seeding('constant', width, 1)}) :ruleset prune{width})"
+    folding = rule_text(lattice_rule("bounds-meet", width))
+    yield f"(rule ((= 0 (analysed{width} e0)) {folding.query}) ({folding.actions}) :ruleset fact{width})"
+    row = f"(facts i {width} {' '.join(f'given_{fact}' for fact in FACTS)})"
+    given = " ".join(f"(set ({fact}{width} (term i)) (from-string given_{fact}))" for fact in FACTS)
+    yield f"(rule ({row}) ({given} (set (analysed{width} (term i)) 1)) :ruleset input)"
+    # The same rule on the rows as they come in, which is also how constants enter.
+    query = folding.query
+    for fact in FACTS:
+        query = query.replace(f"({fact}{width} e0)", f"(from-string given_{fact})")
+    yield f"(rule ({row} {query}) ((let e0 (term i)) {folding.actions}) :ruleset input)"
     yield from _clear(f"const{width}", "c")
     for fact in (*FACTS, "analysed"):
         yield from _clear(f"{fact}{width}", "c")
 
 
-def _set_facts(width: int, term: str, values: list[str], analysed: int) -> str:
-    pairs = [*zip(FACTS, values, strict=True), ("analysed", analysed)]
-    return " ".join(f"(set ({fact}{width} {term}) {value})" for fact, value in pairs)
+@cache
+def _seeding(subject: str, width: int, analysed: int) -> str:
+    """Actions that give the class `e0` the facts of `any` class, or of the `constant` `ke0`."""
+    actions = [rule_text(lattice_rule(f"{subject}-{fact}", width)).actions for fact in FACTS]
+    return " ".join([*actions, f"(set (analysed{width} e0) {analysed})"])
 
 
 def _clear(name: str, columns: str) -> Iterator[str]:
@@ -100,9 +139,8 @@ def upkeep_commands(table: Table) -> Iterator[str]:
     """Every class has facts. A node that is a known constant, or is its own operand, only feeds growth."""
     names, width = "abc"[: len(table.operand_widths)], table.width
     node = f"({table.name} {' '.join(names)})"
-    nothing = _set_facts(width, "e", [literal(0)] * 3 + [literal(mask(width))], 0)
     yield f"(ruleset prune_{table.name})"
-    yield f"(rule ((= e {node})) ({nothing}) :ruleset prune_{table.name})"
+    yield f"(rule ((= e0 {node})) ({_seeding('any', width, 0)}) :ruleset prune_{table.name})"
     yield f"(rule ((= e {node}) (= e (const{width} k))) ((delete {node})) :ruleset prune_{table.name})"
     for name in names:
         yield f"(rule ((= {name} {node})) ((delete {node})) :ruleset prune_{table.name})"
@@ -158,8 +196,7 @@ def rule_text(instance: Instance) -> RuleText:
         if term.op in FACTS:
             integers.append(f"{term.op}_{classes[term.args[0]]}")
             query.append(f"(= {integers[-1]} ({term.op}{term.width} {classes[term.args[0]]}))")
-            stored = integer(integers[-1])
-            inputs[term] = biased(term.width, stored) if term.op in FACTS[2:] else stored
+            inputs[term] = _flipped(term.op, term.width, integer(integers[-1]))
     _add_condition(instance.given, fixed, BigIntText(inputs, "q"), query)
     actions = _actions(instance, classes, BigIntText(inputs, "n"))
     return RuleText(" ".join(query), actions, classes, tuple(integers))
@@ -199,8 +236,8 @@ def _actions(instance: Instance, classes: dict[Term, str], formulas: BigIntText)
 
     left, right = instance.left, instance.right
     if instance.kind == "fact":
-        value = formulas.formula(right)
-        stored = text(biased(left.width, value) if left.op in FACTS[2:] else value)
+        value = formulas.formula(right if variables(right) else const(evaluate(right, {}), right.width))
+        stored = text(_flipped(left.op, left.width, value))
         return " ".join([*actions, f"(set ({left.op}{left.width} {classes[left.args[0]]}) {stored})"])
     computed = computed_parts(right)
     names = {term: name for term, name in classes.items() if term is not left or not term.args}

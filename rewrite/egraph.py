@@ -14,7 +14,7 @@ from typing import Any
 
 from rewrite import egglog_text
 from rewrite.agenda import Agenda, Feature, features_in, read_features, tables_in
-from rewrite.egglog_text import USES, RuleText, Table
+from rewrite.egglog_text import USES, RuleText, Table, stored_facts
 from rewrite.facts import Analysis, transfer_rules
 from rewrite.match import computed_parts
 from rewrite.operators import ARITY
@@ -218,10 +218,7 @@ class EGraph:
                 operands = [*(number[arg] for arg in term.args), 0, 0]
                 nodes.append((index, self._input_codes[table], operands[0], operands[1], operands[2]))
             if term.op not in USES:
-                known, half = problem.analysis.of(term), 1 << term.width - 1
-                facts.append(
-                    (index, term.width, known.zeros, known.ones, known.least + half, known.most + half)
-                )
+                facts.append((index, term.width, *stored_facts(problem.analysis.of(term), term.width)))
         # A file is the one way into egglog that does not type-check each row.
         for name, rows in (("nodes", nodes), ("facts", facts)):
             with tempfile.NamedTemporaryFile("w", encoding="ascii", prefix="rvopt-") as file:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
+from operator import and_, or_
 from typing import NamedTuple
 
 from rewrite.evaluate import Program
 from rewrite.library import builtin
 from rewrite.operators import COMMUTATIVE
 from rewrite.rule import Instance, is_constant_variable
-from rewrite.term import Term, compare, const, mask, postorder, signed
+from rewrite.term import Term, apply, compare, const, mask, postorder, signed
 from rewrite.widths import FACTS
 
 PROVED_WIDTHS = (8, 16, 32, 64)  # Nothing is derived at any other.
+BOUNDS = FACTS[2:]
+# For each kind of fact, the operator that gives what holds where two both hold, and where either does.
+MEETS = ("or", "or", "smax", "smin")
+JOINS = ("and", "and", "smin", "smax")
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"or": or_, "and": and_, "smax": max, "smin": min}
+_MEET, _JOIN = ([_ON_NUMBERS[op] for op in table] for table in (MEETS, JOINS))
 
 
 class Facts(NamedTuple):
@@ -43,12 +50,10 @@ class Facts(NamedTuple):
 
     def either(self, other: Facts) -> Facts:
         """What holds of a value that may be one of two."""
-        least, most = min(self.least, other.least), max(self.most, other.most)
-        return Facts(self.zeros & other.zeros, self.ones & other.ones, least, most)
+        return Facts(*[join(a, b) for join, a, b in zip(_JOIN, self, other, strict=True)])
 
     def both(self, other: Facts) -> Facts:
-        least, most = max(self.least, other.least), min(self.most, other.most)
-        return Facts(self.zeros | other.zeros, self.ones | other.ones, least, most)
+        return Facts(*[meet(a, b) for meet, a, b in zip(_MEET, self, other, strict=True)])
 
     def assumption(self, term: Term) -> Term:
         """One bit: these facts hold of the term."""
@@ -66,6 +71,13 @@ class Facts(NamedTuple):
 
 
 @cache
+def lattice_rule(name: str, width: int) -> Instance:
+    (instance,) = (rule.at(width) for rule in builtin("lattice") if rule.name == name)
+    assert instance, f"{name} is ill typed at {width} bits"
+    return instance
+
+
+@cache
 def transfer_rules(op: str | None, width: int) -> list[Instance]:
     """The fact rules for one operator, or with None those that derive one kind of fact from another."""
     if width not in PROVED_WIDTHS:
@@ -74,41 +86,55 @@ def transfer_rules(op: str | None, width: int) -> list[Instance]:
     return [instance for instance in instances if instance]
 
 
-class _Transfer:
-    def __init__(self, op: str | None, width: int) -> None:
-        self._width = width
-        self._rules: list[tuple[int, Program, list[tuple[int, int]], list[int]]] = []
-        for instance in transfer_rules(op, width):
+class _Line(NamedTuple):
+    """A fact rule, for one order of its operands."""
+
+    kind: int
+    width: int
+    program: Program  # Gives the condition and the fact.
+    reads: list[tuple[int, int, int]]  # For each input: the operand, the kind of fact, the mask of its width.
+    constants: list[int]  # The operands that must be constant.
+
+
+class Transfer:
+    """Applies fact rules whose patterns are one operator, or none, on distinct variables."""
+
+    def __init__(self, instances: Iterable[Instance]) -> None:
+        self._lines: list[_Line] = []
+        for instance in instances:
             pattern = instance.left.args[0]
             operands = pattern.args or (pattern,)
+            if len({each for each in operands if each.op == "var"}) != len(operands):
+                raise ValueError(f"the operands in fact {instance.name} are not distinct variables")
             self._add(instance, operands)
-            if op in COMMUTATIVE:
+            if pattern.op in COMMUTATIVE:
                 self._add(instance, operands[::-1])
 
     def _add(self, instance: Instance, operands: tuple[Term, ...]) -> None:
-        results = [instance.given, instance.right]
+        results, fact = [instance.given, instance.right], instance.left
         inputs = [term for term in postorder(results) if term.op in FACTS or is_constant_variable(term)]
-        reads = [
-            (operands.index(t.args[0]), FACTS.index(t.op)) if t.args else (operands.index(t), 1)
-            for t in inputs
-        ]
+        # A constant is an operand whose bounds meet, and they are its value: see bounds-meet.
+        asked = [term if term.args else apply("least", term) for term in inputs]
+        reads = [(operands.index(term.args[0]), FACTS.index(term.op), mask(term.width)) for term in asked]
         constants = [place for place, operand in enumerate(operands) if is_constant_variable(operand)]
-        self._rules.append((FACTS.index(instance.left.op), Program(results, inputs), reads, constants))
+        self._lines.append(
+            _Line(FACTS.index(fact.op), fact.width, Program(results, inputs), reads, constants)
+        )
 
     def refine(self, facts: Facts, operands: tuple[Facts, ...]) -> Facts:
-        found, kept = list(facts), mask(self._width)
-        for kind, program, reads, constants in self._rules:
+        found = list(facts)
+        for kind, width, program, reads, constants in self._lines:
             if any(operands[place].least != operands[place].most for place in constants):
                 continue
-            applies, value = program(*[operands[place][read] & kept for place, read in reads])
-            if applies and kind < 2:
-                found[kind] |= value
-            elif applies:
-                found[kind] = (max if kind == 2 else min)(found[kind], signed(value, self._width))
+            applies, value = program(*[operands[place][read] & kept for place, read, kept in reads])
+            if applies:
+                found[kind] = _MEET[kind](found[kind], value if kind < 2 else signed(value, width))
         return Facts(*found)
 
 
-_transfer = cache(_Transfer)
+@cache
+def _transfer(op: str | None, width: int) -> Transfer:
+    return Transfer(transfer_rules(op, width))
 
 
 @lru_cache(maxsize=1 << 14)

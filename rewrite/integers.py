@@ -64,7 +64,8 @@ def _arithmetic_shift(w: int, x: Term, n: Term) -> Term:
     return apply("lshr", biased(w, x), n) - apply("lshr", x.like(1 << w - 1), n)
 
 
-# Each takes the last operand's width and the unsigned operands; True says that the result needs masking.
+# Each takes the width of the last operand (of a select, the first) and the unsigned operands.
+# True says that the result needs masking.
 FORMULAS: dict[str, tuple[Callable[..., Term], bool]] = {
     "add": (lambda w, x, y: x + y, True),
     "sub": (lambda w, x, y: x - y, True),
@@ -100,7 +101,7 @@ FORMULAS: dict[str, tuple[Callable[..., Term], bool]] = {
 
 def _formula(term: Term, operands: Sequence[Term]) -> Term:
     formula, overflows = FORMULAS[term.op]
-    result = formula(max(arg.width for arg in term.args), *operands)
+    result = formula(term.args[0 if term.op == "select" else -1].width, *operands)
     return result & mask(term.width) if overflows else result
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from heapq import heappop, heappush
 
 from rewrite.evaluate import fold
-from rewrite.facts import Analysis, Facts
+from rewrite.facts import PROVED_WIDTHS, Analysis, Facts
 from rewrite.flow import reverse_postorder, successors
 from rewrite.function import Function, Load, Store, edges, map_operands, operands, own_operands
 from rewrite.library import builtin
@@ -24,6 +24,8 @@ MOST_ROUNDS = 12  # After this many, nothing is assumed of a block parameter tha
 
 @cache
 def _rewrites(name: str, op: str, width: int, with_facts: bool = True) -> list[Rewrite]:
+    if width not in PROVED_WIDTHS:
+        return []
     rules = [rule for rule in builtin(name) if rule.root_operator == op]
     instances = [rule.at(width) for rule in rules if with_facts or not rule.mentions(FACTS)]
     return [Rewrite(instance) for instance in instances if instance and instance.can_apply]
@@ -57,14 +59,14 @@ def tidier(analysis: Analysis | None) -> Callable[[Term], Term]:
 
 
 def _widened(facts: Facts, width: int) -> Facts:
-    """Bounds rounded out to a register's usual extensions, so that a counter's facts settle quickly."""
-    for bits in (1, 8, 16, 31, 32):
-        for extension in ("zext", "sext"):
-            wider = Facts.extended(width, bits, extension)
-            if wider.least <= facts.least and facts.most <= wider.most:
-                high = mask(width) ^ mask(bits) if extension == "zext" else 0
-                return Facts(high | _low_run(facts.zeros), 0, wider.least, wider.most)
-    return Facts.unknown(width)._replace(zeros=_low_run(facts.zeros))
+    """Bounds rounded out to a register's usual extensions, so that a counter's facts settle quickly.
+
+    The result is a join with the facts, so it holds whichever extension is chosen.
+    """
+    usual = (Facts.extended(width, bits, kind) for bits in (1, 8, 16, 31, 32) for kind in ("zext", "sext"))
+    fitting = (each for each in usual if each.least <= facts.least and facts.most <= each.most)
+    wider = next(fitting, Facts.unknown(width))
+    return facts.either(wider._replace(zeros=wider.zeros | _low_run(facts.zeros)))
 
 
 def _low_run(bits: int) -> int:

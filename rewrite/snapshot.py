@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from rewrite.egglog_text import RuleText, Table
+from rewrite.egglog_text import RuleText, Table, loaded_facts
+from rewrite.facts import Facts
 from rewrite.rule import Instance
 from rewrite.term import Term, const, postorder
 from rewrite.widths import FACTS
@@ -33,6 +34,7 @@ class History:
     nodes: list[list[ENode]]
     class_of: dict[Term, int]
     firings: list[Firing]
+    facts: dict[int, Facts]  # Of each class that has any.
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ def read_snapshot(
     number: dict[Any, int] = {}
     leaves: dict[int, Term] = {}
     for leaf, value in starts:
-        leaves.setdefault(number.setdefault(value, len(number)), leaf)
+        first = leaves.setdefault(number.setdefault(value, len(number)), leaf)
+        if leaf.is_const and first is not leaf:
+            raise RuntimeError(f"the e-graph has found that {first} equals {leaf}")
 
     def classes_of_terms() -> dict[Term, int]:
         return {term: number[given[term]] for term in terms if given.get(term) in number}
@@ -83,7 +87,20 @@ def read_snapshot(
         )
         for firing in _read_firings(egglog, functions[name].rows, instance, text, number)
     ]
-    return replace(snapshot, history=History(nodes, classes_of_terms(), firings))
+    facts = _read_facts(egglog, functions, widths, number)
+    return replace(snapshot, history=History(nodes, classes_of_terms(), firings, facts))
+
+
+def _read_facts(
+    egglog: Any, functions: Any, widths: Sequence[int], number: Mapping[Any, int]
+) -> dict[int, Facts]:
+    found = {}
+    for width in widths:
+        columns = [{row.inputs[0]: row.output for row in functions[f"{fact}{width}"].rows} for fact in FACTS]
+        for value in columns[0].keys() & number.keys():
+            stored = [egglog.value_to_bigint(column[value]) for column in columns]
+            found[number[value]] = loaded_facts(stored, width)
+    return dict(sorted(found.items()))
 
 
 def _read_nodes(functions: Any, tables: Mapping[str, Table], number: dict[Any, int]) -> list[list[ENode]]:

@@ -10,20 +10,17 @@ from pathlib import Path
 from isel.vector.table import Row, row_of, rows
 from isel.vector.unit import WIDTHS, Unit
 from rewrite import library
-from rewrite.evaluate import Program
-from rewrite.facts import Analysis, Facts
+from rewrite.egglog_text import Table
+from rewrite.facts import Analysis, Facts, Transfer
 from rewrite.match import computed_parts
 from rewrite.operators import COMPARISONS
 from rewrite.rule import Instance, Rule, is_constant_variable, parse_rules
 from rewrite.term import (
     Term,
-    apply,
     compare,
     const,
-    mask,
     postorder,
     resize,
-    signed,
     substitute,
     transform,
     var,
@@ -184,13 +181,9 @@ class Rulebook:
 
 
 @cache
-def _transfers(op: str, width: int) -> list[tuple[str, Program]]:
+def _transfers(op: str, narrow: int, wide: int) -> Transfer:
     facts = (each for rule in lane_rules() if rule.kind == "fact" for each in own_instances(rule))
-    return [
-        (each.left.op, Program([each.right], [apply(fact, each.left.args[0].args[0]) for fact in FACTS]))
-        for each in facts
-        if (each.left.args[0].op, each.left.width) == (op, width)
-    ]
+    return Transfer(each for each in facts if Table.of(each.left.args[0]) == (op, wide, (narrow,)))
 
 
 class LaneAnalysis(Analysis):
@@ -202,8 +195,6 @@ class LaneAnalysis(Analysis):
 
     def _derive(self, term: Term) -> Facts:
         if term.op in ("zext", "sext"):
-            inner = [each & mask(term.args[0].width) for each in self.of(term.args[0])]
-            found = {fact: program(*inner)[0] for fact, program in _transfers(term.op, term.width)}
-            bounds = {fact: signed(found[fact], term.width) for fact in FACTS[2:] if fact in found}
-            self._extended[term] = Facts.unknown(term.width)._replace(**found | bounds)
+            transfer = _transfers(term.op, term.args[0].width, term.width)
+            self._extended[term] = transfer.refine(Facts.unknown(term.width), (self.of(term.args[0]),))
         return super()._derive(term)
