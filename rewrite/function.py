@@ -27,6 +27,15 @@ class Passed:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where the scalars of a result lie when it is returned through memory."""
+
+    offsets: tuple[int, ...]
+    size: int
+    align: int
+
+
+@dataclass(frozen=True)
 class Load:
     """Reads `size` bytes. The result is their low bits or, where it is wider, their extension."""
 
@@ -56,6 +65,7 @@ class Call:
     arguments: tuple[Passed, ...]
     fixed: int | None = None  # For a variadic callee, how many arguments are named.
     tail: Literal["", "may", "must"] = ""  # The callee does not touch this function's frame.
+    result_layout: Layout | None = None  # Of a struct or an array.
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,8 @@ class Intrinsic:
 
     memcpy(to, from, size), memmove(to, from, size), memset(to, byte, size), trap(), debugtrap();
     and with a result: alloca(size), stacksave(), varargs() (the first variadic argument's address),
-    returnaddress(), frameaddress(); and stackrestore(pointer). `aligns` has one entry a pointer.
+    returnaddress(), frameaddress(), alignpair(pointer) (where a variadic argument of two words lies, given
+    the next free word); and stackrestore(pointer). `aligns` has one entry a pointer.
     """
 
     name: str
@@ -141,6 +152,7 @@ class Function:
     attributes: frozenset[str] = field(default_factory=frozenset)
     result_widths: tuple[int, ...] = ()  # In bits. The ABI needs them even where nothing returns.
     result_lanes: tuple[int, ...] = ()
+    result_layout: Layout | None = None  # Of a struct or an array.
 
     @property
     def entry(self) -> int:

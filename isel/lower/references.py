@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from isel.lower.addresses import displaced
+from isel.lower.addresses import alignment_at, displaced
 from isel.lower.context import Context, Writer, expand_effects
 from rewrite.errors import UnsupportedError
-from rewrite.function import Block, Call, Effect, Function, Intrinsic, Load, Passed, Return, Store
-from rewrite.term import Term, const
+from rewrite.function import Block, Call, Effect, Function, Intrinsic, Layout, Load, Passed, Return, Store
+from rewrite.term import Term, const, resize
 
 
 def word_count(term: Term, xlen: int) -> int:
@@ -24,7 +24,7 @@ def pass_by_reference(function: Function, context: Context) -> Function:
     for parameter in function.parameters:
         if _in_memory([parameter], context):
             parameters.append(Passed(context.variable(name=parameter.term.name)))
-            loads += _Record([parameter], context).loads(parameters[-1].term)
+            loads += _Record([parameter], None, context).loads(parameters[-1].term)
         else:
             parameters.append(parameter)
     blocks = dict(function.blocks)
@@ -37,7 +37,7 @@ def pass_by_reference(function: Function, context: Context) -> Function:
         parameters.insert(0, Passed(answer))
         for label, block in blocks.items():
             if isinstance(block.terminator, Return):
-                stores = _Record(block.terminator.values, context).stores(answer)
+                stores = _Record(block.terminator.values, function.result_layout, context).stores(answer)
                 blocks[label] = Block(block.parameters, (*block.effects, *stores), Return())
     return replace(function, parameters=tuple(parameters), blocks=blocks)
 
@@ -47,17 +47,18 @@ def _in_memory(values: Sequence[Passed], context: Context) -> bool:
 
 
 class _Record:
-    """Values laid out as the members of a struct."""
+    """Values in memory. Without a layout, there is one integer."""
 
-    def __init__(self, values: Sequence[Passed], context: Context) -> None:
-        self.members: list[tuple[Term, int, int, int]] = []  # With the offset, size and alignment.
-        self.size, self.align = 0, 1
-        for value in values:
-            size = -(-value.term.width // 8)
-            align = min(1 << (size - 1).bit_length(), 2 * context.word_bytes)
-            offset = self.size + -self.size % align
-            self.members.append((value.term, offset, size, align))
-            self.size, self.align = offset + size + -size % align, max(self.align, align)
+    def __init__(self, values: Sequence[Passed], layout: Layout | None, context: Context) -> None:
+        sizes, most = [-(-value.term.width // 8) for value in values], 2 * context.word_bytes
+        layout = layout or Layout((0,), sizes[0] + -sizes[0] % most, most)
+        align = min(layout.align, most)
+        self.members = [
+            (value.term, offset, size, alignment_at(align, offset))
+            for value, offset, size in zip(values, layout.offsets, sizes, strict=True)
+        ]
+        # LLVM's callees take even a packed struct to be aligned to a word.
+        self.size, self.align = layout.size, max(align, context.word_bytes)
 
     def loads(self, address: Term) -> list[Effect]:
         return [Load(term, displaced(address, at), size, align) for term, at, size, align in self.members]
@@ -80,14 +81,17 @@ def _call(call: Effect, writer: Writer, context: Context) -> None:
             writer.add(Intrinsic("memcpy", (), operands, (align, align)))
             argument = Passed(copy)
         elif _in_memory([argument], context):
-            record = _Record([argument], context)
+            if argument.extension:  # It fills the last word, as it would in registers.
+                width = word_count(argument.term, context.xlen) * context.xlen
+                argument = Passed(resize(argument.term, width, argument.extension))
+            record = _Record([argument], None, context)
             # LLVM reads such an integer as if its width were a power of two.
             argument = Passed(context.slot(1 << (record.size - 1).bit_length(), record.align))
             writer.add(*record.stores(argument.term))
         arguments.append(argument)
     loads: list[Effect] = []
     if _in_memory(call.results, context):
-        record = _Record(call.results, context)
+        record = _Record(call.results, call.result_layout, context)
         answer = context.slot(record.size, record.align)
         arguments.insert(0, Passed(answer))
         loads = record.loads(answer)

@@ -218,6 +218,8 @@ class _Words:
         if effect.name == "varargs":
             self.context.first_variadic = self.convention.register(self.positions[-1])
             value = self._stack(INCOMING, self.positions[-1])
+        elif effect.name == "alignpair":
+            value = self._pair_at(self._word(effect.operands[0]))
         elif effect.name == "frameaddress":
             self.attributes.add("frame-pointer")
             value = slot(INCOMING, self.xlen)
@@ -233,6 +235,12 @@ class _Words:
             self.effects.append(replace(effect, results=results, operands=operands))
             return
         self.joined[effect.results[0]] = resize(value, effect.results[0].width)
+
+    def _pair_at(self, free: Term) -> Term:
+        if self.context.target.abi == "lp64e":  # Its pairs are aligned from an SP that need not be.
+            raise UnsupportedError("va_arg of two words is not supported with the ABI lp64e")
+        size = 2 * self.context.word_bytes
+        return free + (size - 1) & -size if self.convention.aligns_pairs else free
 
     def _edge(self, edge: Edge) -> Edge:
         split = (self._split(each, usual_extension(each.width, self.xlen)) for each in edge.arguments)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from isel.lower.addresses import displaced
+from isel.lower.addresses import alignment_at, displaced
 from isel.lower.context import Context, Writer, expand_effects
 from isel.lower.convention import Convention
 from isel.lower.references import word_count
 from isel.vector.unit import LARGEST_GROUP, Unit, power_of_two
 from rewrite.errors import UnsupportedError
-from rewrite.function import Block, Call, Effect, Function, Load, Passed, Return, Store, map_operands
+from rewrite.function import Block, Call, Effect, Function, Layout, Load, Passed, Return, Store, map_operands
 from rewrite.lanes import bit_count, lane, vector_of
 from rewrite.term import Term, const, resize, transform
 
@@ -85,17 +85,25 @@ class _Side:
         term, xlen = value.term, self.context.xlen
         return Passed(self._as_integer(term, term.width + -term.width % xlen)) if term.lanes else value
 
-    def _in_memory(self, terms: Sequence[Term], is_callers: bool) -> Passed:
-        """Laid out as the members of a struct."""
-        layout, end = [], 0
+    def _in_a_row(self, terms: Sequence[Term]) -> Layout:
+        offsets, end = [], 0
         for term in terms:
-            size = -(-bit_count(term) // 8)
-            align = power_of_two(size) if term.lanes else min(power_of_two(size), 2 * self.context.word_bytes)
-            layout.append((term, end + -end % align, size, min(align, self.context.word_bytes * 2)))
-            end += -end % align + size + -size % align
-        most = max(align for *_, align in layout)
-        base = self.context.slot(end, most) if is_callers else self.context.variable(name="place")
-        for term, offset, size, align in layout:
+            size = power_of_two(-(-bit_count(term) // 8))
+            offsets.append(end + -end % size)
+            end = offsets[-1] + size
+        return Layout(tuple(offsets), end, max(power_of_two(-(-bit_count(term) // 8)) for term in terms))
+
+    def _in_memory(self, terms: Sequence[Term], layout: Layout | None, is_callers: bool) -> Passed:
+        """Without a layout, the terms are vectors that follow one another."""
+        layout, word = layout or self._in_a_row(terms), self.context.word_bytes
+        most = min(layout.align, 2 * word)
+        base = (
+            self.context.slot(layout.size, max(most, word))
+            if is_callers
+            else self.context.variable(name="place")
+        )
+        for term, offset in zip(terms, layout.offsets, strict=True):
+            size, align = -(-bit_count(term) // 8), alignment_at(most, offset)
             value = self._as_integer(term, term.width) if term.lanes and term.width % 8 else term
             address = displaced(base, offset)
             is_sent = self.received is None
@@ -115,7 +123,7 @@ class _Side:
             placed += [place for _, place in places if place]
             if rest := [part for part, place in places if not place]:
                 # One pointer reaches them all, but each takes a register.
-                placed.append(self._in_memory(rest, is_callers=self.received is None))
+                placed.append(self._in_memory(rest, None, is_callers=self.received is None))
                 placed += [Passed(self._unused()) for _ in rest[1:]]
                 words = sum(self._words(each.term) for each in placed)
                 if words > Convention.of(self.context.target).registers:
@@ -136,12 +144,14 @@ class _Side:
         words = (-(-term.width // xlen) * (term.lanes or 1) for term in terms if not self._in_registers(term))
         return all(map(trial._place, parts)) and sum(words) <= 2
 
-    def results(self, values: Sequence[Passed]) -> tuple[tuple[Passed, ...], tuple[Passed, ...]]:
+    def results(
+        self, values: Sequence[Passed], layout: Layout | None
+    ) -> tuple[tuple[Passed, ...], tuple[Passed, ...]]:
         """The results, and the hidden first argument through which they go instead."""
         terms = [value.term for value in values]
         if not any(term.lanes for term in terms) or self.fit_registers(terms):
             return self.arguments(values, ()), ()
-        return (), (self._in_memory(terms, is_callers=self.received is not None),)
+        return (), (self._in_memory(terms, layout, is_callers=self.received is not None),)
 
 
 class _Passing:
@@ -161,7 +171,7 @@ class _Passing:
         for label, block in blocks.items():
             if isinstance(block.terminator, Return):
                 side = _Side(self.context)
-                values, pointers = side.results(block.terminator.values)
+                values, pointers = side.results(block.terminator.values, function.result_layout)
                 self.received.update(
                     (own.term, each.term) for own, each in zip(pointers, hidden, strict=True)
                 )
@@ -187,11 +197,13 @@ class _Passing:
         if call.fixed is not None and any(each.term.lanes for each in call.arguments[call.fixed :]):
             raise UnsupportedError("a vector cannot be a variadic argument: use a pointer")
         sending, receiving = _Side(self.context), _Side(self.context, self.received)
-        results, hidden = receiving.results(call.results)
+        results, hidden = receiving.results(call.results, call.result_layout)
         arguments = sending.arguments(call.arguments, hidden)
         fixed = None if call.fixed is None else call.fixed + len(arguments) - len(call.arguments)
         uses_memory = sending.uses_memory or receiving.uses_memory
         if uses_memory and call.tail == "must":
             raise UnsupportedError("a musttail call cannot pass or return values through memory")
-        made = Call(results, call.callee, arguments, fixed, "" if uses_memory else call.tail)
+        made = replace(
+            call, results=results, arguments=arguments, fixed=fixed, tail="" if uses_memory else call.tail
+        )
         writer.add(*sending.effects, made, *receiving.effects)

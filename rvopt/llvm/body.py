@@ -82,6 +82,11 @@ class Body(Builder):
         self._line = ""
         self._calls = self._returns_twice = False
 
+    @property
+    def line(self) -> str:
+        """The text of the instruction in hand."""
+        return self._line
+
     def finish(self, computed: Computed) -> Value:
         """The value of an instruction. This and the next three are where poison may be tracked."""
         return computed.result._replace(poison=()) if computed.result.poison else computed.result
@@ -123,8 +128,9 @@ class Body(Builder):
         widths = tuple(leaf.width * (leaf.lanes or 1) for _, leaf in signature.result.type.leaves)
         slots = tuple(self.slots)
         lanes = tuple(leaf.lanes for _, leaf in signature.result.type.leaves)
+        layout = self.scope.result_layout(signature.result.type)
         return Function(
-            name, tuple(parameters), in_order, slots, signature.variadic, attributes, widths, lanes
+            name, tuple(parameters), in_order, slots, signature.variadic, attributes, widths, lanes, layout
         )
 
     def _attributes(self, given: Attributes) -> frozenset[str]:
@@ -298,7 +304,7 @@ class Body(Builder):
             return Computed(op, (), Value(VOID, ()), flags)
         if op == "va_arg":
             arguments = self._observed(cursor).term
-            return Computed(op, (), self.next_argument(name, self.types.read(cursor), arguments), flags)
+            return Computed(op, (), self.next_argument(self.types.read(cursor), arguments), flags)
         kind = self.types.read(cursor)
         cursor.take()
         if op == "load":
@@ -387,7 +393,8 @@ class Body(Builder):
         may_jump = marker == "tail" and self._signature.attributes.get('"disable-tail-calls"') != ['"true"']
         tail: Literal["", "may", "must"] = "must" if marker == "musttail" else "may" if may_jump else ""
         results = tuple(self.scope.passed(result, words, outgoing=False))
-        self.effects.append(Call(results, callee.term, tuple(arguments), named, tail))
+        layout = self.scope.result_layout(kind)
+        self.effects.append(Call(results, callee.term, tuple(arguments), named, tail, layout))
         return Computed("call", (), result, words)
 
     def _named_parameters(self, cursor: Cursor) -> int:

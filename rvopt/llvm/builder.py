@@ -16,7 +16,6 @@ _HINTS = {
     "lifetime.start", "lifetime.end", "assume", "experimental.noalias.scope.decl", "prefetch", "donothing",
     "sideeffect", "var.annotation", "invariant.end", "pseudoprobe", "fake.use", "va_end",
 }  # fmt: skip
-_STACK_ALIGN = 16
 
 
 def is_hint(intrinsic: str) -> bool:
@@ -86,16 +85,25 @@ class Builder:
             raise UnsupportedError("another machine's va_list does not work on RISC-V")
         self.store(Value(self.types.pointer, (pointer,)), address, self.xlen // 8)
 
-    def next_argument(self, name: str, kind: Type, arguments: Term) -> Value:
-        """The psABI's `va_arg`: an argument of over two words is passed by its address."""
+    def next_argument(self, kind: Type, arguments: Term) -> Value:
+        """`va_arg`. A call passes each scalar of an aggregate as an argument of its own."""
+        return Value(kind, tuple(self._next_scalar(leaf, arguments) for _, leaf in kind.leaves))
+
+    def _next_scalar(self, kind: Type, arguments: Term) -> Term:
+        """An argument of over two words is passed by its address."""
         word = self.xlen // 8
-        place, indirect = self._load_pointer(arguments), kind.size > 2 * word
-        if word < kind.align <= _STACK_ALIGN and not indirect and self.scope.unit.abi != "ilp32e":
-            place = place + (2 * word - 1) & -2 * word
-        self._store_argument_pointer(
-            displace(place, word if indirect else round_up(kind.size, word)), arguments
-        )
-        return self.load(name, kind, self._load_pointer(place) if indirect else place, min(kind.align, word))
+        place, size = self._load_pointer(arguments), round_up(kind.stored_bytes, word)
+        if size == 2 * word:
+            free, place = place, var(self.temporary(), self.xlen)
+            self.effects.append(Intrinsic("alignpair", (place,), (free,)))
+        indirect = size > 2 * word
+        self._store_argument_pointer(displace(place, word if indirect else size), arguments)
+        address = self._load_pointer(place) if indirect else place
+        if kind.kind != "int" or not kind.bits % 8:
+            return self.load(self.temporary(), kind, address, word).term
+        # The rest of its last byte may hold anything.
+        whole = self.load(self.temporary(), self.types.integer(8 * kind.stored_bytes), address, word)
+        return resize(whole.term, kind.bits)
 
     def intrinsic(self, name: str, result: str, operands: list[Term], aligns: list[int]) -> tuple[Term, ...]:
         """An intrinsic that has an effect."""

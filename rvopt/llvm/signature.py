@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rewrite.errors import UnsupportedError
-from rewrite.function import Extension, Passed
+from rewrite.function import Extension, Layout, Passed
 from rvopt.llvm.tokens import Attributes, Cursor
 from rvopt.llvm.types import RISCV_LAYOUTS, Type, Types
 from rvopt.llvm.unit import Unit
@@ -83,6 +83,14 @@ class Scope:
                 result, parameters, variadic, self.function_attributes(cursor)
             )
         return self._signatures[token]
+
+    def result_layout(self, kind: Type) -> Layout | None:
+        """It is RISC-V's, whichever machine the IR was made for: the calling convention owns that memory."""
+        if kind.kind not in ("struct", "array") or not kind.leaves:
+            return None
+        if self.is_foreign:
+            kind = Types(RISCV_LAYOUTS[self.xlen], self.xlen, {}).adopt(kind)
+        return Layout(tuple(offset for offset, _ in kind.leaves), kind.size, kind.align)
 
     def passed(self, value: Value, attributes: Attributes, outgoing: bool) -> list[Passed]:
         value.type.refuse_floats()

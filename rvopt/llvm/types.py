@@ -38,6 +38,7 @@ class Type:
     offsets: tuple[int, ...] = ()
     scalars: int = 1  # The terms in a value.
     depth: int = 0
+    packed: bool = False
 
     @property
     def lanes(self) -> int:
@@ -140,21 +141,46 @@ class Types:
         cursor.take()
         if token == "<":
             return self.vector(count, each)
-        check(each.depth + 1, "levels of nesting in a type or constant")
-        size, scalars = count * each.size, count * each.scalars
-        return Type("array", 0, 0, size, each.align, count, (each,), (), scalars, each.depth + 1)
+        return _array(count, each)
 
     def _struct(self, cursor: Cursor, depth: int, packed: bool) -> Type:
-        members, offsets, end, align = [], [], 0, 1
+        members = []
         while not cursor.accept("}"):
-            member = self.read(cursor, depth)
+            members.append(self.read(cursor, depth))
             cursor.accept(",")
-            members.append(member)
-            offsets.append(end if packed else round_up(end, member.align))
-            end, align = offsets[-1] + member.size, 1 if packed else max(align, member.align)
         if packed:
             cursor.take()
-        scalars, nesting = sum(each.scalars for each in members), max((m.depth for m in members), default=0)
-        check(nesting + 1, "levels of nesting in a type or constant")
-        size = round_up(end, align)
-        return Type("struct", 0, 0, size, align, 0, tuple(members), tuple(offsets), scalars, nesting + 1)
+        return _struct(members, packed)
+
+    def adopt(self, kind: Type) -> Type:
+        """A type from another data layout, laid out by this one."""
+        if not kind.scalars and not kind.size:
+            return kind
+        members = [self.adopt(member) for member in kind.members]
+        match kind.kind:
+            case "struct":
+                return _struct(members, kind.packed)
+            case "array":
+                return _array(kind.count, members[0])
+            case "vector":
+                return self.vector(kind.count, members[0])
+            case "int":
+                return self.integer(kind.bits)
+        return self.pointer if kind.kind == "ptr" else kind
+
+
+def _array(count: int, each: Type) -> Type:
+    check(each.depth + 1, "levels of nesting in a type or constant")
+    size, scalars = count * each.size, count * each.scalars
+    return Type("array", 0, 0, size, each.align, count, (each,), (), scalars, each.depth + 1)
+
+
+def _struct(members: list[Type], packed: bool) -> Type:
+    offsets, end, align = [], 0, 1
+    for member in members:
+        offsets.append(end if packed else round_up(end, member.align))
+        end, align = offsets[-1] + member.size, 1 if packed else max(align, member.align)
+    scalars, nesting = sum(each.scalars for each in members), max((m.depth for m in members), default=0)
+    check(nesting + 1, "levels of nesting in a type or constant")
+    size = round_up(end, align)
+    return Type("struct", 0, 0, size, align, 0, tuple(members), tuple(offsets), scalars, nesting + 1, packed)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 from isel.machine import A0, RA, SP
 from isel.target import Target
 from rewrite.evaluate import fold
-from rewrite.function import Function, Passed, Return
+from rewrite.function import Function, Layout, Passed, Return
 from rewrite.term import Term, apply, concat, const, resize
 from rvopt.verification.machine import Registers, Unknown
 
@@ -34,6 +35,17 @@ def stack_alignment(target: Target) -> int:
     return target.word_bytes if is_embedded(target) else 16
 
 
+def aligns_pairs(target: Target) -> bool:
+    """Whether an argument of two words starts at an even one, if it is variadic or on the stack."""
+    return target.abi != "ilp32e"
+
+
+def pair_at(free: Term, target: Target) -> Term:
+    """The address of a variadic argument of two words, given that of the next free word."""
+    size = 2 * target.word_bytes
+    return fold(fold(free + (size - 1)) & -size) if aligns_pairs(target) else free
+
+
 def preserved(target: Target) -> tuple[int, ...]:
     return tuple(r for r in PRESERVED if r < 16 or not is_embedded(target))
 
@@ -55,7 +67,7 @@ def positions(widths: Sequence[int], target: Target, fixed: int | None = None) -
     for index, width in enumerate(widths):
         words = word_count(width, target)
         on_stack = found[-1] >= argument_registers(target)
-        if words == 2 and not is_embedded(target) and (on_stack or (fixed is not None and index >= fixed)):
+        if words == 2 and aligns_pairs(target) and (on_stack or (fixed is not None and index >= fixed)):
             found[-1] += found[-1] % 2
         found.append(found[-1] + (words if words <= 2 else 1))
     return found
@@ -74,15 +86,14 @@ def filled(word: Term, name: str, target: Target, unknown: Unknown) -> Term:
     return word if word.width == target.xlen else fold(concat(unknown(name, target.xlen - word.width), word))
 
 
-def layout(widths: Sequence[int], target: Target) -> tuple[list[int], int]:
-    """The offsets of values that pass through memory, and their whole size."""
-    offsets, size = [], 0
-    for width in widths:
-        padded = 1 << (-(-width // 8) - 1).bit_length()
-        align = min(padded, 2 * target.word_bytes)
-        offsets.append(size + -size % align)
-        size = offsets[-1] + -(-width // (8 * align)) * align
-    return offsets, size
+def _integer_layout(width: int, target: Target) -> Layout:
+    """Of an integer of over two words, which passes through memory."""
+    align = 2 * target.word_bytes
+    return Layout((0,), -(-width // (8 * align)) * align, align)
+
+
+def result_layout(function: Function, target: Target) -> Layout:
+    return function.result_layout or _integer_layout(sum(result_widths(function)), target)
 
 
 def result_widths(function: Function) -> tuple[int, ...]:
@@ -120,9 +131,9 @@ def first_registers(target: Target, unknown: Unknown) -> Registers:
 def enter(function: Function, target: Target, unknown: Unknown) -> Entry:
     entry, xlen = Entry(first_registers(target, unknown)), target.xlen
     passed: list[Passed] = []
-    if in_memory(results := result_widths(function), target):
+    if in_memory(result_widths(function), target):
         entry.answer = unknown("address of the result", xlen)
-        entry.owned[entry.answer] = layout(results, target)[1]
+        entry.owned[entry.answer] = result_layout(function, target).size
         passed.append(Passed(entry.answer))
     for index, parameter in enumerate(function.parameters):
         name = f"address of argument {index}"
@@ -132,7 +143,10 @@ def enter(function: Function, target: Target, unknown: Unknown) -> Entry:
             entry.owned[value] = parameter.byval_size
         if in_memory([value.width], target):
             address = unknown(name, xlen)
-            entry.copies[address], entry.owned[address] = value, layout([value.width], target)[1]
+            words = words_of(value, parameter.extension, target)
+            words[-1] = filled(words[-1], f"upper bits of argument {index}", target, unknown)
+            entry.copies[address] = reduce(lambda low, high: fold(concat(high, low)), words)
+            entry.owned[address] = _integer_layout(value.width, target).size
             passed.append(Passed(address))
         else:
             passed.append(Passed(value, parameter.extension))

@@ -21,7 +21,7 @@ from rewrite.function import (
     Terminator,
     operands,
 )
-from rewrite.term import Term, mask, postorder, signed
+from rewrite.term import Term, const, mask, postorder, signed
 from rvopt.verification import abi
 from rvopt.verification.image import CODE
 from rvopt.verification.machine import Machine, split_sum
@@ -222,6 +222,9 @@ class Interpreter(Bytes):
             if effect.name == "memcpy" and 0 < abs(values[0] - values[1]) < values[2]:
                 raise UndefinedError
             self.bulk(effect.name, *values)
+        elif effect.name == "alignpair":
+            free = const(values[0], self.subject.target.xlen)
+            self._values[effect.results[0]] = abi.pair_at(free, self.subject.target).value
         elif effect.name in ("assume", "determined"):
             if not values[0]:
                 raise UndefinedError

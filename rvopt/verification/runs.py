@@ -238,6 +238,8 @@ class SourceRun(_Run):
             (self.assumptions if effect.name == "assume" else self.plausible).append(
                 implies(guard, operands[0])
             )
+        elif effect.name == "alignpair":
+            self._values[effect.results[0]] = abi.pair_at(operands[0], self.subject.target)
         elif effect.name in BULK:
             self.bulk(effect.name, operands, guard)
             if effect.name == "memcpy" and operands[2].value:
@@ -293,7 +295,7 @@ class CodeRun(_Run):
         for at, word in enumerate(entry.stack):
             self.store(tidy(self._top + at * subject.target.word_bytes), word, ())
         for address, value in entry.copies.items():
-            self.store(address, resize(value, -(-value.width // 8) * 8), ())
+            self.store(address, value, ())
         self._arrivals: dict[int, list[tuple[Guard, Sequence[Term]]]] = {}
         self._released: set[int] = set()  # Offsets that may be reached after stack was given back.
         # For each entry of a jump table that may have been read: its offset, whether it was, and its address.

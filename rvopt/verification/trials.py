@@ -64,7 +64,7 @@ class _Code(Bytes):
         for at, word in enumerate(self.entry.stack):
             self.store(STACK + at * size, size, word.value)
         for address, value in self.entry.copies.items():
-            self.store(address.value, -(-value.width // 8), value.value)
+            self.store(address.value, value.width // 8, value.value)
 
     def read(self, address: int) -> int:
         image = self.subject.image
@@ -188,7 +188,7 @@ class _Code(Bytes):
         one, two = self._expect(Return, "the code returns")
         assert isinstance(one.step, Return)
         target, register = self.target, A0
-        offsets, _ = abi.layout([each.term.width for each in one.step.values], target)
+        offsets = abi.result_layout(self.subject.source, target).offsets
         for at, result in enumerate(one.step.values):
             count = abi.word_count(result.term.width, target)
             words = [each.value for each in self.registers[register : register + count]]

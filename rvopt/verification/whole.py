@@ -83,7 +83,7 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
             for register, word in enumerate(words, A0):
                 yield claim("the result", word, registers[register])
         else:
-            offsets, _ = abi.layout([value.term.width for value in source.returned], target)
+            offsets = abi.result_layout(subject.source, target).offsets
             for value, offset in zip(source.returned, offsets, strict=True):
                 yield claim(
                     "the result", value.term, code.load(entry.answer + offset, -(-value.term.width // 8), ())

@@ -2,7 +2,7 @@
 #include <stddef.h>
 
 static void call_system(long number, long first, long second, long third) {
-#ifdef __riscv_32e
+#ifdef __riscv_e
   register long which __asm__("t0") = number;
 #else
   register long which __asm__("a7") = number;
