@@ -207,6 +207,12 @@ class Landmark:
 
 
 @dataclass(frozen=True)
+class StackUsage:
+    size: int = 0  # Of the fixed frame, with what aligning it may add.
+    dynamic: bool = False  # `alloca` adds to it.
+
+
+@dataclass(frozen=True)
 class Listing:
     """A finished function: physical registers, in the order of memory.
 
@@ -220,3 +226,4 @@ class Listing:
     # With those: the offset from the caller's SP of each slot, and last of the outgoing arguments. It is None
     # where `alloca` or realignment moves them.
     frame: tuple[int, ...] | None = None
+    stack: StackUsage = StackUsage()

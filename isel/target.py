@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from isel.extensions import VECTOR_LENGTHS, VERSIONS, in_canonical_order, with_implied, without_implied
-from rewrite.errors import InputError, UnsupportedError
+from isel.extensions import VECTOR_LENGTHS, in_canonical_order, without_implied
+from isel.isa_string import parse_isa
+from rewrite.errors import InputError
 
 if TYPE_CHECKING:
     from isel.instruction import Instruction
@@ -33,7 +34,7 @@ class Target:
     @property
     def march(self) -> str:
         """The shortest ISA string in canonical order, such as rv64imc_zba."""
-        names = in_canonical_order(without_implied(self.extensions))
+        names = in_canonical_order(without_implied(self.extensions, self.xlen))
         return f"rv{self.xlen}" + "".join(name if len(name) == 1 else f"_{name}" for name in names)
 
     @property
@@ -53,13 +54,10 @@ class Options:
     mining: bool = False  # Leaves out the search and the mined rules, to show what the other rules reach.
 
 
-_VERSION = r"(?:\d+(?:p\d+)?)?"
-
-
 def parse_target(march: str, mabi: str | None = None) -> Target:
     """Without an ABI, takes the one that compilers do: with floating-point registers if the ISA has any."""
     try:
-        xlen, extensions = _parse_isa(march.strip().lower())
+        xlen, extensions = parse_isa(march.strip().lower())
     except InputError as error:
         raise type(error)(f"ISA string {march!r}: {error}") from error
     family = "ilp32" if xlen == 32 else "lp64"
@@ -71,34 +69,3 @@ def parse_target(march: str, mabi: str | None = None) -> Target:
         problem = f"the ABI {abi} does not fit {march}" if known else f"unknown ABI {mabi!r} for {march}"
         raise InputError(f"{problem}: use {' or '.join(fitting)}")
     return Target(xlen, extensions, abi)
-
-
-def _parse_isa(text: str) -> tuple[int, frozenset[str]]:
-    if text.startswith("rv128"):
-        raise UnsupportedError("only RV32 and RV64 are supported")
-    if not re.match(r"rv(32|64)[ieg]", text):
-        raise InputError("it must start with rv32 or rv64 and then i, e or g, as in rv32im or rv64gc_zba_zbb")
-    names = [name for part in text[4:].split("_") for name in _extensions_in(part)]
-    if {"i", "e", "g"}.intersection(names[1:]):
-        raise InputError("only its first letter may be i, e or g")
-    if names[0] == "g":
-        names[:1] = ["i", "m", "a", "f", "d", "zicsr", "zifencei"]
-    for name in names:
-        if name not in VERSIONS:
-            hint = ": declare a vendor's instructions with --isa" if name.startswith("x") else ""
-            raise InputError(f"unknown extension {name!r}{hint}")
-    extensions = with_implied(names)
-    if "zvl32b" in extensions and "zve32x" not in extensions:
-        raise InputError("zvl*b needs v or a zve* extension")
-    if {"e", "d"} <= extensions:
-        raise InputError("no ABI fits e together with d")
-    return int(text[2:4]), extensions
-
-
-def _extensions_in(part: str) -> list[str]:
-    """Between underscores come single letters, then at most one long name. Each may have a version."""
-    found = re.fullmatch(rf"((?:[a-rt-wy]{_VERSION})*+)(?:([zsx][a-z0-9]*?[a-z]){_VERSION})?", part)
-    if not part or not found:
-        raise InputError(f"cannot read {part!r} as extensions" if part else "an underscore separates nothing")
-    letters, long_name = found.groups()
-    return re.findall(rf"([a-z]){_VERSION}", letters) + ([long_name] if long_name else [])

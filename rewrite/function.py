@@ -148,7 +148,8 @@ class Function:
     blocks: dict[int, Block]  # The first is the entry, to which no edge leads.
     slots: tuple[Slot, ...] = ()
     variadic: bool = False
-    # Attributes that the back end heeds: returns-twice (it calls setjmp), frame-pointer, no-jump-tables.
+    # What the back end heeds: returns-twice (it calls setjmp), constant-time, no-jump-tables, no-tail-calls,
+    # frame-pointer, frame-pointer-if-calls, and frame-pointer-reserved (s0 holds nothing else).
     attributes: frozenset[str] = field(default_factory=frozenset)
     result_widths: tuple[int, ...] = ()  # In bits. The ABI needs them even where nothing returns.
     result_lanes: tuple[int, ...] = ()

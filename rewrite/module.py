@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from rewrite.function import Function
+
+
+@dataclass(frozen=True)
+class Comdat:
+    """Sections that the linker keeps or drops together."""
+
+    name: str
+    deduplicates: bool = True  # Only one group of this name is kept.
 
 
 @dataclass(frozen=True)
@@ -20,8 +28,11 @@ class Symbol:
     preemptible: bool = False  # Another shared object may supply it.
     section: str = ""
     align: int = 1
-    comdat: str = ""
+    comdat: Comdat | None = None
     retained: bool = False  # The linker must keep it, even if nothing refers to it.
+    binds_locally: bool = False  # A shared object exports it, yet its own code must use this definition.
+    # The source's requests that are met after code generation, such as "bss-section" and "dontcall-error".
+    attributes: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         gc.set_threshold(50_000, 20, 100)  # Compiling makes many objects and few cycles.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing uses.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, every child seems to succeed.
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, RefutedError, UndecidedError) as error:

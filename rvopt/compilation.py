@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from isel import emit
 from isel.user_rules import unused_warnings
+from rvopt import diagnostics
 from rvopt.errors import InputError, RefutedError
 from rvopt.pipeline import compile_functions
 from rvopt.settings import Settings, choose_options
@@ -35,6 +36,7 @@ class Compilation:
         self._options = choose_options(settings, source.target)
         self._compiled = compile_functions(source, self._options, settings, title)
         self._codes = [each.code for each in self._compiled]
+        self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, source)]
         if refuted := self._proofs("refuted", ""):
             raise RefutedError("\n".join(refuted))
 
@@ -57,7 +59,13 @@ class Compilation:
     def warnings(self) -> tuple[str, ...]:
         own = (line for each in self._compiled for line in each.warnings)
         unused = unused_warnings(self._options.rules, self._source.target)
-        return *self._source.warnings, *unused, *own, *self._proofs("undecided", "warning: ")
+        return (
+            *self._source.warnings,
+            *unused,
+            *own,
+            *self._diagnostics,
+            *self._proofs("undecided", "warning: "),
+        )
 
     @property
     def functions(self) -> tuple[CompiledFunction, ...]:
@@ -73,6 +81,9 @@ class Compilation:
             )
             for each in self._compiled
         )
+
+    def to_stack_usage(self) -> str:
+        return "".join(diagnostics.stack_usage(code, self._source) for code in self._codes)
 
     def to_assembly(self) -> str:
         comments = {

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from isel.extensions import VERSIONS, in_canonical_order
+from isel.extensions import VERSIONS, in_canonical_order, with_implied
 from isel.target import Options, Target, parse_target
-from rewrite.errors import InputError
+from rewrite.errors import InputError, UnsupportedError
+from rvopt.llvm.tokens import unquote_text
 
 if TYPE_CHECKING:
     from rewrite.rule import Rule
@@ -66,12 +67,34 @@ def requested_xlen(settings: Settings) -> int | None:
     return None if not settings.mabi else 64 if settings.mabi.lower().startswith("lp64") else 32
 
 
+def march_of(features: Iterable[str], xlen: int) -> str:
+    """From LLVM's target features. A vendor's extensions are left out, since rvopt never uses them."""
+    known = {name for name in features if name in VERSIONS}
+    return "_".join([f"rv{xlen}{'e' if 'e' in known else 'i'}", *in_canonical_order(known - {"i", "e"})])
+
+
 def _own_march(unit: Unit | None, xlen: int) -> str:
     features = unit.features if unit and unit.xlen == xlen else None
-    if features is None:
-        return f"rv{xlen}im"
-    known = frozenset(name for name in features if name in VERSIONS and name not in ("i", "e"))
-    return "_".join([f"rv{xlen}{'e' if 'e' in features else 'i'}", *in_canonical_order(known)])
+    return f"rv{xlen}im" if features is None else march_of(features, xlen)
+
+
+def require_one_target(unit: Unit, tokens: Iterable[str], target: Target) -> None:
+    """Refuses a function that adds an extension which the target lacks, or removes one that it has."""
+
+    def extensions(features: Iterable[str]) -> frozenset[str]:
+        return with_implied((name for name in features if name in VERSIONS and name != "i"), unit.xlen)
+
+    usual = extensions(unit.features or ())
+    for token in tokens:
+        if (features := unit.function_features[token]) is not None:
+            own = extensions(features)
+            changes = [f"+{name}" for name in in_canonical_order(own - usual - target.extensions)]
+            changes += [f"-{name}" for name in in_canonical_order((usual - own) & target.extensions)]
+            if changes:
+                raise UnsupportedError(
+                    f"{unit.name}: in function '{unquote_text(token)}': a target for one function "
+                    f"({','.join(changes)}) is not supported"
+                )
 
 
 def choose_target(settings: Settings, unit: Unit | None = None) -> Target:

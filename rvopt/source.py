@@ -9,7 +9,7 @@ from isel.target import Target
 from rewrite.errors import InputError
 from rewrite.module import Module, Symbol
 from rvopt import llvm
-from rvopt.settings import Settings, choose_target, requested_xlen
+from rvopt.settings import Settings, choose_target, requested_xlen, require_one_target
 
 C_SUFFIXES = (".c", ".h", ".i")
 
@@ -38,9 +38,14 @@ def from_expression(text: str, settings: Settings) -> Source:
 
 def from_ir(contents: str | bytes, name: str, settings: Settings, exact: bool = False) -> Source:
     """From text or bitcode. For `exact`, see `rvopt.llvm.poison`."""
-    unit = llvm.load(contents, name, requested_xlen(settings))
-    target = choose_target(settings, unit)
+    return from_unit(llvm.load(contents, name, requested_xlen(settings)), settings, exact)
+
+
+def from_unit(unit: llvm.Unit, settings: Settings, exact: bool = False) -> Source:
+    name, target = unit.name, choose_target(settings, unit)
     module = llvm.read(unit, target.xlen, settings.functions, exact)
+    if not exact:
+        require_one_target(unit, [head.token for head in llvm.heads(module).values()], target)
     warnings = []
     if unit.is_foreign(target.xlen):
         order = "big-endian byte order, " if unit.layout.startswith("E") else ""
@@ -63,7 +68,11 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
     from rvopt.clang import c_to_ir, clang_flags
 
     target = choose_target(settings)
-    flags = [*clang_flags(target, settings.objective, settings.level), *settings.clang_flags]
+    flags = [
+        "-fomit-frame-pointer",
+        *clang_flags(target, settings.objective, settings.level),
+        *settings.clang_flags,
+    ]
     bitcode, said = c_to_ir(path, flags)
     source = from_ir(bitcode, str(path), replace(settings, march=target.march, mabi=target.abi), exact)
     return replace(source, warnings=(said,) if said else ())

@@ -9,8 +9,11 @@ import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from rvopt import processes
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -63,16 +66,7 @@ def _in_workers(
     try:
         for _ in range(count):
             ours, theirs = Pipe()
-            child = os.fork()
-            if not child:
-                try:
-                    signal.signal(signal.SIGINT, signal.SIG_IGN)
-                    for other in (ours, *workers):
-                        other.close()
-                    _serve(tasks, theirs)
-                finally:
-                    os._exit(0)
-            workers[ours] = child
+            workers[ours] = processes.start(partial(_serve, tasks, theirs, [ours, *workers]))
             theirs.close()
             ours.send(pending.pop())
         for _ in order:
@@ -88,8 +82,7 @@ def _in_workers(
             yield index, result
     finally:
         for pipe, child in workers.items():
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
+            processes.stop(child)
             pipe.close()
 
 
@@ -99,7 +92,10 @@ def _skip_egglog_front_end() -> None:
         sys.modules["egglog"] = module_from_spec(spec)
 
 
-def _serve(tasks: Sequence[Callable[[], Result]], pipe: Connection) -> None:
+def _serve(tasks: Sequence[Callable[[], Result]], pipe: Connection, unused: list[Connection]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for other in unused:
+        other.close()
     gc.freeze()  # Collecting what the parent made would copy its pages.
     _skip_egglog_front_end()
     while True:

@@ -60,10 +60,10 @@ BAD_IR = {
     "an exception": (
         "define void @f() personality ptr @f {\n invoke void @f() to label %a unwind label %b\na: ret void\n"
         "b: %e = landingpad i32 cleanup\n resume i32 %e\n}",
-        "in function 'f': exceptions",
+        "in function 'f': the personality 'f' (exceptions)",
     ),
     "another intrinsic": (RETURNS.format("%y = call i64 @llvm.readcyclecounter()"), "llvm.readcyclecounter"),
-    "an interrupt handler": ('define void @f() "interrupt"="machine" {\n ret void\n}', '"interrupt"'),
+    "an interrupt handler": ('define void @f() "interrupt"="machine" {\n ret void\n}', "'interrupt'"),
     "another convention": ("define ghccc void @f() {\n ret void\n}", "calling convention 'ghccc'"),
     "an address space": (RETURNS.format("store i8 0, ptr addrspace(1) null"), "address spaces"),
     "half an address": ("@g = global i16 ptrtoint (ptr @g to i16)", "in 'g': the linker cannot compute"),

@@ -45,7 +45,7 @@ from isel.machine import (
 from isel.table import instructions, read_custom
 from isel.target import Options, parse_target
 from rewrite.errors import InputError
-from rewrite.module import Address, Alias, Data, Module, Symbol
+from rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
 
 RETURN = Op("jalr", ZERO, (RA,), 0)
 ROUTES = ("object", "llvm-mc", "gnu-as")
@@ -250,7 +250,7 @@ def whole_program(target):
         Symbol("aligned", "function", align=64, visibility="hidden"),
         Symbol("one", "function", binding="local"),
         Symbol("é ü", "function", binding="private", section=".text.cold"),
-        Symbol("pick", "function", binding="weak", comdat="pick"),
+        Symbol("pick", "function", binding="weak", comdat=Comdat("pick")),
         Symbol("other name", "function", binding="weak", preemptible=True),
         Symbol("second", "object"),
         Symbol(".str", "object", binding="private", align=4),

@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 from skeleton import UndefinedError, interpret
 
 from rewrite.function import Call, Load, Store
-from rewrite.module import Address, Alias
+from rewrite.module import Address, Alias, Comdat
 from rewrite.term import mask, signed
 from rvopt import Settings
 from rvopt.source import from_ir
@@ -315,7 +315,7 @@ def test_symbols_aliases_and_addresses():
         "weak",
         "hidden",
         "mine",
-        "group",
+        Comdat("group"),
         32,
     )
     assert (module.symbols["raw é"].binding, module.symbols["raw é"].defined) == ("weak", False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import tools
 
-from isel.extensions import VERSIONS
+from isel.extensions import PROFILES, VERSIONS
 from isel.table import TABLES, all_instructions, instructions, read_custom
 from isel.target import parse_target
 from rewrite.errors import InputError
@@ -23,6 +23,8 @@ from rewrite.errors import InputError
         ("rv64i2p1_m2p0_c2_zba1p0", "rv64imc_zba", "lp64"),
         ("rv32imzicsr_zbs_zba", "rv32im_zicsr_zba_zbs", "ilp32"),
         ("rv32i_zve32x1p0_zvl256b1p0_zic64b", "rv32i_zic64b_zve32x_zvl256b", "ilp32"),
+        ("RVI20U32_M_C", "rv32imc", "ilp32"),
+        ("rv32if_zce", "rv32if_zce", "ilp32f"),
         ("rv64i_m_sstc", "rv64im_sstc", "lp64"),
     ],
 )
@@ -46,6 +48,23 @@ def test_extensions_bring_their_instructions():
         128,
         512,
     ]
+
+
+# clang adds these names where it has all that they stand for.
+UMBRELLAS = {"a", "b", "c", "zk", "zkn", "zks", "zce"}
+
+
+def test_profiles_and_implied_extensions_are_those_of_clang():
+    for march in (
+        *PROFILES,
+        *(f"rv32i_{name}" for name in VERSIONS if name not in "ie" and name[:3] != "zvl"),
+    ):
+        said = tools.run("clang", "--target=riscv64", f"-march={march}", "--print-enabled-extensions")
+        theirs = {
+            re.sub(r"\d+p\d+$", "", name) for name in said.split("ISA String: ")[1][4:].strip().split("_")
+        }
+        ours = parse_target(march).extensions
+        assert ours <= theirs <= ours | UMBRELLAS, march
 
 
 def test_versions_are_those_of_clang():
@@ -72,6 +91,14 @@ def test_versions_are_those_of_clang():
         ("rv32im zba", None, "cannot read"),
         ("rv32ie", None, "only its first letter"),
         ("rv32i_zvl128b", None, "needs v"),
+        ("rv64gcv0p7", None, "unsupported version number 0.7 for extension 'v'"),
+        ("rv32i_zba0p93", None, "unsupported version number 0.93"),
+        ("rv32g2p0", None, "g has no version"),
+        ("rv32gm", None, "'m' twice"),
+        ("rv32gc_zcmp", None, "zcd .which c and d imply. and zcmp are incompatible"),
+        ("rv32if_zdinx", None, "f and zfinx are incompatible"),
+        ("rv64if_zcf", None, "only on RV32"),
+        ("rva22u64v", None, "one of the profiles"),
         ("rv32im", "lp64", "does not fit rv32im: use ilp32 or ilp32e"),
         ("rv64im", "lp64d", "does not fit"),
         ("rv32e", "ilp32", "use ilp32e"),

@@ -21,7 +21,7 @@ from isel.allocate.spill import spill
 from isel.allocate.walk import walk
 from isel.allocate.webs import Web, find_variables
 from isel.allocate.wrap import shrink_wrap
-from isel.machine import RA, Listing, MachineFunction, Pick
+from isel.machine import FP, RA, Listing, MachineFunction, Pick
 from isel.target import Options, Target
 
 _SMALL = 80  # Steps.
@@ -31,6 +31,8 @@ def finish(function: MachineFunction, target: Target, options: Options, landmark
     """Asking for landmarks adds labels, and changes no instruction."""
     machine = Machine.of(target, options)
     machine = machine.without(*reserved_registers(function, machine))
+    if "frame-pointer-reserved" in function.attributes:
+        machine = machine.without(FP)
     steps = [step for block in function.blocks.values() for step in block.steps]
     if options.level < 2 or len(steps) > _SMALL or not any(isinstance(step, Pick) for step in steps):
         return write_listing(*_allocate(function, machine, STYLES[0], landmarks), landmarks)

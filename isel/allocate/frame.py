@@ -11,7 +11,19 @@ from dataclasses import replace
 from isel.allocate.code import PROLOGUE, Node
 from isel.allocate.graph import Graph
 from isel.allocate.registers import Machine
-from isel.machine import FP, RA, S1, SP, FrameAddress, FrameNote, MachineFunction, Op, Register, Stacked
+from isel.machine import (
+    FP,
+    RA,
+    S1,
+    SP,
+    FrameAddress,
+    FrameNote,
+    MachineFunction,
+    Op,
+    Register,
+    Stacked,
+    StackUsage,
+)
 from rewrite.errors import UnsupportedError
 from rewrite.function import Slot
 
@@ -127,6 +139,10 @@ class Frame:
         self.first = _round_up(top, machine.stack_alignment) if split else self.size
         if self.moves_sp:  # Aligning SP would otherwise bring the slots onto the saved registers.
             self.size = self.first + _round_up(end, machine.stack_alignment)
+
+    @property
+    def usage(self) -> StackUsage:
+        return StackUsage(self.size + self.align - self.machine.stack_alignment, self.dynamic)
 
     def _place(self, slots: tuple[Slot, ...], weights: dict[int, int]) -> tuple[dict[int, int], int]:
         """The most used for their size come nearest to SP, where offsets are shortest."""

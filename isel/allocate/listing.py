@@ -59,9 +59,8 @@ def write_listing(order: list[Node], frame: Frame, graph: Graph, with_landmarks:
             else:
                 lines += frame.resolve(line, framed)
         lines += ending
-    return Listing(
-        graph.function.name, tuple(lines), tables, landmarks, frame.map() if with_landmarks else None
-    )
+    offsets = frame.map() if with_landmarks else None
+    return Listing(graph.function.name, tuple(lines), tables, landmarks, offsets, frame.usage)
 
 
 def cost(order: list[Node], frame: Frame, graph: Graph) -> float:

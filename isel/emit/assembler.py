@@ -120,7 +120,10 @@ class _Assembler:
                 data += item.data
             elif isinstance(item, FrameNote):
                 notes.append((len(data), item))
-        return Code(self.listing.name, bytes(data), tuple(placed), labels, tuple(notes), self.listing.tables)
+        listing = self.listing
+        return Code(
+            listing.name, bytes(data), tuple(placed), labels, tuple(notes), listing.tables, listing.stack
+        )
 
     def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
         if isinstance(op.immediate, VectorFields):

@@ -10,14 +10,14 @@ from isel.emit.code import POOL_ENTRY_BYTES, Code, Placed
 from isel.emit.compressed import compress
 from isel.emit.sections import Contents, Definition, Image, Layout, Section
 from isel.emit.syntax import REGISTER_NAMES, insn_directive, plus, statements, used_labels
-from isel.extensions import versioned_isa
+from isel.extensions import versioned_isa, without_implied
 from isel.machine import RA, FrameNote
 from isel.table import instructions
 from isel.target import Target
 from rewrite.errors import UnsupportedError
 from rewrite.module import Address, Module, Symbol
 
-# GNU as 2.40 refuses the name of any later extension, so those are left out and their rows use `.insn`.
+# GNU as 2.40 refuses the name of any later extension, so the rows of those use `.insn`.
 ASSEMBLER_EXTENSIONS = re.compile(r"[iemafdqcv]|zicsr|zifencei|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b")
 BYTES_A_LINE = 32
 _BYTE_TEXT = [chr(n) if 32 <= n < 127 and chr(n) not in '"\\' else f"\\{n:03o}" for n in range(256)]
@@ -41,8 +41,29 @@ def write_assembly(
 
 
 def assembler_extensions(target: Target) -> frozenset[str]:
-    names = (*target.extensions, *"c" * target.has("zca"))
-    return frozenset(filter(ASSEMBLER_EXTENSIONS.fullmatch, names))
+    return frozenset(filter(ASSEMBLER_EXTENSIONS.fullmatch, target.extensions))
+
+
+def _architecture(target: Target) -> Iterator[str]:
+    """Names the target's extensions. GNU as is told only of those that its version 2.40 knows."""
+
+    def attribute(names: frozenset[str]) -> str:
+        return _line(f'.attribute arch, "{versioned_isa(target.xlen, names)}"')
+
+    known = assembler_extensions(target)
+    if known.issuperset(without_implied(target.extensions, target.xlen)):
+        yield attribute(known)
+        return
+    yield from (_line(".ifndef .gasversion."), attribute(target.extensions))
+    yield from (_line(".else"), attribute(known))
+    if _has_only_zca(target):
+        yield from (_line(".option push"), _line(".option rvc"))
+    yield _line(".endif")
+
+
+def _has_only_zca(target: Target) -> bool:
+    """GNU as 2.40 then compresses under an option, which must end before the file for C to stay unnamed."""
+    return target.has("zca") and not target.has("c")
 
 
 def stack_alignment(target: Target) -> int:
@@ -88,7 +109,7 @@ def _section(section: Section) -> str:
         return _line(section.name)
     parts = [_quoted(section.name), f'"{section.flags}{"G" if section.group else ""}"', f"@{section.type}"]
     parts += [str(POOL_ENTRY_BYTES)] * ("M" in section.flags)
-    parts += [_quoted(section.group), "comdat"] if section.group else []
+    parts += [_quoted(section.group.name), *["comdat"] * section.group.deduplicates] if section.group else []
     return _line(f".section {','.join(parts)}")
 
 
@@ -120,7 +141,7 @@ class _Writer:
         self.extensions = assembler_extensions(target)
 
     def file(self, layout: Layout) -> Iterator[str]:
-        yield _line(f'.attribute arch, "{versioned_isa(self.target.xlen, self.extensions)}"')
+        yield from _architecture(self.target)
         yield _line(f".attribute stack_align, {stack_alignment(self.target)}")
         yield _line(f".option {'relax' if self.target.relax else 'norelax'}")
         if not layout.unwind_tables:
@@ -142,6 +163,8 @@ class _Writer:
             if symbol.binding == "weak" or symbol.visibility != "default":
                 yield from _linkage(symbol)
         yield _line('.section .note.GNU-stack,"",@progbits')
+        if _has_only_zca(self.target):
+            yield from map(_line, (".ifdef .gasversion.", ".option pop", ".endif"))
 
     def _definition(self, definition: Definition) -> Iterator[str]:
         symbol, body = definition.symbol, definition.body
@@ -158,7 +181,7 @@ class _Writer:
 
     def _function(self, code: Code) -> Iterator[str]:
         def name(symbol: str | int) -> str:
-            spelled = _quoted(self.image.name(symbol, code))
+            spelled = _quoted(self.image.referent(symbol, code))
             if "\\" in spelled:
                 raise UnsupportedError(
                     f"GNU as cannot read the name {symbol!r} in an instruction: use --emit obj"
@@ -187,7 +210,7 @@ class _Writer:
         assert placed.reference and isinstance(placed.reference.symbol, str)
         label, callee = (
             self.image.label(code, f"call{placed.offset}"),
-            _quoted(self.image.name(placed.reference.symbol)),
+            _quoted(self.image.referent(placed.reference.symbol, code)),
         )
         base, link = ("ra", "ra") if placed.op.result == RA else ("t1", "zero")
         yield f"{label}:"

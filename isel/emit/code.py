@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from isel.machine import RA, ZERO, FrameNote, Op
+from isel.machine import RA, ZERO, FrameNote, Op, StackUsage
 from isel.table import instructions
 from isel.target import Options, Target
 from isel.vector import forms
@@ -56,6 +56,7 @@ class Code:
     labels: dict[int, int]  # Their offsets. Those that the assembler adds are negative.
     notes: tuple[tuple[int, FrameNote], ...]  # With their offsets.
     tables: dict[str, tuple[int, ...]]
+    stack: StackUsage
 
     @cached_property
     def _relaxable_offsets(self) -> list[int]:
@@ -64,6 +65,12 @@ class Code:
     def may_shrink(self, start: int, end: int) -> bool:
         """Whether linker relaxation can change the distance between two offsets."""
         return bisect_left(self._relaxable_offsets, start) != bisect_left(self._relaxable_offsets, end)
+
+    @property
+    def callees(self) -> list[str]:
+        """The symbol of each direct call, tail calls included."""
+        references = (each.reference for each in self.instructions)
+        return [str(each.symbol) for each in references if each and each.kind == "call_plt"]
 
     @property
     def symbols(self) -> list[str]:
@@ -98,7 +105,4 @@ def cost(code: Code, target: Target, options: Options) -> int:
     """Cycles with each instruction run once, or for size, bytes with the constants that it loads."""
     if options.objective == "size":
         return len(code.data) + sum(len(pooled_bytes(name)) for name in code.symbols)
-    calls = sum(
-        each.reference is not None and each.reference.kind == "call_plt" for each in code.instructions
-    )
-    return cycles((each.op for each in code.instructions), target, options) + CALL_COST * calls
+    return cycles((each.op for each in code.instructions), target, options) + CALL_COST * len(code.callees)

@@ -125,7 +125,7 @@ class _Builder:
             reference = placed.reference
             if reference is None:
                 continue
-            name = self.image.name(reference.symbol, code)
+            name = self.image.referent(reference.symbol, code)
             if isinstance(reference.symbol, int):
                 destination = code.labels[reference.symbol]
                 if not reference.relaxable and not (

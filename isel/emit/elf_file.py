@@ -6,6 +6,7 @@ import struct
 from dataclasses import dataclass, field
 
 from rewrite.errors import UnsupportedError
+from rewrite.module import Comdat
 
 SECTION_TYPES = {
     "null": 0, "progbits": 1, "symtab": 2, "strtab": 3, "rela": 4, "note": 7, "nobits": 8,
@@ -33,7 +34,7 @@ class ElfSection:
     flags: str = ""
     align: int = 1
     entry_size: int = 0
-    group: str = ""
+    group: Comdat | None = None
     data: bytearray = field(default_factory=bytearray)
     reserved: int = 0  # The size of a section without contents.
     relocations: list[tuple[int, str, str, int]] = field(
@@ -97,7 +98,7 @@ def serialize(xlen: int, flags: int, contents: list[ElfSection], symbols: list[E
     numbers = {section: number for number, section in enumerate(sections)}
 
     named = {symbol.name for symbol in symbols}
-    signatures = [ElfSymbol(name, group) for name, group in groups.items() if name not in named]
+    signatures = [ElfSymbol(each.name, group) for each, group in groups.items() if each.name not in named]
     ordered = sorted([ElfSymbol(""), *symbols, *signatures], key=lambda symbol: BINDINGS[symbol.binding] != 0)
     indices = {symbol.name: index for index, symbol in enumerate(ordered)}
     symtab.link, symtab.info = numbers[strings.section], sum(not BINDINGS[each.binding] for each in ordered)
@@ -121,9 +122,9 @@ def serialize(xlen: int, flags: int, contents: list[ElfSection], symbols: list[E
             info = indices[target] << (8 if xlen == 32 else 32) | RELOCATIONS[relocation]
             rela.data += struct.pack("<3I" if xlen == 32 else "<3Q", offset, info, addend % 2**xlen)
 
-    for signature, group in groups.items():
-        group.link, group.info = numbers[symtab], indices[signature]
-        group.data += struct.pack("<I", GRP_COMDAT)
+    for comdat, group in groups.items():
+        group.link, group.info = numbers[symtab], indices[comdat.name]
+        group.data += struct.pack("<I", GRP_COMDAT * comdat.deduplicates)
     for section in sections:
         if section.group:
             groups[section.group].data += struct.pack("<I", numbers[section])

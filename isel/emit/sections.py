@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from isel.emit.code import POOL_ENTRY_BYTES, Code, pooled_bytes
 from isel.target import Target
 from rewrite.errors import InputError
-from rewrite.module import Address, Alias, Data, Module, Symbol
+from rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
 
 Contents = tuple[bytes | int | Address, ...]
 
@@ -22,15 +22,21 @@ _CONVENTIONS = {
     ".note": ("a", "note"),
     **{f".{name}": ("aw", name) for name in ("init_array", "fini_array", "preinit_array")},
 }
+# The attribute by which `#pragma clang section` replaces each section.
+_PRAGMAS = {
+    ".bss": "bss-section",
+    ".data": "data-section",
+    ".rodata": "rodata-section",
+    ".data.rel.ro": "relro-section",
+}
 
 
 @dataclass(frozen=True)
 class Layout:
     function_sections: bool = False
     data_sections: bool = False
-    unwind_tables: bool = (
-        True  # Call-frame information goes in .eh_frame; otherwise in .debug_frame, unloaded.
-    )
+    unwind_tables: bool = True  # Call-frame information goes in .eh_frame, not the unloaded .debug_frame.
+    zeros_in_bss: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Section:
     name: str
     flags: str  # As assembly writes them: a, w, x, R to retain, and M for entries that may be merged.
     type: str
-    group: str
+    group: Comdat | None
     definitions: list[Definition] = field(default_factory=list)
 
 
@@ -71,7 +77,7 @@ class Image:
         self._private_prefix = _unused_prefix(".L", visible)
         self._label_prefix = _unused_prefix(".LB", [self.name(name) for name in module.symbols])
         self._numbers = {code.name: number for number, code in enumerate(codes)}
-        self._sections: dict[tuple[str, str], Section] = {}
+        self._sections: dict[tuple[str, Comdat | None], Section] = {}
         self.commons: list[Definition] = []
 
         for code in codes:
@@ -89,6 +95,13 @@ class Image:
             each.symbol.name: each for section in self.sections for each in section.definitions
         }
         self.aliases = [(self._symbol(each.name), self._resolve(each)) for each in module.aliases]
+        self._local_aliases: dict[str, str] = {}
+        for name in dict.fromkeys(used):
+            if target.code_model == "pic" and (symbol := self._symbol(name)).binds_locally:
+                local = self._local_aliases[name] = f"{self._label_prefix}_local{len(self._local_aliases)}"
+                self.aliases.append(
+                    (Symbol(local, symbol.kind, binding="private"), self._resolve(Alias(local, name)))
+                )
 
         parts = [part for data in module.data for part in data.contents if isinstance(part, Address)]
         used += [name for part in parts for name in (part.symbol, part.base) if name]
@@ -110,6 +123,10 @@ class Image:
             return f"{self._label_prefix}_{contents[::-1].hex()}"
         known = self._module.symbols.get(symbol)
         return self._private_prefix + symbol if known and known.binding == "private" else symbol
+
+    def referent(self, symbol: str | int, code: Code) -> str:
+        """The name by which an instruction refers to it."""
+        return (isinstance(symbol, str) and self._local_aliases.get(symbol)) or self.name(symbol, code)
 
     def label(self, code: Code, local: str) -> str:
         return f"{self._label_prefix}{self._numbers[code.name]}_{local}"
@@ -144,7 +161,8 @@ class Image:
         symbol = self._symbol(code.name)
         symbol = replace(symbol, align=max(symbol.align, instruction_alignment(self._target)))
         suffix = f".{symbol.name}" if self._layout.function_sections or _is_apart(symbol) else ""
-        self._place(symbol.section or ".text" + suffix, "ax", symbol, code)
+        chosen = symbol.section or symbol.attributes.get("implicit-section-name")
+        self._place(chosen or ".text" + suffix, "ax", symbol, code)
         for table, labels in code.tables.items():
             name = self.name(table, code)
             base = "" if self._target.code_model == "medlow" else name
@@ -164,7 +182,7 @@ class Image:
             self.commons.append(Definition(symbol, contents))
             return
         if not data.constant:
-            name, flags = ".bss" if _all_zero(contents) else ".data", "aw"
+            name, flags = ".bss" if self._layout.zeros_in_bss and _all_zero(contents) else ".data", "aw"
         elif self._target.code_model == "pic" and any(
             isinstance(p, Address) and not p.base for p in contents
         ):
@@ -172,15 +190,21 @@ class Image:
         else:
             name, flags = ".rodata", "a"
         suffix = f".{symbol.name}" if self._layout.data_sections or _is_apart(symbol) else ""
-        self._place(symbol.section or name + suffix, flags, symbol, contents)
+        chosen = symbol.section or symbol.attributes.get(_PRAGMAS[name])
+        kind = "nobits" if name == ".bss" and not symbol.section else "progbits"
+        self._place(chosen or name + suffix, flags, symbol, contents, kind)
 
-    def _place(self, name: str, flags: str, symbol: Symbol, body: Code | Contents) -> None:
-        usual_flags, kind = _CONVENTIONS.get(".".join(name.split(".")[:2]), ("", "progbits"))
-        if kind == "nobits" and (isinstance(body, Code) or not _all_zero(body)):
+    def _place(
+        self, name: str, flags: str, symbol: Symbol, body: Code | Contents, kind: str = "progbits"
+    ) -> None:
+        usual_flags, kind = _CONVENTIONS.get(".".join(name.split(".")[:2]), ("", kind))
+        section = self._sections.setdefault((name, symbol.comdat), Section(name, flags, kind, symbol.comdat))
+        if kind != "nobits":
+            section.type = kind
+        elif isinstance(body, Code) or not _all_zero(body):
             raise InputError(
                 f"{self._module.source_name}: '{symbol.name}' is in {name}, which holds only zeros"
             )
-        section = self._sections.setdefault((name, symbol.comdat), Section(name, flags, kind, symbol.comdat))
         flags += "R" * symbol.retained
         merged = "M" if "M" in flags and "M" in section.flags else ""
         section.flags = (

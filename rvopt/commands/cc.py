@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import mmap
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
+from itertools import pairwise
 
 from rewrite.errors import InputError, UnsupportedError
-from rvopt.clang import find_clang, library_headers
+from rvopt import llvm
+from rvopt.cc1 import GENERATING, Cc1
+from rvopt.clang import find_clang
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
+from rvopt.llvm.canonical import is_bitcode
 from rvopt.output import write_output
-from rvopt.settings import Objective, Settings
-from rvopt.source import from_ir
+from rvopt.plan import Plan, default_target, expand_response_files, make_plan
+from rvopt.source import from_unit
 from rvopt.workers import processors
 
 _DESCRIPTION = """\
@@ -31,14 +34,7 @@ _SWITCHES = {
     "--verify": "prove the emitted bytes; implies --no-fallback",
 }
 _WITH_VALUE = ("--isa", "--rules", "--tune", "--jobs")
-_WORD = r'"((?:[^"\\]|\\.)*)"'
-_STEP = re.compile(rf"^(?: {_WORD})+\n", re.M | re.S)
-_BANNER = re.compile(
-    r"^(.*clang version |(Target|Thread model|InstalledDir|Build config|Configuration file): | \(in-).*\n",
-    re.M,
-)
-_GENERATING = ("-emit-obj", "-S")
-_VECTORIZING = ("-vectorize-loops", "-vectorize-slp")
+_DATABASES = ("-MJ", "-gen-cdb-fragment-path")  # The driver writes these itself, but not when it only plans.
 
 
 def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -63,113 +59,108 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_args(own), others
 
 
-def _last_value(words: list[str], *prefixes: str) -> str:
-    return next((word.partition("=")[2] for word in words[::-1] if word.startswith(prefixes)), "")
-
-
-def _defaults(words: list[str]) -> list[str]:
-    """Without a triple: Linux for the one ABI that its C library is built for, and otherwise bare metal."""
-    if any(word == "-target" or word.startswith("--target=") for word in words):
-        return []
-    abi = _last_value(words, "-mabi=")
-    march = _last_value(words, "-march=")
-    if march and not abi and not re.match(r"rv64[a-rt-wy\d]*[gd]|rv[ab]", march):  # rva and rvb are profiles.
-        abi = "lp64" if "64" in march.partition("_")[0] else "ilp32"
-    if abi in ("", "lp64d"):
-        return ["--target=riscv64-linux-gnu"]
-    triple = f"--target=riscv{64 if abi.startswith('lp64') else 32}-unknown-elf"
-    if any(word.startswith(("--sysroot", "-nostdinc", "-nostdlibinc")) for word in words):
-        return [triple]
-    return [triple, "--start-no-unused-arguments", *library_headers(), "--end-no-unused-arguments"]
-
-
 def main(words: list[str]) -> int:
     given, words = _parse(words)
+    given.no_fallback |= given.constant_time or given.verify
     words = [word.lower() if word.startswith(("-march=", "-mabi=")) else word for word in words]
-    if any(word.startswith("-flto") for word in words):
-        arguments.warn(["rvopt: warning: -flto is ignored, since it would leave the code to LLVM"])
-        words = [word for word in words if not word.startswith("-flto")]
-    clang = [find_clang(), *_defaults(words), *words]
+    clang = [find_clang(), *default_target(expand_response_files(words)), *words]
     with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
-        environment = os.environ | {"TMPDIR": folder}
-        plan = subprocess.run(
-            [clang[0], "-###", *clang[1:]],
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            env=environment,
-            check=False,
-        )
-        text = os.fsdecode(plan.stderr)
-        steps = [
-            [re.sub(r"\\(.)", r"\1", w) for w in re.findall(_WORD, s[0], re.S)] for s in _STEP.finditer(text)
-        ]
-        notes = _BANNER.sub("", _STEP.sub("", text))
-        if plan.returncode or "error: " in notes or "-###" in words or not any(map(_generates_code, steps)):
-            return BAD_INPUT if subprocess.run(clang, check=False).returncode else DONE
-        sys.stderr.write(notes)
+        clang, plan = _plan_without_lto(clang, folder)
+        if plan.failed or "-###" in words:
+            return _run(clang)
+        for command in plan.commands:
+            _announce_bitcode(command, given)
+        if not any(map(_generates_code, plan.commands)):
+            return _run(clang)
+        sys.stderr.write(plan.notes)
+        if any(word.startswith(_DATABASES) for word in expand_response_files(words)):
+            _run([clang[0], "-fdriver-only", "-w", *clang[1:]])
         status = DONE
-        for step in steps:
+        for command in plan.commands:
             if "-v" in words:
-                print("", *step, file=sys.stderr)
-            outcome = _compile(step, given) if _generates_code(step) else _run(step)
+                print("", *command, file=sys.stderr)
+            outcome = _compile(Cc1(command), given) if _generates_code(command) else _run(command)
             if outcome == BAD_INPUT:
                 return outcome
             status = status or outcome
         return status
 
 
-def _generates_code(step: list[str]) -> bool:
-    emits_ir = any(word.startswith("-emit-llvm") and word != "-emit-llvm-uselists" for word in step)
-    return step[1:2] == ["-cc1"] and any(action in step for action in _GENERATING) and not emits_ir
+def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], Plan]:
+    """The driver's command and its plan. -flto may also come from a response file or a configuration file."""
+
+    def has_lto(words: list[str]) -> bool:
+        return any(word.startswith("-flto") for word in words)
+
+    wanted = has_lto(expand_response_files(clang))
+    clang = [word for word in clang if not word.startswith("-flto")]
+    plan = make_plan(clang, folder)
+    if has_lto(expand_response_files(clang)) or any(map(has_lto, plan.commands)):
+        end = clang.index("--") if "--" in clang else len(clang)
+        wanted, clang = True, [*clang[:end], "-fno-lto", *clang[end:]]
+        plan = make_plan(clang, folder)
+    if wanted:
+        arguments.warn(["rvopt: warning: -flto is ignored, since it would leave the code to LLVM"])
+    return clang, plan
 
 
-def _run(step: list[str], text: bytes | None = None) -> int:
+def _generates_code(command: list[str]) -> bool:
+    emits_ir = any(word.startswith("-emit-llvm") and word != "-emit-llvm-uselists" for word in command)
+    return command[1:2] == ["-cc1"] and any(action in command for action in GENERATING) and not emits_ir
+
+
+def _run(command: list[str], text: bytes | None = None) -> int:
     try:
-        return BAD_INPUT if subprocess.run(step, input=text, check=False).returncode else DONE
+        return BAD_INPUT if subprocess.run(command, input=text, check=False).returncode else DONE
     except OSError as error:
-        raise InputError(f"{step[0]}: {error.strerror}") from error
+        raise InputError(f"{command[0]}: {error.strerror}") from error
 
 
-def _compile(step: list[str], given: argparse.Namespace) -> int:
-    from isel.emit import Layout
+def _fall_back(error: UnsupportedError, given: argparse.Namespace, instead: str) -> None:
+    if given.no_fallback:
+        raise error
+    arguments.warn([f"rvopt: warning: {str(error).splitlines()[0]}; {instead}"])
+
+
+def _announce_bitcode(command: list[str], given: argparse.Namespace) -> None:
+    """A linker hands bitcode, also in an archive, to LLVM's code generator."""
+    if command[1:2] in (["-cc1"], ["-cc1as"]):
+        return
+    for before, name in pairwise(command):
+        if before != "-o" and os.path.isfile(name) and os.access(name, os.R_OK) and os.path.getsize(name):
+            with open(name, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                if is_bitcode(data[:4]) or (data[:7] == b"!<arch>" and data.find(b"`\nBC\xc0\xde") > 0):
+                    error = UnsupportedError(f"{name}: linking LLVM bitcode is not supported")
+                    _fall_back(error, given, "the linker has LLVM compile it instead")
+
+
+def _compile(cc1: Cc1, given: argparse.Namespace) -> int:
     from rvopt.compilation import Compilation
 
-    triple, name, place = step[step.index("-triple") + 1], step[-1], step.index("-o") + 1
-    if not triple.startswith("riscv"):
-        raise InputError(f"rvopt cc compiles for RISC-V, not for {triple}")
-    text = sys.stdin.buffer.read() if name == "-" else None
-    front = [
-        "-emit-llvm-bc" if word in _GENERATING else word for word in step[:place] if word not in _VECTORIZING
-    ]
-    rest = [word for word in step[place + 1 :] if word not in _VECTORIZING]
-    made = subprocess.run([*front, "-", *rest], input=text, stdout=subprocess.PIPE, check=False)
-    if made.returncode:
-        return BAD_INPUT
-    settings = _settings(step, given)
-    layout = Layout(
-        "-ffunction-sections" in step,
-        "-fdata-sections" in step,
-        any(w.startswith("-funwind-tables") for w in step),
-    )
+    cc1.require_riscv()
+    text = sys.stdin.buffer.read() if cc1.input == "-" else None
+    said = b""  # Kept back, since clang says it again if it compiles the file.
     try:
-        compilation = Compilation(from_ir(made.stdout, name, settings), settings, layout=layout)
-        contents = compilation.to_assembly() if "-S" in step else compilation.to_object()
+        cc1.require_known()
+        made = subprocess.run(cc1.front_end(), input=text, capture_output=True, check=False)
+        said = made.stderr
+        if made.returncode:
+            return BAD_INPUT
+        unit = llvm.load(made.stdout, cc1.input)
+        settings = cc1.settings(arguments.settings_from(given), unit)
+        source = from_unit(unit, settings)
+        layout = cc1.layout(any(head.may_unwind for head in llvm.heads(source.module).values()))
+        compilation = Compilation(source, settings, layout=layout)
+        contents = compilation.to_assembly() if cc1.has("-S") else compilation.to_object()
     except UnsupportedError as error:
-        if given.no_fallback or given.constant_time or given.verify:
-            raise
-        arguments.warn([f"rvopt: warning: {str(error).splitlines()[0]}; clang compiles this file instead"])
-        return _run([*step[:2], "-w", *step[2:]], text)  # Its warnings have been shown.
-    arguments.warn(compilation.warnings)
-    write_output(step[place], contents)
-    return (
-        DONE
-        if not given.verify or all(each.proof == "proved" for each in compilation.functions)
-        else UNDECIDED
-    )
-
-
-def _settings(step: list[str], given: argparse.Namespace) -> Settings:
-    effort = next((word[2:] for word in step[::-1] if re.fullmatch(r"-O(\d|s|z|g|fast|)", word)), "0")
-    level = min(int(effort), 3) if effort.isdigit() else {"s": 2, "z": 2, "fast": 3}.get(effort, 1)
-    objective: Objective = "size" if effort in ("s", "z") else "speed"
-    return replace(arguments.settings_from(given), level=level, objective=objective)
+        _fall_back(error, given, "clang compiles this file instead")
+        said = b""
+        return _run(cc1.words, text)
+    finally:
+        sys.stderr.write(os.fsdecode(said))
+    arguments.warn(cc1.shown(compilation.warnings))
+    if cc1.stack_usage_file:
+        write_output(cc1.stack_usage_file, compilation.to_stack_usage())
+    write_output(cc1.output, contents)
+    is_proved = all(each.proof == "proved" for each in compilation.functions) if given.verify else True
+    return DONE if is_proved else UNDECIDED

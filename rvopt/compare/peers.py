@@ -21,6 +21,7 @@ from isel.target import Target
 from rewrite.errors import InputError
 from rvopt.clang import clang_flags, find_clang
 from rvopt.llvm.types import RISCV_LAYOUTS
+from rvopt.processes import end_with
 from rvopt.settings import Settings
 
 GCC_NAMES = tuple(
@@ -53,7 +54,9 @@ def triple(target: Target) -> str:
 
 def features(target: Target) -> str:
     return ",".join(
-        f"+{name}" for name in in_canonical_order(without_implied(target.extensions)) if name != "i"
+        f"+{name}"
+        for name in in_canonical_order(without_implied(target.extensions, target.xlen))
+        if name != "i"
     )
 
 
@@ -79,7 +82,7 @@ def _llvm_version() -> str:
 
 def _llvm(job: Job) -> bytes:
     """LLVM's code generator alone. It aborts on some input, so it runs in a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), end_with, (os.getpid(),)) as pool:
         try:
             return pool.submit(_generate, _retargeted(job), job.target, job.settings.objective).result()
         except (BrokenProcessPool, RuntimeError) as error:
@@ -149,7 +152,12 @@ def _gcc(job: Job) -> bytes:
         raise InputError("GCC takes C, not LLVM IR")
     program, target = _find_gcc(), job.target
     if int(_version(program)) < 14:  # It refuses the names of Zicond and of other late extensions.
-        target = Target(target.xlen, assembler_extensions(target), target.abi, target.code_model)
+        target = Target(
+            target.xlen,
+            assembler_extensions(target) | set("c" * target.has("zca")),
+            target.abi,
+            target.code_model,
+        )
     shared = clang_flags(target, job.settings.objective, level=2)
     flags = [flag.replace("-Oz", "-Os") for flag in shared if flag.startswith(("-m", "-O", "-i", "-fPIC"))]
     return _run(program, [*flags, "-fno-ipa-icf"], job)  # Or a function may be just a jump to its twin.

@@ -45,13 +45,6 @@ _REFUSALS = {
     }.items()
     for op in ops.split()
 }
-# These change the code around a function's body.
-_UNSUPPORTED_ATTRIBUTES = (
-    '"interrupt"', "naked", "prefix", "prologue", "gc", "shadowcallstack", "safestack", '"split-stack"',
-    '"instrument-function-entry-inlined"', '"patchable-function-entry"', '"zero-call-used-regs"',
-    '"hw-shadow-stack"',
-)  # fmt: skip
-_STACK_GUARDS = ("ssp", "sspstrong", "sspreq", '"probe-stack"')
 
 
 class Computed(NamedTuple):
@@ -80,7 +73,7 @@ class Body(Builder):
         self._phis: dict[int, list[_Phi]] = {}
         self._block = 0
         self._line = ""
-        self._calls = self._returns_twice = False
+        self._returns_twice = False
 
     @property
     def line(self) -> str:
@@ -123,7 +116,7 @@ class Body(Builder):
         graph = {label: self._targets(Cursor(lines[-1])) for label, lines in enumerate(self._lines)}
         blocks = {label: self._read_block(label) for label in reverse_postorder(graph)}
         self._line = ""
-        attributes = self._attributes(signature.attributes)
+        attributes = frozenset(["returns-twice"] * self._returns_twice)
         in_order = dict(sorted(blocks.items()))
         widths = tuple(leaf.width * (leaf.lanes or 1) for _, leaf in signature.result.type.leaves)
         slots = tuple(self.slots)
@@ -132,20 +125,6 @@ class Body(Builder):
         return Function(
             name, tuple(parameters), in_order, slots, signature.variadic, attributes, widths, lanes, layout
         )
-
-    def _attributes(self, given: Attributes) -> frozenset[str]:
-        guards = _STACK_GUARDS if self.slots and not self.scope.is_foreign else ()
-        for word in (*_UNSUPPORTED_ATTRIBUTES, *guards):
-            if word in given:
-                raise UnsupportedError(f"the function attribute {word} is not supported")
-        if "+reserve-x" in "".join(given.get('"target-features"', ())):
-            raise UnsupportedError("reserving registers is not supported")
-        wanted = {
-            "returns-twice": self._returns_twice,
-            "frame-pointer": self._calls and given.get('"frame-pointer"', ['"none"']) != ['"none"'],
-            "no-jump-tables": given.get('"no-jump-tables"') == ['"true"'],
-        }
-        return frozenset(word for word, holds in wanted.items() if holds)
 
     def _split(self, body: list[str]) -> None:
         check(len(body), "instructions in a function")
@@ -388,7 +367,6 @@ class Body(Builder):
         for value, given in zip(values, attributes, strict=True):
             self.observe(value, given)
             arguments += self.scope.passed(value, given, outgoing=True)
-        self._calls = True
         self._returns_twice |= "returns_twice" in around
         may_jump = marker == "tail" and self._signature.attributes.get('"disable-tail-calls"') != ['"true"']
         tail: Literal["", "may", "must"] = "must" if marker == "musttail" else "may" if may_jump else ""

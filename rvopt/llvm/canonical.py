@@ -11,10 +11,12 @@ import re
 import tempfile
 
 from rewrite.errors import InputError
+from rvopt import processes
 from rvopt.llvm.limits import LIMITS
+from rvopt.llvm.nesting import check_named_types
 
 _BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
-_REFUSED = 3  # The child's exit status when it has a message instead of a text.
+_TEXT, _MESSAGE = b"\0", b"\1"  # The last byte of the child's answer. A host may hide its exit status.
 
 
 def is_bitcode(contents: bytes) -> bool:
@@ -28,30 +30,28 @@ def canonical_text(source: str | bytes, name: str, default_layout: str) -> str:
     if isinstance(source, str) and "\0" in source:
         line = source.count("\n", 0, source.index("\0")) + 1
         raise InputError(f"{name}:{line}: a NUL byte, so this is neither LLVM IR text nor bitcode")
+    if isinstance(source, str):
+        check_named_types(source, name)
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as noise:
-        child = os.fork()
-        if not child:
-            status = 1
+
+        def work() -> None:
+            faulthandler.disable()
+            os.dup2(noise.fileno(), 2)
             try:
-                faulthandler.disable()
-                os.dup2(noise.fileno(), 2)
-                try:
-                    text, status = _parse(source, name, default_layout), 0
-                except InputError as error:
-                    text, status = str(error), _REFUSED
-                answer.write(text.encode(errors="backslashreplace"))
-                answer.flush()
-            except BaseException:
-                status = 1
-            finally:
-                os._exit(status)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+                text, kind = _parse(source, name, default_layout), _TEXT
+            except InputError as error:
+                text, kind = str(error), _MESSAGE
+            answer.write(text.encode(errors="backslashreplace") + kind)
+            answer.flush()
+
+        processes.wait(processes.start(work))
         answer.seek(0)
         noise.seek(0)
-        if not status:
-            return answer.read().decode()
-        if status == _REFUSED:
-            raise InputError(answer.read().decode())
+        written = answer.read()
+        if written.endswith(_TEXT):
+            return written[:-1].decode()
+        if written.endswith(_MESSAGE):
+            raise InputError(written[:-1].decode())
         said = noise.read(600).decode(errors="replace").strip()
     what = "levels of nesting in a type or constant"
     cause = said or f"it is damaged, or far past the limit of {LIMITS[what]} {what}"

@@ -5,34 +5,40 @@ from __future__ import annotations
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from rewrite.errors import InputError, UnsupportedError
 from rewrite.function import Function
-from rewrite.module import Address, Alias, Data, Module, Symbol
+from rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
+from rvopt.llvm import known
 from rvopt.llvm.body import Body
 from rvopt.llvm.data import as_address, read_contents
+from rvopt.llvm.head import Head
 from rvopt.llvm.poison import ExactBody
 from rvopt.llvm.signature import Scope
-from rvopt.llvm.tokens import Cursor, unquote_text
-from rvopt.llvm.unit import Entity, Unit
+from rvopt.llvm.tokens import unquote_text
+from rvopt.llvm.unit import Unit
 
-_BINDINGS: dict[str, Literal["weak", "common", "local", "private"]] = {
-    "private": "private", "internal": "local", "common": "common", "weak": "weak", "weak_odr": "weak",
-    "linkonce": "weak", "linkonce_odr": "weak", "extern_weak": "weak",
-}  # fmt: skip
-_ELSEWHERE = {"declare", "external", "extern_weak", "available_externally"}
 _CALLED_LISTS = {"@llvm.global_ctors": ".init_array", "@llvm.global_dtors": ".fini_array"}
 _LAST_PRIORITY = 65535
+# LLVM's attributes with their values, as `Function.attributes` has them.
+_REQUESTS = {
+    ("frame-pointer", "all"): "frame-pointer",
+    ("frame-pointer", "non-leaf"): "frame-pointer-if-calls frame-pointer-reserved",
+    ("frame-pointer", "non-leaf-no-reserve"): "frame-pointer-if-calls",
+    ("frame-pointer", "reserved"): "frame-pointer-reserved",
+    ("disable-tail-calls", "true"): "no-tail-calls",
+    ("no-jump-tables", "true"): "no-jump-tables",
+}
 _SIGNS_OF_REFUSAL = (" float ", " double ", " fp128 ", " asm ", "atomic", "cmpxchg", " fence ", "landingpad")
 
 
 def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -> Module:
     """The module or, given `only`, those functions with the static functions and data that they need.
 
-    With `exact`, bodies say where they are poison or undefined: see `rvopt.llvm.poison`.
+    With `exact`, bodies say where they are poison or undefined: see `rvopt.llvm.poison`. No code is
+    made from those, so requests to the code generator are not checked.
     """
-    heads = {token: _Head(entity, token) for token, entity in unit.entities.items()}
+    heads = {token: Head(unit, token) for token in unit.entities}
     names = _symbol_names(heads, unit.name)
     scope = Scope(
         unit, xlen, {token: name for token, name in names.items() if not heads[token].is_thread_local}
@@ -43,29 +49,39 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
     for token, head in heads.items():
         name = names[token]
         try:
+            if token in kept and token.startswith("@llvm."):
+                known.require("special variable", token[1:])
             if token in _CALLED_LISTS and token in kept:
-                for symbol, table in _called_lists(scope, head):
+                for symbol, table in _called_lists(scope, head, {names[t]: heads[t] for t in kept}):
                     symbols[symbol.name] = symbol
                     data.append(table)
             if token not in mentioned or head.is_for_llvm:
                 continue
+            if token in kept and head.is_thread_local:
+                raise UnsupportedError("thread-local data is not supported")
+            if "ifunc" in head.words and token in kept:
+                raise UnsupportedError("indirect functions (ifunc) are not supported")
+            if not exact and "ifunc" not in head.words:
+                head.require_known(token in kept, scope.is_foreign)
             symbols[name] = head.symbol(name, defined=token in kept)
             if token not in kept:
                 continue
-            if head.is_thread_local:
-                raise UnsupportedError("thread-local data is not supported")
             if head.entity.is_function:
-                functions[name] = LazyBody(ExactBody if exact else Body, scope, token)
+                functions[name] = LazyBody(ExactBody if exact else Body, scope, head)
             elif "alias" in head.words:
                 aliases.append(_alias(scope, head, name))
-            elif "ifunc" in head.words:
-                raise UnsupportedError("indirect functions (ifunc) are not supported")
             else:
                 kind, contents = read_contents(scope.operands(), head.cursor)
                 symbols[name] = replace(symbols[name], align=int(head.cursor.after("align") or kind.align))
                 data.append(Data(name, contents, "constant" in head.words))
         except InputError as error:
-            raise type(error)(f"{unit.name}: in '{name}': {error}") from error
+            what = f"function '{name}'" if head.entity.body else f"'{name}'"
+            raise type(error)(f"{unit.name}: in {what}: {error}") from error
+    try:
+        if not exact:
+            unit.require_known(scope.is_foreign)
+    except InputError as error:
+        raise type(error)(f"{unit.name}: {error}") from error
     for token in unit.entities["@llvm.used"].references() if "@llvm.used" in unit.entities else ():
         if token in kept and names[token] in symbols:
             symbols[names[token]] = replace(symbols[names[token]], retained=True)
@@ -81,72 +97,33 @@ class LazyBody:
 
     builder: type[Body]
     scope: Scope
-    token: str
+    head: Head
 
     def __call__(self) -> Function:
-        return self.builder(self.scope, self.token).build()
+        function = self.builder(self.scope, self.head.token).build()
+        given = self.head.attributes.items()
+        wanted = {word for each in given for word in _REQUESTS.get(each, "").split()}
+        wanted.update(name for name, value in given if name == "constant-time" and value != "false")
+        return replace(function, attributes=function.attributes | wanted)
 
     @property
     def size(self) -> int:
-        return len(self.scope.unit.entities[self.token].body)
+        return len(self.head.entity.body)
 
     @property
     def may_be_refused(self) -> bool:
         """A quick guess."""
-        entity = self.scope.unit.entities[self.token]
+        entity = self.head.entity
         text = "\n".join([entity.header, *entity.body])
         return any(word in text for word in _SIGNS_OF_REFUSAL)
 
 
-class _Head:
-    """An entity's keywords, with a cursor that stands after them or, for a function, after its parameters."""
-
-    def __init__(self, entity: Entity, token: str) -> None:
-        self.entity, self.token = entity, token
-        self.cursor = Cursor(entity.header)
-        if entity.is_function:
-            self.cursor.place = self.cursor.tokens.index(token) + 1
-            self.words = set(self.cursor.tokens[: self.cursor.place])
-            self.cursor.group()
-        else:
-            self.cursor.place = 2
-            self.words = set(self.cursor.attributes())
-        self.is_defined = not self.words & _ELSEWHERE
-        self.is_local = bool(self.words & {"private", "internal"})
-        self.is_thread_local = "thread_local" in self.words
-        self.is_for_llvm = token.startswith("@llvm.") or self.cursor.after("section") == '"llvm.metadata"'
-
-    def symbol(self, name: str, defined: bool) -> Symbol:
-        kind: Literal["function", "object"] = "function" if self.entity.is_function else "object"
-        visibility: Literal["default", "hidden", "protected"] = (
-            "hidden" if "hidden" in self.words else "protected" if "protected" in self.words else "default"
-        )
-        preemptible = visibility == "default" and not self.is_local and "dso_local" not in self.words
-        if not defined:
-            return Symbol(
-                name,
-                kind,
-                False,
-                "weak" if "extern_weak" in self.words else "global",
-                visibility,
-                preemptible,
-            )
-        binding = next((_BINDINGS[word] for word in _BINDINGS if word in self.words), None)
-        section = unquote_text(self.cursor.after("section") or '""')
-        align = int(self.cursor.after("align") or 1)
-        return Symbol(
-            name, kind, True, binding or "global", visibility, preemptible, section, align, self._comdat(name)
-        )
-
-    def _comdat(self, name: str) -> str:
-        tokens = self.cursor.tokens
-        if "comdat" not in tokens:
-            return ""
-        place = tokens.index("comdat")
-        return unquote_text(tokens[place + 2]) if tokens[place + 1] == "(" else name
+def heads(module: Module) -> dict[str, Head]:
+    """Of each function that was read from IR."""
+    return {name: body.head for name, body in module.functions.items() if isinstance(body, LazyBody)}
 
 
-def _symbol_names(heads: dict[str, _Head], file: str) -> dict[str, str]:
+def _symbol_names(heads: dict[str, Head], file: str) -> dict[str, str]:
     """A leading byte 1 only tells LLVM not to decorate a name, and numbered globals have none."""
     names: dict[str, str] = {}
     owners: dict[str, str] = {}
@@ -165,7 +142,7 @@ def _symbol_names(heads: dict[str, _Head], file: str) -> dict[str, str]:
 
 
 def _choose(
-    unit: Unit, heads: dict[str, _Head], names: dict[str, str], only: Sequence[str]
+    unit: Unit, heads: dict[str, Head], names: dict[str, str], only: Sequence[str]
 ) -> tuple[set[str], set[str]]:
     """The tokens to define, and those that need a symbol."""
     pending = [token for token, head in heads.items() if head.is_defined]
@@ -192,7 +169,7 @@ def _choose(
     return kept, mentioned
 
 
-def _alias(scope: Scope, head: _Head, name: str) -> Alias:
+def _alias(scope: Scope, head: Head, name: str) -> Alias:
     cursor = head.cursor
     while cursor.peek() != ",":
         cursor.group()
@@ -212,18 +189,24 @@ def _resolve(aliases: list[Alias]) -> list[Alias]:
     return list(by_name.values())
 
 
-def _called_lists(scope: Scope, head: _Head) -> list[tuple[Symbol, Data]]:
-    """Constructors or destructors: a table of addresses for each priority."""
+def _called_lists(scope: Scope, head: Head, defined: dict[str, Head]) -> list[tuple[Symbol, Data]]:
+    """Constructors or destructors: a table of addresses for each priority and comdat.
+
+    An entry with a key runs only if the linker keeps this file's definition of the key.
+    """
     terms = scope.operands().typed(head.cursor).terms
-    tables: dict[str, list[Address]] = {}
-    for priority, function in zip(terms[::3], terms[1::3], strict=True):
-        if not function.is_const:
+    tables: dict[tuple[str, Comdat | None], list[Address]] = {}
+    for priority, function, key in zip(terms[::3], terms[1::3], terms[2::3], strict=True):
+        owner = None if key.is_const else defined.get(as_address(key, scope.xlen).symbol)
+        if not function.is_const and (owner or key.is_const):
             suffix = "" if priority.value == _LAST_PRIORITY else f".{priority.value:05}"
-            tables.setdefault(_CALLED_LISTS[head.token] + suffix, []).append(as_address(function, scope.xlen))
-    return [
-        (
-            Symbol(f"llvm{section}", "object", binding="private", section=section, align=scope.xlen // 8),
-            Data(f"llvm{section}", tuple(addresses)),
+            place = _CALLED_LISTS[head.token] + suffix, owner.comdat if owner else None
+            tables.setdefault(place, []).append(as_address(function, scope.xlen))
+    found = []
+    for (section, comdat), addresses in tables.items():
+        name = f"llvm{section}" + (f".{comdat.name}" if comdat else "")
+        symbol = Symbol(
+            name, "object", binding="private", section=section, align=scope.xlen // 8, comdat=comdat
         )
-        for section, addresses in tables.items()
-    ]
+        found.append((symbol, Data(name, tuple(addresses))))
+    return found

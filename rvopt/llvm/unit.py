@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Literal
 
 from rewrite.errors import InputError, UnsupportedError
+from rvopt.llvm import known
 from rvopt.llvm.canonical import canonical_text, is_bitcode
 from rvopt.llvm.limits import MOST_BYTES
 from rvopt.llvm.tokens import Cursor, unquote_text
@@ -16,9 +17,9 @@ from rvopt.llvm.types import RISCV_LAYOUTS, pointer_bits
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _GLOBAL = re.compile(rf'"[^"]*"|(@{NAME})')
-_DEFINITION = re.compile(rf"([%!]{NAME}) = (?:type |distinct )?(.*)|attributes (#\d+) = \{{(.*)\}}")
+_DEFINITION = re.compile(rf"([%!$]{NAME}) = (?:type |distinct )?(.*)|attributes (#\d+) = \{{(.*)\}}")
 _TRIPLE = re.compile(r'^\s*target\s+triple\s*=\s*"([^"]*)"', re.M)
-_MEDIUM_CODE_MODEL, _LARGE_CODE_MODEL = "3", "4"
+_MEDIUM_CODE_MODEL = "3"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ class Unit:
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = name, text
         self.entities: dict[str, Entity] = {}
-        self.definitions: dict[str, str] = {}  # Types (%), attribute groups (#) and metadata (!).
+        self.definitions: dict[str, str] = {}  # Types (%), attribute groups (#), comdats ($), metadata (!).
         self._settings: dict[str, str] = {}
+        self._groups: dict[str, dict[str, str]] = {}
         labels = re.findall(rf"blockaddress\((@{NAME}), (%{NAME})\)", text) if "blockaddress(" in text else []
         self.taken_labels: dict[tuple[str, str], int] = {
             label: number for number, label in enumerate(dict.fromkeys(labels), 1)
@@ -57,17 +59,25 @@ class Unit:
                 token = next(found[1] for found in _GLOBAL.finditer(line) if found[1])
                 self.entities[token] = Entity(line, body)
             elif found := _DEFINITION.match(line):
-                self.definitions[found[1] or found[3]] = found[2] or found[4]
+                self.definitions[found[1] or found[3]] = found[2] or found[4] or ""
             elif line.startswith("target "):
                 key, _, value = line.partition(" = ")
                 self._settings[key] = unquote_text(value)
             elif line.startswith("module asm"):
                 raise UnsupportedError(f"{name}: inline assembly at file scope is not supported")
-        if self.triple.startswith("riscv"):
-            if self._flags.get("Code Model") == _LARGE_CODE_MODEL:
-                raise UnsupportedError(f"{name}: the large code model is not supported")
-            if self._flags.get("cf-protection-branch", "0") != "0":
-                raise UnsupportedError(f"{name}: landing pads (-fcf-protection) are not supported")
+
+    def require_known(self, foreign: bool) -> None:
+        """Refuses what the module as a whole asks for and rvopt would not do."""
+        for name, value in self._flags.items():
+            known.require("module flag", name, value, foreign=foreign)
+        for token, text in self.definitions.items():
+            if token[0] == "!" and not token[1].isdigit() and text != "!{}":
+                known.require("named metadata", token[1:])
+
+    def attribute_group(self, token: str) -> dict[str, str]:
+        if token not in self._groups:
+            self._groups[token] = known.as_text(Cursor(self.definitions[token]).attributes())
+        return self._groups[token]
 
     @property
     def triple(self) -> str:
@@ -96,7 +106,7 @@ class Unit:
     @cached_property
     def _flags(self) -> dict[str, str]:
         flags = (self.metadata(token) for token in self.metadata("!llvm.module.flags"))
-        return {unquote_text(flag[1]): flag[2] for flag in flags if len(flag) == 3}
+        return {unquote_text(flag[1]): flag[-1] for flag in flags if len(flag) >= 3}
 
     @property
     def abi(self) -> str:
@@ -109,26 +119,37 @@ class Unit:
         return "medany" if self._flags.get("Code Model") == _MEDIUM_CODE_MODEL else "medlow"
 
     @property
+    def is_for_an_executable(self) -> bool:
+        return self._flags.get("PIE Level", "0") != "0"
+
+    @property
     def allows_relaxation(self) -> bool:
         return not any(
             re.search(r'[",]-relax[",]', text) for key, text in self.definitions.items() if key[0] == "#"
         )
 
+    def own_features(self, token: str) -> list[str] | None:
+        """The RISC-V features that a function may use, or None where it does not say."""
+        groups = (each for each in Cursor(self.entities[token].header).tokens if each.startswith("#"))
+        listed = next(map(self.attribute_group, groups), {}).get("target-features")
+        if listed is None or (self.triple and not self.triple.startswith("riscv")):
+            return None
+        states = {each[1:]: each[0] == "+" for each in listed.split(",") if each}  # The last mention counts.
+        return [feature for feature, is_on in states.items() if is_on]
+
+    @cached_property
+    def function_features(self) -> dict[str, list[str] | None]:
+        return {token: self.own_features(token) for token, each in self.entities.items() if each.body}
+
     @cached_property
     def features(self) -> list[str] | None:
-        """The RISC-V features that every function may use, or None where the IR does not say."""
+        """The module's RISC-V features: those in its ISA strings, or else those of all its functions."""
         if self.triple and not self.triple.startswith("riscv"):
             return None
-        groups = [Cursor(each.header).tokens for each in self.entities.values() if each.body]
-        texts = dict.fromkeys(
-            self.definitions[token] for tokens in groups for token in tokens if token[:1] == "#"
-        )
-        found = [re.search(r'"target-features"="([^"]*)"', text) for text in texts]
-        lists = [re.findall(r"\+([^,]+)", each[1]) for each in found if each]
-        if lists:
-            return [feature for feature in lists[0] if all(feature in others for others in lists)]
-        isa = self.metadata(self._flags.get("riscv-isa", ""))
-        return re.sub(r"\d+p\d+(?=_|$)", "", unquote_text(isa[0])[4:]).split("_") if isa else None
+        strings = map(unquote_text, self.metadata(self._flags.get("riscv-isa", "")))
+        lists = [re.sub(r"\d+p\d+(?=_|$)", "", each[4:]).split("_") for each in strings]
+        lists = lists or [each for each in self.function_features.values() if each is not None]
+        return [name for name in lists[0] if all(name in others for others in lists)] if lists else None
 
 
 def _triple_xlen(triple: str) -> int:
