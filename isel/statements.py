@@ -24,6 +24,7 @@ from rewrite.egglog_text import merging_claim
 from rewrite.facts import JOINS, MEETS
 from rewrite.integers import FORMULAS, folding_claim
 from rewrite.rule import Rule
+from rewrite.tidy.claims import step_claims
 from rewrite.widths import FACTS
 from rewrite.words import usual_widths
 
@@ -98,6 +99,7 @@ def builtin_statements() -> list[Statement]:
     return [
         *(Statement(f"fold-{op}", "rewrite/integers.py", 0, partial(_folding_claims, op)) for op in FORMULAS),
         *_lattice_statements(),
+        Statement("propagate", "rewrite/tidy/propagate.py", 0, step_claims),
         *(statement_of(rule, partial(_algebra_claims, rule)) for rule in at_any_width),
         *(statement_of(rule, partial(rule_claims, rule, XLENS, ())) for rule in at_xlen),
         *(

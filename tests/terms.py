@@ -3,7 +3,7 @@
 from random_programs import edgy
 
 from rewrite.operators import ARITY, COMPARISONS
-from rewrite.term import Term, const, resize, select
+from rewrite.term import Term, const, resize, select, signed
 
 NOT_PLAIN = {
     "zext",
@@ -49,3 +49,8 @@ def random_term(chance, leaves, size, widths, operators=PLAIN, widest_division=6
 
 def random_values(chance, leaves):
     return [edgy(chance, leaf.width) for leaf in leaves]
+
+
+def holds(facts, value, width):
+    in_range = facts.least <= signed(value, width) <= facts.most
+    return in_range and not value & facts.zeros and value & facts.ones == facts.ones

@@ -1,9 +1,10 @@
-"""Known bits and ranges hold, and an e-class has one value."""
+"""Known bits and ranges, and the constants that follow from them."""
 
 from itertools import product
 
 import pytest
 import tools
+from terms import holds
 
 import rvopt
 from isel.target import parse_target
@@ -11,13 +12,7 @@ from isel.vector.rules import LaneAnalysis
 from rewrite.egraph import Budget, EGraph, Problem
 from rewrite.evaluate import evaluate
 from rewrite.facts import Analysis, Facts
-from rewrite.term import apply, compare, const, mask, resize, signed, var
-
-
-def holds(facts, value, width):
-    in_range = facts.least <= signed(value, width) <= facts.most
-    return in_range and not value & facts.zeros and value & facts.ones == facts.ones
-
+from rewrite.term import apply, compare, const, mask, resize, var
 
 DEAD_ARM_C = """
 void complain(void);

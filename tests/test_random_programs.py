@@ -1,10 +1,12 @@
-"""Random expressions, from LLVM IR to bytes, run on an emulator and compared with the evaluator."""
+"""Random expressions in LLVM IR and random programs in C, run on an emulator beside a reference."""
 
 import random
 
 import pytest
+from fuzz import Build, Runner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from random_c import RandomProgram
 from random_programs import RandomFunction, run_and_compare
 
 import rvopt
@@ -42,3 +44,24 @@ def test_funnel_shifts_of_an_odd_width_over_a_word(seed):
 def test_emitted_bytes_agree_with_the_evaluator(march, size, seed, level, objective):
     function = RandomFunction(random.Random(f"{march} {seed}"), parse_target(march), size)
     run_and_compare(function, rvopt.Settings(march=march, level=level, objective=objective))
+
+
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory):
+    return Runner(tmp_path_factory.mktemp("random"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_c_programs_print_what_clangs_builds_do(runner, tmp_path, seed):
+    march, other = ("rv32im", "rv64imc_zba_zbb_zbs")[:: 1 if seed % 2 else -1]
+    (tmp_path / "a.c").write_text(RandomProgram(seed).text)
+    builds = [Build(march, 0, 0), Build(march, 2, 2), Build(other, 0, 1 + seed // 2)]
+    assert runner.faults(tmp_path / "a.c", builds) == []
+
+
+@pytest.mark.parametrize(("seed", "march", "level"), [(4, "rv32im", 0), (5, "rv64imc_zba_zbb_zbs", 2)])
+def test_c_programs_are_proved(runner, tmp_path, seed, march, level):
+    (tmp_path / "a.c").write_text(RandomProgram(seed, 8).text)
+    runner.proofs.clear()
+    assert runner.faults(tmp_path / "a.c", [Build(march, 0, level, verify=True)]) == []
+    assert runner.proofs.keys() == {"proved"}

@@ -51,8 +51,11 @@ def _select(term: Term) -> Term:
     return term.with_args((condition, then, otherwise))
 
 
-def _simplify(term: Term) -> Term:
-    """The few local steps that expose constant conditions. Algebra is the e-graph's."""
+def simplify_step(term: Term) -> Term:
+    """The few local steps that expose constant conditions. Algebra is the e-graph's.
+
+    `claims.py` has a term for each case, which `rvopt verify-rules` proves.
+    """
     if not term.args:
         return term
     first, last = term.args[0], term.args[-1]
@@ -93,7 +96,7 @@ class _Rewriter:
                 stack += missing
             else:
                 done[term] = (
-                    done[bound] if bound else _simplify(term.with_args([done[arg] for arg in term.args]))
+                    done[bound] if bound else simplify_step(term.with_args([done[arg] for arg in term.args]))
                 )
         return done[root]
 
