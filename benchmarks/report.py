@@ -13,6 +13,7 @@ QUALITY_HEADINGS = (
     "Target",
     "Objective",
     "Level",
+    "Tuned on",
     "Right",
     "Cost",
     "of LLVM",
@@ -22,7 +23,7 @@ QUALITY_HEADINGS = (
     "Goal",
 )
 TIME_HEADINGS = "Compile", "Seconds", "CPU seconds", "Peak MB", "Beside", "Its seconds", "Ratio", "Goal"
-COLOURS = {"-O2": "#4c78a8", "-O3": "#f58518", "-O1": "#72b7b2"}
+COLOURS = {"-O2": "#4c78a8", "-O3": "#f58518", "-O1": "#72b7b2", "-Oz": "#4c78a8"}
 
 
 def _figure(number: float | None) -> str:
@@ -36,7 +37,7 @@ def cells(result: Result) -> list[str]:
         row = [result.name, *figures, result.beside, f"{result.beside_seconds:.2f}", f"{result.ratio:.1f}"]
     else:
         goal += "" if result.goal_worse is None else f", {result.goal_worse:.0%} worse"
-        row = [result.name, result.target, result.objective, result.level]
+        row = [result.name, result.target, result.objective, result.level, "yes" if result.tuned_on else "no"]
         row += [f"{result.count - len(result.faults)}/{result.count}", _figure(result.ratio)]
         row += [_figure(result.peers.get(peer)) for peer in ("llvm", "gcc")]
         row += [str(count) if result.ratio else "" for count in (result.better, len(result.losses))]
@@ -96,9 +97,9 @@ def plot(results: Sequence[Result], path: Path) -> None:
 
     groups: dict[str, list[Quality]] = {}
     for each in results:
-        if isinstance(each, Quality) and each.ratio and each.goal:
+        if isinstance(each, Quality) and each.ratio and (each.goal or not each.tuned_on):
             groups.setdefault(
-                f"{each.name}, {_short(each.target)}, {each.objective}",
+                f"{each.name}, {_short(each.target)}, {each.objective}{' *' * each.tuned_on}",
                 [],
             ).append(each)
     times = [each for each in results if isinstance(each, Time) and each.beside.startswith("llc")]
@@ -115,7 +116,9 @@ def plot(results: Sequence[Result], path: Path) -> None:
         code.legend(legend.values(), legend, frameon=False)
     code.axvline(1, color="black", linewidth=0.8)
     code.set_yticks(range(len(groups)), list(groups))
-    code.set_xlabel("Modelled cost over the peers' (less is better). +Z: Zba, Zbb, Zbs, Zicond")
+    code.set_xlabel(
+        "Modelled cost over the peers' (less is better).\n+Z: Zba, Zbb, Zbs, Zicond. *: tuned on these inputs"
+    )
     names = [_short(each.name) for each in times]
     bars = clock.barh(
         names, [each.ratio for each in times], 0.6, color=[COLOURS[name[-3:]] for name in names]

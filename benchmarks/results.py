@@ -30,13 +30,14 @@ class Quality:
     losses: list[tuple[str, int, int]] = field(default_factory=list)  # The largest first.
     goal: float | None = None
     goal_worse: float | None = None  # The share of functions that may lose.
+    tuned_on: bool = True  # Whether rules or heuristics were chosen while looking at these inputs.
 
     @property
     def met(self) -> bool:
         cheap = self.goal is None or (self.ratio is not None and self.ratio <= self.goal)
         return not self.faults and cheap and len(self.losses) <= (self.goal_worse or 1) * self.count
 
-    def price(self, rows: Sequence[Row], whole_programs: bool) -> None:
+    def price(self, rows: Sequence[Row], whole_programs: bool, same_ir: bool = False) -> None:
         def ratio(pairs: list[tuple[int, int]]) -> float:
             if whole_programs:
                 return statistics.geometric_mean(ours / theirs for ours, theirs in pairs)
@@ -44,7 +45,7 @@ class Quality:
 
         right = [row for row in rows if not row.fault]
         # Only LLVM's back end starts from the same IR, which matters once inlining has had its say.
-        best = [row.peers["llvm"] if whole_programs else min(row.peers.values()) for row in right]
+        best = [row.peers["llvm"] if same_ir else min(row.peers.values()) for row in right]
         pairs = [(row.ours, theirs) for row, theirs in zip(right, best, strict=True)]
         self.ratio = ratio(pairs) if pairs else None
         for peer in ("llvm", "gcc"):

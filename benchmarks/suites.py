@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import slices, sources
+from benchmarks import download, slices, sources
+from benchmarks.builds import check_build
 from benchmarks.kernels import Row, check_functions
 from benchmarks.programs import check_program
 from benchmarks.results import Quality, Result, Time
@@ -24,6 +25,7 @@ SLICE_GOALS: dict[str, dict[str, tuple[float, float | None]]] = {
 }
 SLICE_TIME_GOALS = {"-O2": 50, "-O3": 2000}
 TIMINGS = {"-O1": 5, "-O2": 5, "-O3": 1}
+NOT_TUNED_ON = ("firmware", "held-out slices", "Csmith")
 SLICE_TARGETS = Target("rv32im"), Target(RV64), Target("rv32imc", "size")
 
 
@@ -40,8 +42,9 @@ def _quality(
 ) -> Quality:
     faults = [f"{row.name}: {row.fault}" for row in rows if row.fault]
     result = Quality(name, target.march, target.objective, level, len(rows), faults, goal=goal)
+    result.tuned_on = name not in NOT_TUNED_ON
     if name != "Csmith":
-        result.price(rows, whole_programs=name == "programs")
+        result.price(rows, whole_programs=name in ("programs", "firmware"), same_ir=name == "programs")
     return result
 
 
@@ -146,6 +149,21 @@ def programs(settings: Settings) -> Iterator[Result]:
             yield _quality("programs", target, "-O2", rows, goal)
 
 
+def firmware(settings: Settings) -> Iterator[Result]:
+    """ten real integer programs through rvopt cc, beside the best of several clang and GCC builds"""
+    names = [name for name, program in download.PROGRAMS.items() if not program.get("floating_point")]
+    for objective, level in ("speed", "-O2"), ("size", "-Oz"):
+        target = Target("rv32imc", objective)
+        rows, ours, clang = zip(*(check_build(name, target, settings.work) for name in names), strict=True)
+        yield _quality("firmware", target, level, rows)
+        yield _time(f"firmware builds, {target.march}, {level}", _total(ours), "clang", _total(clang))
+
+
+def _total(usages: Sequence[Usage]) -> Usage:
+    seconds, cpu_seconds, megabytes = zip(*usages, strict=True)
+    return Usage(sum(seconds), sum(cpu_seconds), max(megabytes))
+
+
 def csmith(settings: Settings) -> Iterator[Result]:
     """random programs, for correctness alone"""
     work = settings.work
@@ -234,6 +252,7 @@ def machine() -> str:
 
 
 SUITES: dict[str, Callable[[Settings], Iterator[Result]]] = {
+    "firmware": firmware,
     "slices": tuned_slices,
     "held-out": held_out_slices,
     "kernels": kernels,
