@@ -300,7 +300,7 @@ def test_assembly_names_the_extensions_that_were_asked_for(march):
             assert ELFFile(file).get_section_by_name(".text").data() == made.functions[0].code
 
 
-@pytest.mark.parametrize("shape", ["{{%t{}}}", "{{ i8, ; a }} comment\n [2 x %t{}] }}"])
+@pytest.mark.parametrize("shape", ["{{%t{}}}", '<{{%"t{}"}}>', "{{ i8, ; a }} comment\n [2 x %t{}] }}"])
 def test_named_types_far_past_the_limit_are_refused_before_llvm_reads_them(shape):
     lines = [f"%t{level + 1} = type {shape.format(level)}" for level in range(3000)]
     with pytest.raises(rvopt.UnsupportedError, match=r"3,001 levels of nesting .* past the limit of 100"):

@@ -22,11 +22,11 @@ def check_named_types(text: str, file: str) -> None:
     members: dict[str, list[str]] = {}
     end = 0
     while start := _START.search(text, end):
-        inside = members[start[1]] = []
+        inside = members[start[1].replace('"', "")] = []
         depth, end = 0, start.end()
         for part in _PART.finditer(text, end):
             depth, end = depth + bool(part[3]) - bool(part[4]), part.end()
-            inside += [part[1]] if part[1] and not part[2] else []
+            inside += [part[1].replace('"', "")] if part[1] and not part[2] else []
             if not depth:
                 break
     depths: dict[str, int] = {}
