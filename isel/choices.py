@@ -31,6 +31,10 @@ class Offer:
         # Selects that a mask does nearly as well. They are worth no branch of their own, but may share one.
         self.riders: dict[int, list[Node]] = {}
 
+    def _is_allowed(self, name: str) -> bool:
+        """A pick branches, and so do libgcc's routines."""
+        return not self.costs.options.constant_time or not (name == "pick" or name.startswith("__"))
+
     def _is_step(self, node: ENode, start: int) -> bool:
         """Whether the node shifts `start`, or combines it with a constant."""
         last = self.snapshot.leaves.get(node.children[-1])
@@ -53,7 +57,7 @@ class Offer:
         if owner not in self._nodes:
             cheapest: dict[tuple[int, ...], Node] = {}
             for op, width, children in self.snapshot.nodes[owner]:
-                if op.startswith("rv.") and owner not in children:
+                if op.startswith("rv.") and owner not in children and self._is_allowed(op[3:]):
                     node = self._price(op, width, children)
                     key = tuple(sorted(node.children))
                     if op == "rv.pick" and self._is_maskable(children[1:]):

@@ -15,6 +15,7 @@ from isel.recognition import recognized
 from isel.region import Region, Root
 from isel.rulebook import Rulebook, legalizer
 from isel.target import Options, Target
+from isel.timing import without_multiplier
 from isel.user_rules import user_instances
 from rewrite.egraph import Budget, EGraph, Problem
 from rewrite.errors import UnsupportedError
@@ -80,6 +81,8 @@ def select(
     regions: Sequence[Region], known: Mapping[Term, Facts], target: Target, options: Options
 ) -> list[Selection]:
     """A machine term for each root of each region of one function."""
+    if options.constant_time:
+        target = without_multiplier(target)
     return _selector(target, options).select(regions, known)
 
 

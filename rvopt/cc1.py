@@ -80,10 +80,18 @@ class Cc1:
         except UnsupportedError as error:
             raise UnsupportedError(f"{self.input}: {error}") from error
 
-    def front_end(self) -> list[str]:
-        """The command that stops after the middle end, and writes bitcode to standard output."""
+    @property
+    def reads_ir(self) -> bool:
+        return self.words[-3:-1] == ["-x", "ir"]
+
+    def front_end(self, options: Iterable[str] = (), from_bitcode: bool = False) -> list[str]:
+        """The command that stops after the middle end, and writes bitcode to standard output.
+
+        `from_bitcode` has it read that from standard input, in the place of its source.
+        """
         place = len(self.words) - self.words[::-1].index("-o")
-        words = [*self.words[:place], "-", *self.words[place + 1 :]]
+        source = ["-x", "ir", "-"] if from_bitcode else [self.input]
+        words = [*self.words[:place], "-", *self.words[place + 1 : -1], *options, *source]
         return ["-emit-llvm-bc" if word in GENERATING else word for word in words if word not in _VECTORIZING]
 
     def settings(self, own: Settings, unit: llvm.Unit) -> Settings:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from isel.target import Target
 from rewrite.errors import InputError
+from rvopt.middle_end import make_ir
 
 _READABLE = 22  # The version of LLVM that reads the IR. A later clang may write what it cannot.
 _VERSIONS = (*range(_READABLE - 1, 10, -1), *range(_READABLE + 1, _READABLE + 10))
@@ -47,12 +48,20 @@ def clang_flags(target: Target, objective: str, level: int) -> list[str]:
     ]
 
 
-def c_to_ir(path: Path, flags: Sequence[str]) -> tuple[bytes, str]:
+def c_to_ir(path: Path, flags: Sequence[str], constant_time: bool = False) -> tuple[bytes, str]:
     """The bitcode, and clang's warnings."""
     name = os.path.join(".", path) if str(path).startswith(("-", "@")) else str(path)
-    command = [find_clang(), *flags, "-c", "-emit-llvm", "-o", "-", "-x", "c", name]
-    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    said = done.stderr.decode(errors="replace").strip()
-    if done.returncode:
-        raise InputError(f"{path}: clang cannot compile this:\n{said}")
-    return done.stdout, said
+    warnings = []
+
+    def run(options: Sequence[str], ir: bytes | None) -> bytes:
+        command = [find_clang(), *flags, *(word for option in options for word in ("-Xclang", option))]
+        source = ["c", name] if ir is None else ["ir", "-", "-Qunused-arguments"]
+        command += ["-c", "-emit-llvm", "-o", "-", "-x", *source]
+        done = subprocess.run(command, capture_output=True, input=ir or b"", check=False)
+        warnings.append(done.stderr.decode(errors="replace").strip())
+        if done.returncode:
+            raise InputError(f"{path}: clang cannot compile this:\n{warnings[-1]}")
+        return done.stdout
+
+    bitcode, more = make_ir(run, str(path), constant_time)
+    return bitcode, "\n".join(filter(None, [*warnings, *more]))

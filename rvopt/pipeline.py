@@ -14,6 +14,7 @@ from rewrite.errors import InputError
 from rewrite.promote import promote
 from rewrite.tidy import tidy
 from rvopt.llvm import LazyBody
+from rvopt.llvm.constant_time import constant_time_functions
 from rvopt.settings import Settings
 from rvopt.source import Source
 from rvopt.workers import run_all
@@ -36,6 +37,8 @@ def compile_function(name: str, source: Source, options: Options, settings: Sett
     symbols, target = source.module.symbols, source.target
     place = f"{source.name}: in function '{name}'"
     function = source.module.functions[name]()
+    if options.constant_time:
+        function = replace(function, attributes=function.attributes | {"constant-time"})
     try:
         promoted, unwritten = promote(function)
         tidied = tidy(promoted)
@@ -70,5 +73,16 @@ def compile_functions(
         if isinstance(body, LazyBody) and body.may_be_refused:
             body()  # Refuse now, not after the other functions.
     sizes = [body.size if isinstance(body, LazyBody) else 1 for body in bodies.values()]
-    tasks = [partial(compile_function, name, source, options, settings) for name in bodies]
+    marked = constant_time_functions(source.unit) if source.unit else set()
+    steady = replace(options, constant_time=True)
+    tasks = [
+        partial(
+            compile_function,
+            name,
+            source,
+            steady if isinstance(body, LazyBody) and body.head.token in marked else options,
+            settings,
+        )
+        for name, body in bodies.items()
+    ]
     return run_all(tasks, settings.jobs, sizes, title)

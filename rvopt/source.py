@@ -73,6 +73,6 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
         *clang_flags(target, settings.objective, settings.level),
         *settings.clang_flags,
     ]
-    bitcode, said = c_to_ir(path, flags)
+    bitcode, said = c_to_ir(path, flags, settings.constant_time)
     source = from_ir(bitcode, str(path), replace(settings, march=target.march, mabi=target.abi), exact)
     return replace(source, warnings=(said,) if said else ())

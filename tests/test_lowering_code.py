@@ -139,15 +139,12 @@ def test_constant_time_selects_and_wide_shifts_have_no_branch():
     assert not [name for name in mnemonics(ir, constant_time=True) if name.startswith(("b", "j"))]
 
 
-@pytest.mark.parametrize(
-    ("march", "operation", "cause"), [("rv32i", "mul i32", "__mulsi3"), ("rv32im", "udiv i64", "division")]
-)
-def test_constant_time_refuses_routines_that_branch(march, operation, cause):
+@pytest.mark.parametrize(("march", "operation"), [("rv32i", "mul i32"), ("rv32im", "udiv i64")])
+def test_constant_time_calls_no_routine_that_branches(march, operation):
     kind = operation.split()[1]
     ir = f"define {kind} @f({kind} %x, {kind} %y) {{ %v = {operation} %x, %y\n ret {kind} %v }}"
     assert "call" in mnemonics(ir, march) or "tail" in mnemonics(ir, march)
-    with pytest.raises(rvopt.UnsupportedError, match=f"'f'.*constant-time.*{cause}"):
-        compiled(ir, march, constant_time=True)
+    assert not {"call", "tail"}.intersection(mnemonics(ir, march, constant_time=True))
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from isel.lower.hoisting import hoist
 from isel.lower.instructions import Builder
 from isel.lower.loads import forward_memory, narrow_loads
 from isel.lower.loops import align_loops, improve_loops
+from isel.lower.pinning import chain_products, pin_arithmetic, unpin
 from isel.lower.products import lower_wide_products
 from isel.lower.references import pass_by_reference
 from isel.lower.regions import cut_regions
@@ -52,11 +53,13 @@ _ON_SCALARS = (
     align_loops,
     to_words,
     forward_memory,
+    pin_arithmetic,
     simplify_words,
     narrow_loads,
     merge_stores,
     split_conditions,
     improve_loops,
+    chain_products,
     share_bases,
     read_tables,
     add_entrances,
@@ -95,13 +98,14 @@ def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, opt
     costs = context.costs
     machine = share(hoist(schedule(builder.build(), costs), shape, costs), shape, costs)
     machine = gather(machine, shape, costs, builder.numbers)
+    words, meanings = unpin(function, cut.meanings) if options.constant_time else (function, cut.meanings)
     return Lowered(
         machine,
-        function,
+        words,
         context.known,
         cut.regions,
         selections,
-        cut.meanings,
+        meanings,
         builder.registers,
         context.lane_traces,
     )

@@ -1,11 +1,13 @@
-"""Division wider than a word: by libgcc up to two words, and by shifts and subtractions beyond."""
+"""Division wider than a word: by libgcc up to two words, and by shifts and subtractions beyond.
+
+Libgcc branches on its operands, so in constant-time code the loop does all that no instruction can.
+"""
 
 from __future__ import annotations
 
 from isel.lower.context import Context, Writer, all_terms, expand_effects
 from isel.lower.routines import anchor, call_routine, define
 from isel.strength import wide_division
-from rewrite.errors import UnsupportedError
 from rewrite.function import (
     Branch,
     Edge,
@@ -27,7 +29,7 @@ def lower_wide_division(function: Function, context: Context) -> Function:
     done: dict[Term, Term] = {}
 
     def cheaper(term: Term) -> Term:
-        if not _is_wide_division(term, context):
+        if not _needs_routine(term, context) or (context.options.constant_time and _is_count(term)):
             return term
         if term.args[1].is_const and (replacement := wide_division(term, context.target, context.options)):
             return replacement
@@ -36,18 +38,27 @@ def lower_wide_division(function: Function, context: Context) -> Function:
         return term
 
     function = map_operands(function, lambda operand: transform(operand, cheaper, done))
-    if _divisions(function, context) and context.options.constant_time:
-        raise UnsupportedError("--constant-time: division wider than a word needs a routine that branches")
     function = anchor(function, _divisions(function, context), context)
     return expand_effects(function, lambda effect, writer: _expand(effect, writer, context))
 
 
-def _is_wide_division(term: Term, context: Context) -> bool:
-    return term.op in _ROUTINES and term.width > context.xlen and not term.lanes
+def _needs_routine(term: Term, context: Context) -> bool:
+    if term.op not in _ROUTINES or term.lanes:
+        return False
+    if term.width > context.xlen or not context.options.constant_time:
+        return term.width > context.xlen
+    divisor = term.args[1]
+    return _is_count(term) or not context.target.has("zmmul" if divisor.is_const and divisor.value else "m")
+
+
+def _is_count(term: Term) -> bool:
+    """Whether it may be the count of a rotation at an odd width, where the source has no division."""
+    divisor, width = term.args[1], term.width
+    return term.op == "urem" and divisor.is_const and divisor.value == width and width & width - 1 != 0
 
 
 def _divisions(function: Function, context: Context) -> set[Term]:
-    return {term for term in all_terms(function) if _is_wide_division(term, context)}
+    return {term for term in all_terms(function) if _needs_routine(term, context)}
 
 
 def _expand(effect: Effect, writer: Writer, context: Context) -> None:
@@ -55,7 +66,7 @@ def _expand(effect: Effect, writer: Writer, context: Context) -> None:
         writer.add(effect)
         return
     (result,), signed = effect.results, effect.name[0] == "s"
-    if result.width <= 2 * context.xlen:
+    if result.width <= 2 * context.xlen and not context.options.constant_time:
         call_routine(_ROUTINES[effect.name], effect, "sext" if signed else "zext", writer, context)
         return
     x, y = effect.operands

@@ -20,6 +20,7 @@ from isel.lower.steps import (
     writes,
 )
 from isel.machine import CallOp, MachineBlock, MachineFunction, Op, Register
+from isel.timing import MNEMONICS
 from rewrite.flow import Loop
 
 _SAVE_CYCLES = 3  # To save and restore one.
@@ -73,6 +74,7 @@ class _Hoisting:
                     isinstance(step, Op)
                     and step.result is not None
                     and is_pure(step, self.costs)
+                    and not (self.costs.options.constant_time and step.name in MNEMONICS.values())
                     and all(source in self.ops or source not in self.inside for source in sources)
                 ):
                     op = replace(step, sources=tuple(self.first.get(each, each) for each in step.sources))

@@ -45,6 +45,7 @@ from isel.machine import (
     Step,
     SymbolPart,
 )
+from isel.timing import MNEMONICS, is_variable_time, is_variable_time_vector
 from rewrite.errors import UnsupportedError
 from rewrite.function import (
     Block,
@@ -66,7 +67,7 @@ from rewrite.function import (
 )
 from rewrite.term import Term, postorder
 
-_TRAPS = {"trap": "unimp", "debugtrap": "ebreak"}
+_MNEMONICS = {"trap": "unimp", "debugtrap": "ebreak"} | MNEMONICS
 _MOST_SIBLING_WORK = 32  # Terms computed early so that a pick can share another's branch.
 
 
@@ -166,7 +167,16 @@ class Builder:
                 result = next(map(self._define, results(effect)), None)
                 align = max(effect.aligns, default=1) if effect.name == "alloca" else None
                 immediate = effect.fields if isinstance(effect, VectorEffect) else align
-                self.steps.append(Op(_TRAPS.get(effect.name, effect.name), result, sources, immediate))
+                self.steps.append(Op(self._mnemonic(effect), result, sources, immediate))
+
+    def _mnemonic(self, effect: Intrinsic) -> str:
+        name = _MNEMONICS.get(effect.name, effect.name)
+        if effect.name in MNEMONICS and name not in self.costs.available:
+            raise UnsupportedError(f"constant-time code cannot do without {name}, which this target lacks")
+        is_steady = not isinstance(effect, VectorEffect) or not is_variable_time_vector(name)
+        if self.context.options.constant_time and not is_steady:
+            raise UnsupportedError(f"constant-time code would need {name}, which the source does not have")
+        return name
 
     def _call(self, call: CallOp) -> None:
         self.steps.append(call)
@@ -289,11 +299,12 @@ class Builder:
 
     def _compute(self, term: Term, sources: tuple[Register, ...]) -> Register:
         name, result = term.op[3:], next(self.numbers)
-        if name in self.costs.available:
+        row = self.costs.available.get(name)
+        if self.context.options.constant_time and (not row or is_variable_time(row)):
+            cause = "a branch" if name == "pick" else name
+            raise UnsupportedError(f"constant-time code would need {cause}, which the source does not have")
+        if row:
             self.steps.append(Op(name, result, sources, self._immediate(term)))
-        elif self.context.options.constant_time:
-            cause = "a branch" if name == "pick" else f"libgcc's {name}, which branches"
-            raise UnsupportedError(f"--constant-time: this target needs {cause}")
         elif name == "pick":
             choices = [(result, sources[2], sources[3]), *self._siblings(term)]
             self.steps.append(Pick(self._condition(term.args[0]), tuple(choices)))

@@ -1,19 +1,28 @@
 """Double-word products on a target with no multiplier: shifts and additions, or one call of libgcc.
 
-Cut into words, such a product would take six calls.
+Cut into words, such a product would take six calls. Libgcc branches on its operands, so constant-time code
+has a loop of fixed length instead, at any width.
 """
 
 from __future__ import annotations
 
 from isel.lower.context import Context, Writer, all_terms, expand_effects
-from isel.lower.routines import anchor, call_routine
+from isel.lower.routines import anchor, call_routine, define
 from isel.lower.shape import Shape
-from isel.strength import wide_chain
-from rewrite.function import Effect, Function, Intrinsic, map_operands, operands
-from rewrite.term import Term, mask, postorder, transform
+from isel.strength import chain, wide_chain
+from rewrite import operators
+from rewrite.evaluate import fold
+from rewrite.function import Branch, Edge, Effect, Function, Intrinsic, Jump, map_operands, operands
+from rewrite.term import Term, apply, compare, mask, postorder, resize, select, transform
+
+_BY_PRODUCTS = ("mulhu", "mulhs", "mulhsu", "umulo", "smulo")
+# In constant-time code, the most shifts and additions that stand for each.
+_STEPS_FOR_A_MULTIPLY, _STEPS_FOR_A_LOOP = 4, 16
 
 
 def lower_wide_products(function: Function, context: Context) -> Function:
+    if context.options.constant_time:
+        return _in_constant_time(function, context)
     if context.target.has("zmmul") or not _products(function, context):
         return function
     done: dict[Term, Term] = {}
@@ -25,8 +34,6 @@ def lower_wide_products(function: Function, context: Context) -> Function:
         return (wide_chain(x, factor, context.options) if factor.is_const else None) or x * factor
 
     function = map_operands(function, lambda operand: transform(operand, chained, done))
-    if context.options.constant_time:
-        return function
     calls = _products(function, context)
     if not context.for_size:  # The routine goes bit by bit, so in a loop even a long chain is faster.
         blocks = (function.blocks[label] for label in Shape(function).loops.innermost)
@@ -40,6 +47,62 @@ def lower_wide_products(function: Function, context: Context) -> Function:
             writer.add(effect)
 
     return expand_effects(anchor(function, calls, context), expand)
+
+
+def _in_constant_time(function: Function, context: Context) -> Function:
+    done: dict[Term, Term] = {}
+    can_multiply = context.target.has("zmmul")
+
+    def step(term: Term) -> Term:
+        if term.op in _BY_PRODUCTS and not can_multiply:
+            done.update((arg, arg) for arg in term.args)
+            return transform(operators.define(term), step, done)
+        if term.op != "mul":
+            return term
+        x, y = sorted(map(fold, term.args), key=lambda arg: arg.is_const)
+        if y.is_const and (shifts := chain(x, y, _longest_chain(y, context))):
+            return shifts
+        if not can_multiply:
+            return x * y
+        # The rest of a narrow operand's register may hold other data, which the multiplier must not see.
+        width = max(context.xlen, 1 << (term.width - 1).bit_length())
+        return resize(fold(resize(x, width, "sext")) * fold(resize(y, width, "sext")), term.width)
+
+    def expand(effect: Effect, writer: Writer) -> None:
+        if isinstance(effect, Intrinsic) and effect.name == "mul":
+            product = _long_multiplication(*effect.operands, writer=writer, context=context)
+            define(effect.results[0], product, writer, context)
+        else:
+            writer.add(effect)
+
+    function = map_operands(function, lambda operand: transform(operand, step, done))
+    if can_multiply or not (products := {term for term in all_terms(function) if term.op == "mul"}):
+        return function
+    return expand_effects(anchor(function, products, context), expand)
+
+
+def _longest_chain(factor: Term, context: Context) -> int | None:
+    if factor.value == mask(factor.width) // 255:  # It fills a word for memset, and is not the source's.
+        return None
+    if context.target.has("zmmul"):
+        return _STEPS_FOR_A_MULTIPLY if factor.width <= context.xlen else _STEPS_FOR_A_MULTIPLY // 2
+    return None if abs(factor.signed_value) >> 32 == 0 else _STEPS_FOR_A_LOOP
+
+
+def _long_multiplication(*operands: Term, writer: Writer, context: Context) -> Term:
+    """A loop with one trip for each bit of the shorter operand."""
+    short, long = sorted(operands, key=_bits)
+    count, loop, done = max(_bits(short), 1), context.label(), context.label()
+    held = min(short.width, max(count, context.xlen))
+    total, addend = context.variable(long.width), context.variable(long.width)
+    bits, rounds = context.variable(held), context.variable()
+    writer.end(Jump(Edge(loop, (long.like(0), long, resize(short, held), context.word(count)))))
+    writer.start(loop, total, addend, bits, rounds)
+    grown = total + select(resize(bits, 1), addend, 0)
+    again = Edge(loop, (grown, addend + addend, apply("lshr", bits, 1), rounds + -1))
+    writer.end(Branch(compare("ne", rounds + -1, 0), again, Edge(done)))
+    writer.start(done)
+    return grown
 
 
 def _products(function: Function, context: Context) -> set[Term]:

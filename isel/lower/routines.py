@@ -97,9 +97,10 @@ class _Anchoring:
             home = max((block for block, _ in parts), key=dominators.depth.__getitem__)
             value = term.with_args([new for _, new in parts])
             if term in self.chosen:
-                home = self.shape.hoisted(self.label, home)
+                is_exact = self.context.options.constant_time
+                home = (self.shape.anticipated if is_exact else self.shape.hoisted)(self.label, home)
                 left, right = value.args
-                if home != self.label and term.op != "mul":
+                if home != self.label and term.op != "mul" and not is_exact:
                     # The loop might not have divided, and libgcc may trap on zero.
                     right |= compare("eq", right, 0, right.width)
                 value = self.context.variable(term.width)

@@ -85,6 +85,22 @@ class Shape:
             loop = loop.parent
         return best
 
+    def anticipated(self, block: int, earliest: int) -> int:
+        """As `hoisted`, but only past loops that cannot be left or repeated without running the block."""
+        while (loop := self.loops.innermost.get(block)) and earliest not in loop.blocks:
+            ends = (
+                label
+                for label in loop.blocks
+                if any(target == loop.header or target not in loop.blocks for target in self.graph[label])
+            )
+            entrance = self.dominators.parent[loop.header]
+            if len(self.graph[entrance]) > 1 or not all(
+                self.dominators.dominates(block, end) for end in ends
+            ):
+                break
+            block = entrance
+        return block
+
     def obstacles(self, function: Function) -> dict[int, tuple[int, int]]:
         """How many calls and loops come before each block, and before its end, in reverse postorder."""
         counts, count = {}, 0

@@ -54,10 +54,6 @@ class Form:
         return self.meaning.op in COMPARISONS
 
     @cached_property
-    def divides(self) -> bool:
-        return any(term.op in ("udiv", "sdiv", "urem", "srem") for term in postorder([self.meaning]))
-
-    @cached_property
     def shape(self) -> Shape:
         if self.registers != 2:
             return "unary" if self.registers == 1 else "pick" if self.name == "pick" else "ternary"

@@ -46,12 +46,7 @@ class Vocabulary:
         self.numbers = _ranked(_numbers(numbers, counts, limits, width))
         self._counts = _ranked(_counts(counts, masks, width))
         self._immediates: dict[object, tuple[list[int], list[int]]] = {}
-        steady = forms.costs.options.constant_time
-        self.forms = [
-            form
-            for form in forms.computing
-            if (form.shape != "pick" or form in self._used) and not (steady and form.divides)
-        ]
+        self.forms = [form for form in forms.computing if form.shape != "pick" or form in self._used]
 
     def rarity(self, form: Form) -> int:
         return 0 if form in self._used else _CUSTOM if form.is_custom else _RARITY.get(form.name, _UNLISTED)

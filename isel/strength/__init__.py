@@ -2,6 +2,6 @@
 
 from isel.strength.alternatives import alternatives
 from isel.strength.polynomials import sums
-from isel.strength.wide import wide_chain, wide_division
+from isel.strength.wide import chain, wide_chain, wide_division
 
-__all__ = ["alternatives", "sums", "wide_chain", "wide_division"]
+__all__ = ["alternatives", "chain", "sums", "wide_chain", "wide_division"]

@@ -8,16 +8,13 @@ from functools import cache
 from isel.constants import price, provides, setting
 from isel.costs import Costs
 from isel.strength.chains import Chains
+from isel.timing import MNEMONICS
 from rewrite.term import Term, mask, signed, substitute, var
 
 WORD = mask(32)
 _WITH_IMMEDIATE = {
     "add": "addi", "sub": "addi", "and": "andi", "or": "ori", "xor": "xori", "ult": "sltiu", "slt": "slti",
     "shl": "slli", "lshr": "srli", "ashr": "srai", "eq": "xori", "rotr": "rori", "rotl": "rori",
-}  # fmt: skip
-_INSTRUCTIONS = {
-    "mul": "mul", "mulhu": "mulhu", "mulhs": "mulh", "mulhsu": "mulhsu",
-    "udiv": "divu", "sdiv": "div", "urem": "remu", "srem": "rem",
 }  # fmt: skip
 # An instruction that does the operator, and how many simple ones do it otherwise.
 _OPTIONAL = {
@@ -73,9 +70,9 @@ class Estimator:
     def _cover(self, term: Term) -> tuple[int, tuple[Term, ...]]:
         """The cost of the term's top, and the operands that this needs in registers."""
         op, x, y, simple = term.op, term.args[0], term.args[-1], self.simple
-        if op in _INSTRUCTIONS:
+        if op in MNEMONICS:
             # Libgcc has no multiply-high: it takes several calls.
-            return self._instruction(_INSTRUCTIONS[op]) * (
+            return self._instruction(MNEMONICS[op]) * (
                 1 if self.has("mul") or op[:4] != "mulh" else 4
             ), term.args
         if op in _OPTIONAL:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, reduce
+from operator import add
 
 from isel.strength import magic
 from isel.strength.chains import Chains
@@ -14,6 +15,7 @@ Equality = tuple[Term, Term]
 
 # Steps of about four instructions each, beyond which a call of libgcc costs less.
 _LONGEST_CHAIN = {"speed": 10, "size": 2}
+_MOST_SEARCHED_BITS = 64  # The search for a chain takes exponential time.
 
 
 def wide_chain(x: Term, factor: Term, options: Options) -> Term | None:
@@ -22,8 +24,25 @@ def wide_chain(x: Term, factor: Term, options: Options) -> Term | None:
     return form and substitute(form, {var("x", x.width): x})
 
 
+def chain(x: Term, factor: Term, longest: int | None) -> Term | None:
+    """Proved shifts and additions for a product with a constant, in at most `longest` steps."""
+    is_searched = abs(factor.signed_value).bit_length() <= _MOST_SEARCHED_BITS
+    form = (_proved_chain if is_searched else _proved_sum)(factor, longest)
+    return form and substitute(form, {var("x", x.width): x})
+
+
 @cache
-def _proved_chain(factor: Term, longest: int) -> Term | None:
+def _proved_sum(factor: Term, longest: int | None) -> Term | None:
+    """One shift for each bit that is set."""
+    x, shifts = var("x", factor.width), [n for n in range(factor.width) if factor.value >> n & 1]
+    if longest is not None and 2 * len(shifts) - 1 > longest:
+        return None
+    form = reduce(add, (magic.shl(x, n) for n in shifts))
+    return form if prove(x * factor, form).status == "proved" else None
+
+
+@cache
+def _proved_chain(factor: Term, longest: int | None) -> Term | None:
     x = var("x", factor.width)
     form = Chains(fused=()).times(x, factor.signed_value, longest)
     return form if form and prove(x * factor, form).status == "proved" else None

@@ -1,4 +1,7 @@
-"""Vector operations that the target has no instructions for become scalar ones, lane by lane."""
+"""Vector operations that the target has no instructions for become scalar ones, lane by lane.
+
+So do all in constant-time code, since the vector selector adds masked accesses and multiplications.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from operator import itemgetter
 from isel.lower.addresses import alignment_at, displaced
 from isel.lower.context import Context
 from isel.vector.unit import Unit
-from rewrite.function import Block, Edge, Effect, Function, Load, Store, map_edges, map_own_operands
+from rewrite.function import Block, Call, Edge, Effect, Function, Load, Store, map_edges, map_own_operands
 from rewrite.lanes import Lanes, by_lanes, lane, vector_of
 from rewrite.operators import CROSS_LANE
 from rewrite.term import Term, postorder, variables
@@ -35,8 +38,12 @@ class _Scalarizer:
     def __init__(self, context: Context) -> None:
         self.context, self.unit = context, Unit.of(context.target)
         self.made: dict[Term, Term | Lanes] = {}
+        self.received: set[Term] = set()  # The variables that the calling convention puts in registers.
 
     def run(self, function: Function) -> Function:
+        effects = (effect for block in function.blocks.values() for effect in block.effects)
+        returned = (result for effect in effects if isinstance(effect, Call) for result in effect.results)
+        self.received = {value.term for value in (*function.parameters, *returned)}
         blocks = {
             label: Block(
                 tuple(part for each in block.parameters for part in self._parts(each)),
@@ -48,9 +55,13 @@ class _Scalarizer:
         return replace(function, blocks=blocks)
 
     def _is_held(self, term: Term) -> bool:
-        return not term.lanes or self.unit.has_lanes_of(term.width)
+        if not term.lanes:
+            return True
+        return self.unit.has_lanes_of(term.width) and not self.context.options.constant_time
 
     def _is_native(self, term: Term) -> bool:
+        if self.context.options.constant_time and term in self.received:
+            return True
         is_on_masks = bool(term.args and term.args[-1].lanes) and term.args[-1].width == 1
         return all(map(self._is_held, (term, *term.args))) and (term.op in _ON_MASKS or not is_on_masks)
 

@@ -34,6 +34,8 @@ _PREDICTABLE = 0.1  # A branch that goes one way less often than this is kept.
 _NEVER = 1000
 _WORK = {"mul": 3, "mulhu": 3, "mulhs": 3, "mulhsu": 3, "zext": 0, "sext": 0, "trunc": 0}
 _DIVISIONS = ("udiv", "sdiv", "urem", "srem")
+# The operators whose time may depend on their operands.
+VARIABLE_TIME = frozenset({"mul", "mulhu", "mulhs", "mulhsu", "umulo", "smulo", *_DIVISIONS})
 
 
 def _work(term: Term) -> int:
@@ -65,11 +67,18 @@ def _work_by_block(function: Function, dominators: Dominators) -> Counter[int]:
     return work
 
 
-def _first_to_divide(function: Function, dominators: Dominators) -> Iterator[int]:
-    """The blocks that need a wide division which nothing above them does. Its routine may trap on zero."""
+def _is_guarded(term: Term, function: Function) -> bool:
+    """Whether it must stay off paths that do not need it: it may trap, or its time show its operands."""
+    if "constant-time" in function.attributes:
+        return term.op in VARIABLE_TIME or (term.op, term.name) == ("reduce", "mul")
+    return term.width > 32 and _work(term) == _NEVER
+
+
+def _first_to_need_guarded(function: Function, dominators: Dominators) -> Iterator[int]:
+    """The blocks that need a guarded term which nothing above them does."""
     divisions: dict[Term, frozenset[Term]] = {}
     for term in postorder(each for block in function.blocks.values() for each in operands(block)):
-        if term.width > 32 and _work(term) == _NEVER:
+        if _is_guarded(term, function):
             divisions[term] = frozenset([term]).union(*(divisions.get(arg, ()) for arg in term.args))
         elif inner := [divisions[arg] for arg in term.args if arg in divisions]:
             divisions[term] = inner[0].union(*inner[1:])
@@ -113,7 +122,7 @@ class _Merger:
         split = _split_edges(function)
         dominators = Dominators(successors(split))
         work = _work_by_block(split, dominators)
-        work.update(dict.fromkeys(_first_to_divide(split, dominators), _NEVER))
+        work.update(dict.fromkeys(_first_to_need_guarded(split, dominators), _NEVER))
         self.order = dominators.order
         self.nodes = {
             label: _Node(
@@ -183,7 +192,8 @@ class _Merger:
     def _speculate(self, node: _Node, arms: list[int], selects: int) -> bool:
         """Moves the arms' work into the node, if that is within the limit."""
         work = sum(self.nodes[arm].work for arm in arms) + max(selects - 1, 0)
-        if work > (_FLATTENED_WORK if self.flattening else _SPECULATED_WORK):
+        is_eager = self.flattening or "constant-time" in self.original.attributes
+        if work > (_FLATTENED_WORK if is_eager else _SPECULATED_WORK):
             return False
         node.work += work + bool(selects)
         for arm in arms:

@@ -76,7 +76,11 @@ def add_search_options(parser: Parser) -> None:
     add(
         "--rules", action="append", default=[], metavar="FILE", help="more rules, which are proved before use"
     )
-    add("--constant-time", action="store_true", help="add no branch, table look-up or divide")
+    add(
+        "--constant-time",
+        action="store_true",
+        help="add no branch, address, multiply or divide that depends on data",
+    )
     add_jobs(parser)
 
 

@@ -8,6 +8,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 
 from rewrite.errors import InputError, UnsupportedError
@@ -16,6 +18,7 @@ from rvopt.cc1 import GENERATING, Cc1
 from rvopt.clang import find_clang
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
 from rvopt.llvm.canonical import is_bitcode
+from rvopt.middle_end import has_marked_function, make_ir
 from rvopt.output import write_output
 from rvopt.plan import Plan, default_target, expand_response_files, make_plan
 from rvopt.source import from_unit
@@ -30,11 +33,15 @@ rvopt cc -march=rv32imc -Os -ffunction-sections -c main.c -o main.o
 """
 _SWITCHES = {
     "--no-fallback": "make it an error when rvopt cannot compile a file, instead of giving it to clang",
-    "--constant-time": "add no branch, table look-up or divide; implies --no-fallback",
+    "--constant-time": "add no branch, address, multiply or divide on data; implies --no-fallback",
     "--verify": "prove the emitted bytes; implies --no-fallback",
 }
 _WITH_VALUE = ("--isa", "--rules", "--tune", "--jobs")
 _DATABASES = ("-MJ", "-gen-cdb-fragment-path")  # The driver writes these itself, but not when it only plans.
+
+
+class _ClangError(InputError):
+    """Clang has failed, and has said why."""
 
 
 def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -70,6 +77,8 @@ def main(words: list[str]) -> int:
             return _run(clang)
         for command in plan.commands:
             _announce_bitcode(command, given)
+            if given.constant_time and _emits_ir(command) and "-disable-llvm-passes" not in command:
+                raise UnsupportedError("--constant-time does not hold for the IR that -emit-llvm writes")
         if not any(map(_generates_code, plan.commands)):
             return _run(clang)
         sys.stderr.write(plan.notes)
@@ -104,9 +113,16 @@ def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], Plan]:
     return clang, plan
 
 
+def _emits_ir(command: list[str]) -> bool:
+    return any(word.startswith("-emit-llvm") and word != "-emit-llvm-uselists" for word in command)
+
+
 def _generates_code(command: list[str]) -> bool:
-    emits_ir = any(word.startswith("-emit-llvm") and word != "-emit-llvm-uselists" for word in command)
-    return command[1:2] == ["-cc1"] and any(action in command for action in GENERATING) and not emits_ir
+    return (
+        command[1:2] == ["-cc1"]
+        and any(action in command for action in GENERATING)
+        and not _emits_ir(command)
+    )
 
 
 def _run(command: list[str], text: bytes | None = None) -> int:
@@ -139,26 +155,40 @@ def _compile(cc1: Cc1, given: argparse.Namespace) -> int:
 
     cc1.require_riscv()
     text = sys.stdin.buffer.read() if cc1.input == "-" else None
-    said = b""  # Kept back, since clang says it again if it compiles the file.
+    said: list[bytes] = []  # Kept back, since clang says it again if it compiles the file.
+
+    @cache
+    def clang(options: tuple[str, ...], bitcode: bytes | None) -> bytes:
+        command = cc1.front_end(options, from_bitcode=bitcode is not None)
+        made = subprocess.run(command, input=bitcode or text, capture_output=True, check=False)
+        if bitcode is None:
+            said.append(made.stderr)
+        if made.returncode:
+            raise _ClangError
+        return bytes(made.stdout)
+
     try:
         cc1.require_known()
-        made = subprocess.run(cc1.front_end(), input=text, capture_output=True, check=False)
-        said = made.stderr
-        if made.returncode:
-            return BAD_INPUT
-        unit = llvm.load(made.stdout, cc1.input)
+        bitcode, warnings = make_ir(clang, cc1.input, given.constant_time, not cc1.reads_ir)
+        unit = llvm.load(bitcode, cc1.input)
         settings = cc1.settings(arguments.settings_from(given), unit)
         source = from_unit(unit, settings)
         layout = cc1.layout(any(head.may_unwind for head in llvm.heads(source.module).values()))
         compilation = Compilation(source, settings, layout=layout)
         contents = compilation.to_assembly() if cc1.has("-S") else compilation.to_object()
+    except _ClangError:
+        return BAD_INPUT
     except UnsupportedError as error:
+        with suppress(_ClangError):
+            if not given.no_fallback and has_marked_function(clang((), None), cc1.input, not cc1.reads_ir):
+                cause = "clang cannot compile this file instead, since it has a constant-time function"
+                raise UnsupportedError(f"{str(error).splitlines()[0]}; {cause}") from error
         _fall_back(error, given, "clang compiles this file instead")
-        said = b""
+        said.clear()
         return _run(cc1.words, text)
     finally:
-        sys.stderr.write(os.fsdecode(said))
-    arguments.warn(cc1.shown(compilation.warnings))
+        sys.stderr.write(os.fsdecode(b"".join(said)))
+    arguments.warn(cc1.shown([*warnings, *compilation.warnings]))
     if cc1.stack_usage_file:
         write_output(cc1.stack_usage_file, compilation.to_stack_usage())
     write_output(cc1.output, contents)

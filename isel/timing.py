@@ -1,0 +1,38 @@
+"""The operations whose time may depend on their operands. Constant-time code has only the source's."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import cache
+
+from isel.instruction import Instruction
+from isel.patterns import operands_of
+from isel.target import Target
+from rewrite.term import postorder
+from rewrite.tidy.merge import VARIABLE_TIME
+
+# The instruction for each such operator on words.
+MNEMONICS = {
+    "mul": "mul", "mulhu": "mulhu", "mulhs": "mulh", "mulhsu": "mulhsu",
+    "udiv": "divu", "sdiv": "div", "urem": "remu", "srem": "rem",
+}  # fmt: skip
+_VECTOR_MNEMONIC = re.compile(r"mul|macc|madd|nms|div|rem")
+
+
+@cache
+def is_variable_time(row: Instruction) -> bool:
+    """Whether its meaning has a multiplication or a division."""
+    return row.kind == "compute" and any(
+        term.op in VARIABLE_TIME for term in postorder([row.meaning(*operands_of(row))])
+    )
+
+
+def is_variable_time_vector(mnemonic: str) -> bool:
+    return bool(_VECTOR_MNEMONIC.search(mnemonic))
+
+
+def without_multiplier(target: Target) -> Target:
+    """The target less every instruction that multiplies or divides."""
+    custom = tuple(row for row in target.custom if not is_variable_time(row))
+    return replace(target, extensions=target.extensions - {"m", "zmmul"}, custom=custom)
