@@ -12,6 +12,7 @@ from benchmarks.mutations import mutations
 from rvopt.cli import main
 
 CORPUS = Path(__file__).parents[1] / "benchmarks/corpus"
+SOURCES = Path(__file__).with_name("check")
 
 
 def assemble(folder: Path, body: str, march: str) -> Path:
@@ -67,7 +68,85 @@ TABLES = """@t = dso_local constant [2 x i8] [i8 3, i8 5]; @u = external constan
 LOOK_UP = "la a1, NAME; add a0, a0, a1; lbu a0, 0(a0); ret; "
 LOOK_UP += ".section .rodata; .globl t, u; u: .byte 1, 2; t: .byte 3, "
 
+MEMORY = """define void @f(ptr %p, ptr %q) {
+    call void @llvm.NAME(ptr %p, ptr %q, i32 40, i1 false); ret void; }"""
+MEMMOVE, MEMCPY = (MEMORY.replace("NAME", name) for name in ("memmove", "memcpy"))
+LOAD = "define i32 @f(ptr %p) {; %v = load i32, ptr %p, align ALIGN; ret i32 %v; }"
+EXTERNAL = """@g = external global i32; define i32 @f(i1 zeroext %c) {; br i1 %c, label %yes, label %no
+    yes: %v = load i32, ptr @g; ret i32 %v; no: ret i32 0; }"""
+SPECULATED = "la a1, g; lw a1, 0(a1); neg a0, a0; and a0, a0, a1; ret; "
+SET = "@g = dso_local global i32 0; define void @f(i32 %v) {; store i32 %v, ptr @g; ret void; }"
+STORE = "la a1, g; sw a0, 0(a1); ret; SECTION; .p2align 2; .globl g; g: .word 0"
+CHECKED = """define i32 @f(i32 %a, i32 %b) {; %z = icmp eq i32 %b, 0; br i1 %z, label %no, label %yes
+    yes: %r = udiv i32 %a, %b; ret i32 %r; no: ret i32 -1; }"""
+HALF_SET = """define {i32, i32} @f(i1 zeroext %c) {; br i1 %c, label %yes, label %no
+    yes: ret {i32, i32} {i32 1, i32 2}
+    no: %r = insertvalue {i32, i32} poison, i32 0, 0
+    ret {i32, i32} %r; }"""
+UNDEF = "define i32 @f(ptr %p) {; store i32 undef, ptr %p; %r = and i32 undef, 3; ret i32 %r; }"
+FROZEN_UNDEF = """define {i32, i32} @f() {; %v = freeze i32 undef
+    %a = insertvalue {i32, i32} poison, i32 %v, 0
+    %b = insertvalue {i32, i32} %a, i32 %v, 1; ret {i32, i32} %b; }"""
+BEFORE = """define zeroext i1 @f(ptr %p, i32 %n) {; %q = getelementptr FLAG i32, ptr %p, i32 %n
+    %r = icmp ult ptr %q, %p; ret i1 %r; }"""
+IS_NULL = "define zeroext i1 @f(ptr FLAG %p) {; %r = icmp eq ptr %p, null; ret i1 %r; }"
+LOW_BITS = "define i32 @f(ptr FLAG %p) {; %n = ptrtoint ptr %p to i32; %r = and i32 %n, 7; ret i32 %r; }"
+
 CASES = {
+    "memmove": (MEMMOVE, "li a2, 40; tail memmove", "proved"),
+    "memcpy": (MEMCPY, "li a2, 40; tail memcpy", "proved"),
+    "memcpy for memmove": (MEMMOVE, "li a2, 40; tail memcpy", "undecided"),
+    "its own memcpy": (
+        MEMCPY,
+        'li a2, 40; tail memcpy; .section .text.m, "ax"; .weak memcpy; memcpy: ret',
+        "undecided",
+    ),
+    "an aligned load": (LOAD.replace("ALIGN", "4"), "lw a0, 0(a0); ret", "proved"),
+    "a misaligned load": (LOAD.replace("ALIGN", "2"), "lw a0, 0(a0); ret", "undecided"),
+    "a misaligned load with Zicclsm": (
+        LOAD.replace("ALIGN", "1"),
+        "lw a0, 0(a0); ret",
+        "proved",
+        "rv32i_zicclsm",
+    ),
+    "a misaligned spill": (
+        ADD,
+        "addi sp, sp, -16; sw a1, 2(sp); lw a2, 2(sp); add a0, a0, a2; addi sp, sp, 16; ret",
+        "undecided",
+    ),
+    "a misaligned pool": (
+        SHIFT,
+        POOL.replace("k:", ".byte 0; k:") + "81985529216486895",
+        "undecided",
+        "rv64im",
+    ),
+    "a variable": (SET, STORE.replace("SECTION", ".data"), "proved"),
+    "a misaligned variable": (SET, STORE.replace("SECTION; .p2align 2", ".data"), "undecided"),
+    "a variable that cannot be written": (SET, STORE.replace("SECTION", ".section .rodata"), "undecided"),
+    "an unchanged byte is written": (
+        LOAD.replace("ALIGN", "4"),
+        "lw a1, 0(a0); sw a1, 0(a0); mv a0, a1; ret",
+        "undecided",
+    ),
+    "a variable is read early": (EXTERNAL, SPECULATED, "proved"),
+    "a weak variable is read early": (EXTERNAL.replace("external", "extern_weak"), SPECULATED, "undecided"),
+    "a read beyond a variable": (EXTERNAL, "la a1, g; lw a1, 4(a1); " + SPECULATED, "undecided"),
+    "a read of another symbol": (ADD, "la a2, device; lw a2, 0(a2); add a0, a0, a1; ret", "undecided"),
+    "a weak constant pool": (SHIFT, ".weak k; " + POOL + "81985529216486895", "refuted", "rv64im"),
+    "a weak helper": (ADD, "j helper; .weak helper; helper: add a0, a0, a1; ret", "undecided"),
+    "gp is borrowed": (ADD, "mv a2, gp; add gp, a0, a1; mv a0, gp; mv gp, a2; ret", "undecided"),
+    "a routine gets a zero divisor": (CHECKED, "tail __udivsi3", "undecided", "rv32i"),
+    "a member is left out": (HALF_SET, "li a1, 2; ret", "proved"),
+    "the member beside it is wrong": (HALF_SET, "li a0, 1; li a1, 2; ret", "refuted"),
+    "undef is any value": (UNDEF, "li a0, 2; ret", "proved"),
+    "undef has its other bits": (UNDEF, "li a0, 4; ret", "refuted"),
+    "frozen undef is one value": (FROZEN_UNDEF, "li a0, 1; li a1, 2; ret", "undecided"),
+    "an address may wrap": (BEFORE.replace("FLAG", ""), "sltz a0, a1; ret", "refuted"),
+    "an address in bounds may not": (BEFORE.replace("FLAG", "inbounds"), "sltz a0, a1; ret", "undecided"),
+    "a pointer may be null": (IS_NULL.replace("FLAG", ""), "li a0, 0; ret", "refuted"),
+    "nonnull": (IS_NULL.replace("FLAG", "nonnull"), "li a0, 0; ret", "undecided"),
+    "dereferenceable": (IS_NULL.replace("FLAG", "dereferenceable(4)"), "li a0, 0; ret", "undecided"),
+    "align": (LOW_BITS.replace("FLAG", "align 8"), "li a0, 0; ret", "undecided"),
     "plain": (ADD, "add a0, a1, a0; ret", "proved"),
     "another operator": (ADD, "or a0, a0, a1; ret", "refuted"),
     "wrong on one input": (ADD, RARE, "refuted"),
@@ -172,6 +251,48 @@ def test_proves_what_compilers_make_of_c(tmp_path, check, compiler):
     found = check(tmp_path / "f.c", tmp_path / "f.o")
     assert len(found) == 9
     assert [each for each in found.values() if each["status"] != "proved"] == []
+
+
+def compile_and_check(folder, check, name, compiler):
+    tools.tool("clang")
+    tools.run(*compiler.split(), "-w", "-c", SOURCES / name, "-o", folder / "f.o")
+    return {name: each["status"] for name, each in check(SOURCES / name, folder / "f.o").items()}
+
+
+@pytest.mark.parametrize(
+    "compiler", ["gnu-gcc -march=rv32imc -mabi=ilp32 -O2", "gnu-gcc -march=rv64gc -mabi=lp64d -O0"]
+)
+def test_what_c_leaves_open_refutes_nothing(tmp_path, check, compiler):
+    found = compile_and_check(tmp_path, check, "open.c", compiler)
+    assert [name for name, status in found.items() if status == "refuted"] == []
+    assert found["make"] == found["unset"] == "proved"
+
+
+@pytest.mark.parametrize(("number", "status"), [(1, "proved"), (2, "refuted")])
+def test_what_c_defines_is_proved_or_refuted(tmp_path, check, number, status):
+    found = compile_and_check(
+        tmp_path, check, "plain.c", f"gnu-gcc -march=rv32imc -mabi=ilp32 -O2 -DK={number}"
+    )
+    assert found == dict.fromkeys(found, status)
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "reason"),
+    [
+        (
+            "void *memmove(void *, const void *, unsigned); void f(char *p, char *q) { memmove(p, q, 40); }",
+            "-Dmemmove=memcpy",
+            "memcpy do not overlap",
+        ),
+        ("unsigned f(unsigned char *p) { return p[0] | p[1] << 8; }", "-mno-strict-align", "are aligned"),
+        ("void f(char *p) { p[1] = p[2] = p[3] = p[4] = 0; }", "-mno-strict-align", "are aligned"),
+    ],
+)
+def test_unsafe_code_is_not_proved(tmp_path, check, text, flag, reason):
+    (tmp_path / "f.c").write_text(text)
+    flags = "--target=riscv32", "-march=rv32im", "-O2", flag
+    tools.run("clang", *flags, "-c", tmp_path / "f.c", "-o", tmp_path / "f.o")
+    assert reason in check(tmp_path / "f.c", tmp_path / "f.o", "--march", "rv32im")["f"]["reason"]
 
 
 def test_what_the_optimizer_makes_of_undefined_c_is_not_held_against_an_object(tmp_path, check):

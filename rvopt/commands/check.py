@@ -12,6 +12,7 @@ from rvopt.output import write_output
 from rvopt.source import C_SUFFIXES
 from rvopt.verification.check import check_functions, settings_for
 from rvopt.verification.objects import ObjectFile
+from rvopt.verification.written import WrittenC
 
 _DESCRIPTION = """\
 Prove that the loop-free functions of an ELF object, from any compiler or assembler, compute what their
@@ -34,10 +35,11 @@ def main(words: list[str]) -> int:
     settings = settings_for(file, arguments.settings_from(given))
     source = arguments.read_source(given.source, settings, exact=True)
     arguments.warn(source.warnings)
-    forms = [source]
+    forms, written = [source], None
     if Path(given.source).suffix.lower() in C_SUFFIXES:
         forms.append(arguments.read_source(given.source, replace(settings, level=0), exact=True))
-    proofs = check_functions(forms, file, settings.jobs, "Checking")
+        written = WrittenC(Path(given.source), settings)
+    proofs = check_functions(forms, file, settings.jobs, "Checking", written)
     counts = Counter[str](proof.status for proof in proofs.values())
     total = {status: counts[status] for status in ("proved", "refuted", "undecided")}
     if given.json:

@@ -1,8 +1,8 @@
 """Function bodies that say exactly where they are poison or undefined, for judging another compiler's code.
 
-They contain two more intrinsics, each with a 1-bit operand. Inputs on which an `assume` that is reached
-is 0 do not count. Where a `determined` that is reached is 0, the source froze a poison value: the terms
-give one right answer, but there may be others.
+They contain more intrinsics. Inputs on which the bit of an `assume` that is reached is 0 do not count. Where
+that of a `determined` is 0, the source froze a poison value: the terms give one right answer, but there may
+be others. `freeze` fixes the unspecified bits of its operand. The rest are in `rvopt.llvm.notes`.
 """
 
 from __future__ import annotations
@@ -13,13 +13,26 @@ from functools import reduce
 from rewrite.errors import UnsupportedError
 from rewrite.function import Intrinsic
 from rewrite.term import Term, apply, compare, resize, select, var
+from rvopt.llvm import notes
 from rvopt.llvm.body import Body, Computed
 from rvopt.llvm.builder import variables
 from rvopt.llvm.intrinsics import overflows
 from rvopt.llvm.operations import DIVISIONS, SHIFTS, shift
-from rvopt.llvm.tokens import Attributes
+from rvopt.llvm.signature import Scope
+from rvopt.llvm.tokens import Attributes, Cursor
 from rvopt.llvm.types import Type
-from rvopt.llvm.values import FALSE, TRUE, Value
+from rvopt.llvm.values import FALSE, TRUE, Operands, Value
+
+_UNSPECIFIED = "\0unspecified"
+
+
+def unspecified(width: int) -> Term:
+    """LLVM's `undef`: each use may see any bits."""
+    return var(_UNSPECIFIED, width)
+
+
+def is_unspecified(term: Term) -> bool:
+    return term.op == "var" and term.name.startswith(_UNSPECIFIED)
 
 
 def _any(bits: Iterable[Term]) -> Term:
@@ -64,8 +77,24 @@ def _outside(term: Term, bounds: list[str]) -> Term:
     return _any(compare("ult", term - low, high - low) for low, high in ranges) ^ 1
 
 
+class _ExactOperands(Operands):
+    """Storing or returning `undef`, or an aggregate with members left out, is defined."""
+
+    def read(self, cursor: Cursor, kind: Type, depth: int = 0) -> Value:
+        token, value = cursor.peek(), super().read(cursor, kind, depth)
+        is_open = token == "undef" or (token == "poison" and (depth or kind.kind in ("struct", "array")))
+        if is_open and not any(term.lanes for term in value.terms):
+            return Value(kind, tuple(unspecified(term.width) for term in value.terms))
+        return value
+
+
 class ExactBody(Body):
     REFINES = False
+
+    def __init__(self, scope: Scope, token: str) -> None:
+        super().__init__(scope, token)
+        self.operands = _ExactOperands(scope.types, scope.names, scope.unit.taken_labels)
+        self._notes = notes.Notes(self)
 
     def _unless(self, bit: Term, intrinsic: str = "assume") -> None:
         if bit is not FALSE:
@@ -77,6 +106,7 @@ class ExactBody(Body):
 
     def observe(self, value: Value, attributes: Attributes) -> None:
         self._unless(_any([*value.poison, self._out_of_range(value, attributes)]))
+        self._notes.passed(value, attributes)
 
     def join(self, name: str, kind: Type) -> Value:
         terms = variables(name, kind).terms
@@ -89,13 +119,18 @@ class ExactBody(Body):
         op, operands, result, flags = computed
         if any(term.lanes for value in (*operands, result) for term in value.terms):
             raise UnsupportedError("vectors cannot be checked")
+        self._notes.computed(computed)
         terms = [term for value in operands for term in value.terms]
         inherited = _any(bit for value in operands for bit in value.poison)
         if op in ("extractvalue", "insertvalue"):
             return result
         if op == "freeze":
             self._unless(inherited, "determined")
-            return result._replace(poison=())
+            frozen = variables(self.temporary(), result.type)
+            self.effects += (
+                Intrinsic("freeze", (new,), (old,)) for new, old in zip(frozen.terms, terms, strict=True)
+            )
+            return frozen
         if op == "select":
             condition, then, otherwise = operands
             pairs = zip(then.poison_bits, otherwise.poison_bits, strict=True)

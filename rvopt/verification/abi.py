@@ -115,6 +115,7 @@ class Entry:
     stack: list[Term] = field(default_factory=list)  # The words from SP upward.
     copies: dict[Term, Term] = field(default_factory=dict)  # By address, the arguments passed in memory.
     owned: dict[Term, int] = field(default_factory=dict)  # The sizes of the memory that is the callee's.
+    aligns: dict[Term, int] = field(default_factory=dict)  # Of that memory.
     answer: Term | None = None  # Where a result in memory goes.
 
 
@@ -133,20 +134,22 @@ def enter(function: Function, target: Target, unknown: Unknown) -> Entry:
     passed: list[Passed] = []
     if in_memory(result_widths(function), target):
         entry.answer = unknown("address of the result", xlen)
-        entry.owned[entry.answer] = result_layout(function, target).size
+        layout = result_layout(function, target)
+        entry.owned[entry.answer], entry.aligns[entry.answer] = layout.size, target.word_bytes
         passed.append(Passed(entry.answer))
     for index, parameter in enumerate(function.parameters):
         name = f"address of argument {index}"
         value = unknown(name if parameter.byval_size else f"argument {index}", parameter.term.width)
         entry.arguments.append(value)
         if parameter.byval_size:
-            entry.owned[value] = parameter.byval_size
+            entry.owned[value], entry.aligns[value] = parameter.byval_size, parameter.byval_align
         if in_memory([value.width], target):
             address = unknown(name, xlen)
             words = words_of(value, parameter.extension, target)
             words[-1] = filled(words[-1], f"upper bits of argument {index}", target, unknown)
             entry.copies[address] = reduce(lambda low, high: fold(concat(high, low)), words)
             entry.owned[address] = _integer_layout(value.width, target).size
+            entry.aligns[address] = target.word_bytes
             passed.append(Passed(address))
         else:
             passed.append(Passed(value, parameter.extension))

@@ -251,6 +251,8 @@ class _Prover(Follower):
             self._advance(path)
         access = path.pending.pop(index)
         assert isinstance(access, Load | Store)
+        if access.align < size:
+            raise UnprovedError("an access may be misaligned")
         path.is_at_start = False
         self._require_frame(path, address)
         # A load that was passed by a store to the same place can no longer be matched.
@@ -302,7 +304,7 @@ class _Prover(Follower):
         target, registers = self.target, path.registers
         if self._depth(path) % abi.stack_alignment(target):
             raise UnprovedError("the stack is not aligned at a call")
-        name = self.machine.names.get(callee, "")
+        name = self.machine.routine_at(callee)
         if name not in self.words.callees and call_routine(name, registers, target, self._junk, ""):
             return
         while not self._owes(path):

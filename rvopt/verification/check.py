@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, cached_property, partial
 
 from isel.extensions import VERSIONS
 from rewrite.errors import InputError, UnsupportedError
-from rewrite.function import Function
+from rewrite.function import Effect, Function, Slot, own_operands
 from rewrite.promote import promote
+from rewrite.term import Term
+from rvopt.llvm.notes import is_note
+from rvopt.llvm.tokens import Cursor
+from rvopt.llvm.types import RISCV_LAYOUTS, Types
 from rvopt.settings import Settings
 from rvopt.source import Source
 from rvopt.verification.image import Image
 from rvopt.verification.inline import inline
 from rvopt.verification.objects import ObjectFile
 from rvopt.verification.proof import Proof, UnprovedError
-from rvopt.verification.subject import Globals, Subject
+from rvopt.verification.subject import Globals, Subject, has_vectors, symbols_of
 from rvopt.verification.trials import random_trials
+from rvopt.verification.unspecified import with_blank_slots
 from rvopt.verification.whole import prove_whole
+from rvopt.verification.written import WrittenC
 from rvopt.workers import run_all
 
 _TRIALS = 200
@@ -40,12 +47,11 @@ def settings_for(file: ObjectFile, settings: Settings) -> Settings:
 
 
 def check_functions(
-    forms: Sequence[Source], file: ObjectFile, jobs: int, title: str = ""
+    forms: Sequence[Source], file: ObjectFile, jobs: int, title: str = "", written: WrittenC | None = None
 ) -> dict[str, Proof]:
     """Each form of the source must have been read exactly: with where it is poison or undefined.
 
-    The last is the source as written. Those before it have been optimized, and may have given a meaning to
-    what it leaves undefined: they can prove the object right, but not wrong.
+    Any of them can prove the object right. For C, only `written` can refute it.
     """
     source, module = forms[-1], forms[-1].module
     if file.xlen != source.target.xlen:
@@ -59,7 +65,8 @@ def check_functions(
         listed = ", ".join(f"'{name}'" for name in missing[:5]) + ", ..." * (len(missing) > 5)
         raise InputError(f"{file.path}: does not define {listed} of {source.name}{hint}")
     readings = [_Reading(form, file) for form in forms]
-    tasks = [partial(_check, name, readings) for name in names]
+    judge = _Judge(readings[-1], file, written)
+    tasks = [partial(_check, name, readings, judge) for name in names]
     return dict(zip(names, run_all(tasks, jobs, title=title), strict=True))
 
 
@@ -69,49 +76,122 @@ class _Reading:
         self.images: dict[str, Image] = file.images(source.module)
         self.data = Globals.of(source.module)
 
-    def text(self, name: str) -> str:
+    def _text(self, name: str) -> str:
         """Of the function's IR; or of all of it, where the name is not plain."""
         if self.unit is None:
             return ""
         entity = self.unit.entities.get(f"@{name}")
         return "\n".join([entity.header, *entity.body]) if entity else self.unit.text
 
-    def _body(self, name: str) -> Function | None:
-        symbol = self.module.symbols.get(name)
-        is_final = symbol and symbol.binding != "weak" and not symbol.preemptible
-        return self.module.functions[name]() if is_final and name in self.module.functions else None
+    def _declared(self, name: str) -> Slot | None:
+        """The size and alignment of a variable that is certain to exist, wherever it is defined."""
+        entity = self.unit.entities.get(f"@{name}") if self.unit else None
+        if self.unit is None or entity is None or entity.is_function:
+            return None
+        cursor, xlen = Cursor(entity.header), self.target.xlen
+        cursor.place = 2
+        if not cursor.attributes().keys() & {"extern_weak", "alias", "ifunc"}:
+            with suppress(InputError):  # Its type may be opaque.
+                kind = Types(self.unit.layout or RISCV_LAYOUTS[xlen], xlen, self.unit.definitions).read(
+                    cursor
+                )
+                return Slot(kind.size, int(cursor.after("align") or kind.align))
+        return None
 
-    def subject(self, name: str, text: str) -> Subject:
-        function = inline(self.module.functions[name](), self._body)
-        promoted, unwritten = promote(function)
+    def subject(self, name: str) -> Subject:
+        """With its own functions inlined, and otherwise as it was read."""
+        texts = [self._text(name)]
+
+        def body_of(callee: str) -> Function | None:
+            symbol = self.module.symbols.get(callee)
+            if (
+                not symbol
+                or symbol.binding == "weak"
+                or symbol.preemptible
+                or callee not in self.module.functions
+            ):
+                return None
+            texts.append(self._text(callee))
+            return self.module.functions[callee]()
+
+        function, image = inline(self.module.functions[name](), body_of), self.images[name]
+        declared = {each: found for each in symbols_of(function) if (found := self._declared(each))}
+        extents = {**image.extents, **{each: found.size for each, found in declared.items()}}
+        aligns = {**image.aligns, **{each: found.align for each, found in declared.items()}}
         return Subject(
-            function if unwritten else promoted,
+            function,
             self.data,
-            self.images[name],
+            replace(image, extents=extents, aligns=aligns),
             self.target,
             is_foreign=True,
-            restricts_aliasing=bool(_ALIASING.search(text)),
-            has_dead_memory=bool(_DEAD_MEMORY.search(text)),
+            restricts_aliasing=any(map(_ALIASING.search, texts)),
+            has_dead_memory=any(map(_DEAD_MEMORY.search, texts)),
         )
 
 
-def _check(name: str, readings: Sequence[_Reading]) -> Proof:
-    text = "\n".join(reading.text(name) for reading in readings)
-    for reading in readings:
+class _Judge:
+    """Gives the form of a function from which a counterexample may come."""
+
+    def __init__(self, reading: _Reading, file: ObjectFile, written: WrittenC | None) -> None:
+        self._given, self._file, self._written = reading, file, written
+
+    @cached_property
+    def _reading(self) -> _Reading:
+        return _Reading(self._written.source, self._file) if self._written else self._given
+
+    def subject(self, name: str) -> Subject | None:
         try:
-            proof = (
-                check_subject(reading.subject(name, text)) if name in reading.images else Proof("undecided")
-            )
+            subject = self._reading.subject(name) if name in self._reading.images else None
+        except UnsupportedError:
+            return None
+        if subject is None or self._written is None:
+            return subject
+        if has_vectors(subject.source) or self._written.depends_on_order(name):
+            return None
+        # A local pointer may be `restrict` too, which leaves no trace in the IR.
+        return replace(subject, padding=self._written.padding(name), restricts_aliasing=True)
+
+
+def _is_about(note: Effect, parameters: set[Term]) -> bool:
+    return all(term in parameters or term.is_const for term in own_operands(note))
+
+
+def _in_values(subject: Subject) -> Function:
+    """Promotes its slots, which a note would keep in memory."""
+    function = subject.source
+    if not function.slots:
+        return function
+    parameters = {each.term for each in function.parameters}
+    blocks = {
+        label: replace(
+            block,
+            effects=tuple(each for each in block.effects if not is_note(each) or _is_about(each, parameters)),
+        )
+        for label, block in function.blocks.items()
+    }
+    return promote(with_blank_slots(replace(function, blocks=blocks), subject.target.xlen))[0]
+
+
+def _check(name: str, readings: Sequence[_Reading], judge: _Judge) -> Proof:
+    as_written, reason = cache(partial(judge.subject, name)), ""
+    for reading in (each for each in readings if name in each.images):
+        try:
+            subject = reading.subject(name)
+            return prove_whole(replace(subject, source=_in_values(subject), as_written=as_written), _EFFORT)
+        except UnprovedError as error:
+            reason = str(error)
         except UnsupportedError as error:
-            proof = Proof("undecided", reason=str(error).splitlines()[0].rpartition("': ")[2])
-        if proof.status == "proved":
-            break
-    return proof
+            reason = str(error).splitlines()[0].rpartition("': ")[2]
+    return _by_trials(as_written(), reason)
+
+
+def _by_trials(subject: Subject | None, reason: str) -> Proof:
+    found = subject and random_trials(subject, _TRIALS)
+    return Proof("refuted", counterexample=found) if found else Proof("undecided", reason=reason)
 
 
 def check_subject(subject: Subject) -> Proof:
     try:
         return prove_whole(subject, _EFFORT)
     except UnprovedError as error:
-        found = random_trials(subject, _TRIALS)
-        return Proof("refuted", counterexample=found) if found else Proof("undecided", reason=str(error))
+        return _by_trials(subject, str(error))

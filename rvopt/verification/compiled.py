@@ -31,7 +31,7 @@ def verify_function(
 ) -> Proof:
     """`source` is the function as it was read. The listing must have its landmarks."""
     data = Globals.of(module)
-    subject = Subject(source, data, image_of(code, module, data.constants, target), target)
+    subject = Subject(source, data, image_of(code, module, data.constants, data.sizes, target), target)
     with suppress(UnprovedError):
         return prove_whole(subject, _EFFORT)
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from isel.emit import Code, pooled_value
@@ -14,6 +14,7 @@ from rewrite.term import mask
 # No symbol of a user's holds a null.
 GOT = "\0got."  # Before a name: the word that holds its address.
 CODE = "\0code"
+SECTION = "\0section "  # Before its number.
 Runs = Sequence[tuple[int, bytes]]  # Bytes at offsets from a symbol.
 
 
@@ -43,12 +44,16 @@ class Image:
     aligns: Mapping[str, int]
     tables: Mapping[tuple[str, int], TableEntry]  # By the symbol and the offset at which each lies.
     lost: frozenset[str] = frozenset()  # The source's symbols whose place cannot be told.
+    extents: Mapping[str, int] = field(default_factory=dict)  # How many bytes can be read at each symbol.
+    defined: frozenset[str] = frozenset()  # A routine of one of these names is not the library's.
 
     def place(self, name: str) -> tuple[str, int]:
         return self.placed.get(name, (name, 0))
 
 
-def image_of(code: Code, module: Module, constants: Mapping[str, bytes], target: Target) -> Image:
+def image_of(
+    code: Code, module: Module, constants: Mapping[str, bytes], sizes: Mapping[str, int], target: Target
+) -> Image:
     fixups = {}
     for placed in code.instructions:
         if (reference := placed.reference) is None or not reference.relaxable:
@@ -67,7 +72,9 @@ def image_of(code: Code, module: Module, constants: Mapping[str, bytes], target:
         fixups,
         {name: [(0, data)] for name, data in (*constants.items(), *pooled.items())},
         {alias.name: (alias.target, alias.offset) for alias in module.aliases},
-        {name: symbol.align for name, symbol in module.symbols.items() if symbol.kind == "object"},
+        {name: symbol.align for name, symbol in module.symbols.items() if symbol.kind == "object"}
+        | dict.fromkeys(pooled, target.word_bytes)
+        | dict.fromkeys(code.tables, 4),
         {
             (name, 4 * index): TableEntry(
                 code.labels[label], None if target.code_model == "medlow" else (name, 0)
@@ -75,6 +82,8 @@ def image_of(code: Code, module: Module, constants: Mapping[str, bytes], target:
             for name, labels in code.tables.items()
             for index, label in enumerate(labels)
         },
+        extents=sizes,
+        defined=frozenset(name for name, symbol in module.symbols.items() if symbol.defined),
     )
 
 

@@ -41,13 +41,19 @@ def inline(function: Function, body_of: Callable[[str], Function | None]) -> Fun
             after = next(labels)
             renumbered = {old: next(labels) for old in callee.blocks}
             blocks |= _copy(callee, f" in copy {copy}", len(slots), renumbered, after)
+            own = [slot(len(slots) + at, call.callee.width) for at in range(len(callee.slots))]
+            born, dead = ([Intrinsic(name, operands=(each,)) for each in own] for name in ("born", "dead"))
             slots += callee.slots
             blocks[after] = Block(
-                tuple(each.term for each in call.results), block.effects[index + 1 :], block.terminator
+                tuple(each.term for each in call.results),
+                (*dead, *block.effects[index + 1 :]),
+                block.terminator,
             )
             arguments = tuple(each.term for each in call.arguments)
             blocks[label] = Block(
-                block.parameters, block.effects[:index], Jump(Edge(renumbered[callee.entry], arguments))
+                block.parameters,
+                (*block.effects[:index], *born),
+                Jump(Edge(renumbered[callee.entry], arguments)),
             )
             pending += [*renumbered.values(), after]
             break

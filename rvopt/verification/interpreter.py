@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from rewrite.evaluate import Program
@@ -19,16 +20,15 @@ from rewrite.function import (
     Store,
     Switch,
     Terminator,
-    operands,
 )
 from rewrite.term import Term, const, mask, postorder, signed
+from rvopt.llvm.notes import is_note
 from rvopt.verification import abi
 from rvopt.verification.image import CODE
-from rvopt.verification.machine import Machine, split_sum
-from rvopt.verification.subject import BULK, Subject, symbol_under
+from rvopt.verification.machine import Machine
+from rvopt.verification.subject import BULK, Subject, symbol_under, symbols_of
 from rvopt.verification.world import (
     END,
-    MOST_BULK_BYTES,
     OWNED,
     SLOTS,
     Bytes,
@@ -39,10 +39,8 @@ from rvopt.verification.world import (
 )
 from verify.goal import is_input
 
-_MOST_SOURCE_STEPS = 1000
 _MOST_SLOT_BYTES = 1 << 26
-_NULL_PAGE = 4096
-_LIKELY_SIZE = 64  # Of data that is defined elsewhere.
+LIKELY_SIZE = 64  # Of data that is defined elsewhere.
 Programs = dict[Term, tuple[list[Term], Program, int]]  # With their leaves and their sizes.
 
 
@@ -52,6 +50,8 @@ class Event(NamedTuple):
     step: Call | Return | Intrinsic
     values: list[int]  # The callee and the arguments, or the results.
     written: dict[int, int]
+    free: Sequence[int] = ()  # The unspecified bits of each value.
+    free_bytes: Mapping[int, int] = {}  # And of memory.
 
 
 def _placed(slots: Sequence[Slot], shift: int) -> list[range]:
@@ -67,6 +67,8 @@ def _placed(slots: Sequence[Slot], shift: int) -> list[range]:
 
 
 class Interpreter(Bytes):
+    _most_steps = 1000
+
     def __init__(self, subject: Subject, world: World, programs: Programs, shift: int) -> None:
         super().__init__(world)
         self.subject, self._programs, self._shift = subject, programs, shift
@@ -77,20 +79,12 @@ class Interpreter(Bytes):
         self.work = 0
         self.events: list[Event] = []
         self.inputs: dict[int, int] = {}
-        self._pointers: dict[int, Term] = {}  # The first to touch each byte.
+        self.is_aligned = True  # Whether each access was, as it claims.
         self._slots = _placed(subject.source.slots, shift)
         self._objects = self._slots + [range(a.value, a.value + size) for a, size in self.entry.owned.items()]
         self._constants = {
-            name: self._address(name) for name in self._symbols() if name in subject.data.constants
+            name: self._address(name) for name in symbols_of(subject.source) if name in subject.data.constants
         }
-        try:
-            self._run()
-        except StoppedError:
-            return
-
-    def _symbols(self) -> list[str]:
-        roots = (term for block in self.subject.source.blocks.values() for term in operands(block))
-        return [term.name for term in postorder(roots) if term.op == "symbol"]
 
     def _address(self, name: str) -> int:
         moved = self._shift * 4096 if name in self.subject.image.lost else 0
@@ -139,16 +133,21 @@ class Interpreter(Bytes):
             raise UndefinedError
         super().write(address, byte)
 
-    def _run(self) -> None:
+    def run(self) -> None:
         function = self.subject.source
         block, steps = function.blocks[function.entry], 0
-        while steps < _MOST_SOURCE_STEPS + len(function.blocks):
-            steps += len(block.effects) + 1
-            for effect in block.effects:
-                self._effect(effect)
-            edge = self._edge(block.terminator)
-            block = function.blocks[edge.target]
-            self._values |= dict(zip(block.parameters, map(self._value, edge.arguments), strict=True))
+        with suppress(StoppedError):
+            while steps < self._most_steps + len(function.blocks):
+                steps += 1
+                for effect in block.effects:
+                    steps += not is_note(effect)
+                    self._effect(effect)
+                edge = self._edge(block.terminator)
+                block = function.blocks[edge.target]
+                self._arrive(block.parameters, edge.arguments)
+
+    def _arrive(self, parameters: Sequence[Term], arguments: Sequence[Term]) -> None:
+        self._values |= dict(zip(parameters, map(self._value, arguments), strict=True))
 
     def _edge(self, end: Terminator) -> Edge:
         if isinstance(end, Jump):
@@ -159,8 +158,6 @@ class Interpreter(Bytes):
             return dict(end.cases).get(self._value(end.value), end.default)
         if isinstance(end, Return):
             self._event(end, (value.term for value in end.values))
-        elif self.subject.is_foreign:
-            raise UndefinedError
         raise StoppedError
 
     def _event(self, step: Call | Return | Intrinsic, terms: Iterable[Term]) -> None:
@@ -168,21 +165,15 @@ class Interpreter(Bytes):
 
     def _pointer(self, term: Term, size: int, align: int) -> int:
         address = self._value(term)
-        if self.subject.is_foreign and (address % align or abs(signed(address, term.width)) < _NULL_PAGE):
-            raise UndefinedError
+        self.is_aligned &= not address % align
         name = symbol_under(term)
         if (
             name
             and not 0
             <= address - self._address(name)
-            <= self.subject.data.sizes.get(name, _LIKELY_SIZE) - size
+            <= self.subject.data.sizes.get(name, LIKELY_SIZE) - size
         ):
             raise UndefinedError
-        if self.subject.restricts_aliasing and not OWNED <= address < END:
-            base, _ = split_sum(term)
-            for at in self._span(address, min(size, MOST_BULK_BYTES)):
-                if self._pointers.setdefault(at, base) is not base:
-                    raise UndefinedError
         return address
 
     def _effect(self, effect: Effect) -> None:
@@ -225,9 +216,6 @@ class Interpreter(Bytes):
         elif effect.name == "alignpair":
             free = const(values[0], self.subject.target.xlen)
             self._values[effect.results[0]] = abi.pair_at(free, self.subject.target).value
-        elif effect.name in ("assume", "determined"):
-            if not values[0]:
-                raise UndefinedError
         else:
             if effect.name == "trap":
                 self._event(effect, ())

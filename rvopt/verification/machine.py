@@ -121,13 +121,19 @@ class Machine:
         name, offset = self.image.place(name)
         return tidy(self.start_of(name) + (offset + addend))
 
+    def routine_at(self, address: Term) -> str:
+        """The name of the library's routine that may be there."""
+        name = self.names.get(address, "")
+        return "" if name in self.image.defined else name
+
     def at(self, offset: int) -> Step:
         if offset not in self._steps:
             self._steps[offset] = self._decode(offset)
         return self._steps[offset]
 
     def _decode(self, offset: int) -> Step:
-        decoded = decode(self.image.data, self.target, offset) if offset >= 0 else None
+        is_aligned = offset % (2 if self.target.has("zca") else 4) == 0
+        decoded = decode(self.image.data, self.target, offset) if offset >= 0 and is_aligned else None
         fixup = self.image.fixups.get(offset)
         if decoded is None or (offset + 2 in self.image.fixups and decoded.size == 4):
             return Step(offset, "unknown")

@@ -45,6 +45,12 @@ def joined(parts: Sequence[Term]) -> Term:
     return reduce(lambda low, high: fold(concat(high, low)), parts)
 
 
+def same_or_apart(to: Term, source: Term, size: int) -> Term:
+    """What memcpy needs of its operands. Compilers let it copy an object onto itself."""
+    gap = to - source
+    return compare("eq", gap, 0) | compare("uge", gap + (size - 1), 2 * size - 1)
+
+
 class Addresses:
     """What the source and the code share: which addresses are a constant apart, and the first contents."""
 
@@ -115,8 +121,8 @@ class Addresses:
 class Memory:
     """One side's view of one part of memory, which no store to another part can touch."""
 
-    def __init__(self, addresses: Addresses) -> None:
-        self._addresses = addresses
+    def __init__(self, addresses: Addresses, first_byte: Term | None = None) -> None:
+        self._addresses, self._first_byte = addresses, first_byte
         self.stores: list[tuple[Access, Term]] = []
 
     def store(self, access: Access, value: Term) -> None:
@@ -133,7 +139,9 @@ class Memory:
                     value = stored
                     break
                 later.append((store, happened, stored))
-        value = value or joined([self._addresses.first_byte(place.plus(at)) for at in range(size)])
+        value = value or joined(
+            [self._first_byte or self._addresses.first_byte(place.plus(at)) for at in range(size)]
+        )
         for store, happened, stored in reversed(later):
             if store[:2] == access[:2]:
                 value = choose(happened, stored, value)

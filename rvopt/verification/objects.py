@@ -15,10 +15,9 @@ from elftools.elf.sections import SymbolTableSection
 
 from rewrite.errors import InputError
 from rewrite.module import Module
-from rvopt.verification.image import CODE, Fixup, Image, TableEntry, fixups_of
+from rvopt.verification.image import CODE, SECTION, Fixup, Image, TableEntry, fixups_of
 
 MOST_BYTES = 256 << 20
-_SECTION = "\0section "
 _RELOCATIONS = {
     16: "branch", 17: "jal", 18: "call", 19: "call_plt", 20: "got_hi20", 23: "pcrel_hi20", 24: "pcrel_lo12_i",
     25: "pcrel_lo12_s", 26: "hi20", 27: "lo12_i", 28: "lo12_s", 44: "rvc_branch", 45: "rvc_jump",
@@ -32,12 +31,14 @@ class _Symbol(NamedTuple):
     section: int  # 0 where it is defined elsewhere.
     offset: int
     size: int
+    is_weak: bool  # The linker may put another in its place.
 
 
 class _Section(NamedTuple):
     data: bytes
     flags: int
     align: int
+    size: int
     relocations: list[tuple[int, int, _Symbol, int]]  # With offset, type and addend.
 
     @property
@@ -66,6 +67,7 @@ class ObjectFile:
             raise InputError(f"{path}: not an ELF object; assemble or compile it with -c first")
         self._sections: dict[int, _Section] = {}
         self._symbols: dict[str, _Symbol] = {}
+        self._defined: set[str] = set()
         self._fixups: dict[int, dict[int, Fixup]] = {}
         try:
             self._read(ELFFile(io.BytesIO(contents)), contents)
@@ -90,13 +92,18 @@ class ObjectFile:
                 raise InputError(f"{self.path}: damaged ELF object (a section runs past the end of the file)")
             data = contents[start : start + size]
             if section["sh_flags"] & SH_FLAGS.SHF_ALLOC:
-                self._sections[index] = _Section(data, section["sh_flags"], section["sh_addralign"], [])
+                self._sections[index] = _Section(
+                    data, section["sh_flags"], section["sh_addralign"], section["sh_size"], []
+                )
             elif section.name == ".riscv.attributes" and (found := re.search(rb"\x05(rv\d+\w+)\0", data)):
                 self.march = found[1].decode()
             elif isinstance(section, SymbolTableSection):
                 for each in section.iter_symbols():
                     home = each["st_shndx"] if isinstance(each["st_shndx"], int) else 0
-                    symbols.append(_Symbol(each.name, home, each["st_value"], each["st_size"]))
+                    is_weak = each["st_info"]["bind"] == "STB_WEAK"
+                    symbols.append(_Symbol(each.name, home, each["st_value"], each["st_size"], is_weak))
+                    if each["st_shndx"] != "SHN_UNDEF":
+                        self._defined.add(each.name)
         self._symbols = {each.name: each for each in symbols if each.section in self._sections}
         for section in sections:
             if isinstance(section, RelocationSection) and section["sh_info"] in self._sections:
@@ -115,10 +122,11 @@ class ObjectFile:
         return function in self._symbols and self._holds_code(self._symbols[function])
 
     def _place(self, symbol: _Symbol, home: int, functions: Mapping[str, object]) -> tuple[str, int]:
-        """Functions keep their names. Data goes by its section: code may reach one object from another."""
-        if symbol.section not in self._sections or (self._holds_code(symbol) and symbol.name in functions):
+        """Functions and weak symbols keep their names. Data goes by its section, which code may span."""
+        is_function = self._holds_code(symbol) and symbol.name in functions
+        if symbol.section not in self._sections or symbol.is_weak or is_function:
             return symbol.name, 0
-        return CODE if symbol.section == home else f"{_SECTION}{symbol.section}", symbol.offset
+        return CODE if symbol.section == home else f"{SECTION}{symbol.section}", symbol.offset
 
     def _fixups_in(self, home: int, functions: Mapping[str, object]) -> dict[int, Fixup]:
         if home not in self._fixups:
@@ -143,7 +151,7 @@ class ObjectFile:
                 if sorted(parts) in ([_ABSOLUTE], [_ADD, _SUBTRACT]) and not offset % 4:
                     (home, destination), *base = (parts[number] for number in sorted(parts))
                     if all(where == index for where, _ in base):
-                        name = f"{_SECTION}{index}"
+                        name = f"{SECTION}{index}"
                         found[name, offset] = (
                             home,
                             TableEntry(destination, (name, base[0][1]) if base else None),
@@ -162,15 +170,25 @@ class ObjectFile:
             )
         }
         lost = {name for name, each in module.symbols.items() if each.defined and name not in found}
+        # A compiler may keep a static variable that takes two values as a flag of one byte.
+        lost |= {
+            data.name
+            for data in module.data
+            if module.symbols[data.name].binding == "local"
+            and not data.constant
+            and data.name in found
+            and found[data.name].size == 1
+        }
+        extents = {f"{SECTION}{index}": section.size for index, section in self._sections.items()}
         aligns = {name: each.align for name, each in module.symbols.items() if each.kind == "object"}
-        aligns |= {f"{_SECTION}{index}": section.align for index, section in self._sections.items()}
+        aligns |= {f"{SECTION}{index}": section.align for index, section in self._sections.items()}
         fixed = {
             index: each.runs for index, each in self._sections.items() if not each.flags & SH_FLAGS.SHF_WRITE
         }
-        constants = {f"{_SECTION}{index}": runs for index, runs in fixed.items()}
+        constants = {f"{SECTION}{index}": runs for index, runs in fixed.items()}
         images, tables = {}, self._table_entries()
         for name in filter(self.defines, module.functions):
-            _, home, offset, size = self._symbols[name]
+            _, home, offset, size, _ = self._symbols[name]
             section = self._sections[home]
             images[name] = Image(
                 section.data,
@@ -182,12 +200,14 @@ class ObjectFile:
                     for each, symbol in found.items()
                     if each not in functions
                 },
-                aligns,
+                aligns | {CODE: section.align if fixed.get(home) else 1},
                 {
                     place: entry
                     for place, (where, entry) in tables.items()
                     if where == home and offset <= entry.destination < offset + (size or len(section.data))
                 },
                 lost=frozenset(lost),
+                extents=extents,
+                defined=frozenset(self._defined),
             )
         return images

@@ -19,6 +19,15 @@ _MODES = {"si": 32, "di": 64, "ti": 128}
 _NAME = re.compile(f"__(?:({'|'.join(_BINARY | _SHIFTS)})([sdt]i)3|({'|'.join(_COUNTS)}|bswap)([sdt]i)2)")
 
 
+def has_divisor(name: str, registers: Registers, target: Target) -> Term | None:
+    """For a division routine, the bit that says that its divisor is not zero."""
+    found = _NAME.fullmatch(name)
+    if not found or found[1] not in ("div", "udiv", "mod", "umod"):
+        return None
+    is_pair = _MODES[found[2]] > target.xlen
+    return compare("ne", registers[A0 + 2] | registers[A0 + 3] if is_pair else registers[A0 + 1], 0)
+
+
 def call_routine(name: str, registers: Registers, target: Target, unknown: Unknown, occasion: str) -> bool:
     """Changes the registers as the routine would, if it is one. It is given its operands' total meaning."""
     if not (found := _NAME.fullmatch(name)):

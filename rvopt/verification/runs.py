@@ -24,18 +24,34 @@ from rewrite.function import (
 )
 from rewrite.operators import to_primitives
 from rewrite.term import Term, compare, const, postorder, resize, transform, var
+from rvopt.llvm.notes import NOTES
+from rvopt.llvm.poison import is_unspecified
 from rvopt.verification import abi
-from rvopt.verification.guards import FALSE, Guard, all_of, any_of, choose, implies, merge, negated, truth
-from rvopt.verification.image import Runs
+from rvopt.verification.guards import (
+    FALSE,
+    TRUE,
+    Guard,
+    all_of,
+    any_of,
+    beyond,
+    choose,
+    implies,
+    merge,
+    negated,
+    truth,
+)
+from rvopt.verification.image import SECTION, Runs
 from rvopt.verification.machine import Machine, Registers, Step, split_sum, tidy, write
-from rvopt.verification.memory import Access, Addresses, Memory, look_up
+from rvopt.verification.memory import Access, Addresses, Memory, Place, look_up, same_or_apart
 from rvopt.verification.proof import UnprovedError
-from rvopt.verification.routines import call_routine
+from rvopt.verification.routines import call_routine, has_divisor
 from rvopt.verification.subject import BULK, Subject, is_based, symbol_under
+from rvopt.verification.unspecified import free_bits, is_zero
 
 _MOST_BULK_BYTES = 256
 _MOST_INSTRUCTIONS = 20_000
 _NULL_PAGE = 4096
+_GP_AND_TP = (3, 4)
 
 
 def _acyclic_order(graph: Mapping[int, Sequence[int]], whose: str) -> list[int]:
@@ -51,6 +67,10 @@ def _inside(address: Term, size: int, start: Term, low: int, high: int) -> Term:
     if base is start or high - low < size:
         return const(base is start and low <= offset <= high - size, 1)
     return compare("ule", address - start - low, high - low - size)
+
+
+def _is_aligned(address: Term, align: int) -> Term:
+    return fold(compare("eq", fold(address & align - 1), 0))
 
 
 class _Run:
@@ -84,6 +104,14 @@ class _Run:
             self._objects[term] = (term,) if is_start else tuple(dict.fromkeys(inner))
         return self._objects[address]
 
+    def _symbols_under(self, address: Term) -> list[str]:
+        """Those to which the address adds an offset, on some path."""
+        pending = [address]
+        for term in pending:
+            inner = term.args[1:] if term.op == "select" else term.args if term.op == "add" else ()
+            pending += (arg for arg in inner if self._mentioned(arg) and arg not in pending)
+        return [self.machine.names[term] for term in pending if term in self.machine.names]
+
     def _memory(self, address: Term, size: int, guard: Guard) -> Memory:
         start = next((each for each in self._mentioned(address) if each in self._sizes), None)
         if start is None:
@@ -105,9 +133,10 @@ class _Run:
         value = memory.load(access)
         if memory is not self.shared:
             return value
-        is_safe = access.place.base in self.machine.names
+        name = self.machine.names.get(access.place.base)
+        is_safe = 0 <= access.place.offset <= self.subject.image.extents.get(name or "", 0) - size
         for start in self._mentioned(address):
-            if (tables := self._constants(start)) and (is_safe or not self._is_common(start)):
+            if (tables := self._constants(start)) and (name or not self._is_common(start)):
                 value, is_safe = look_up(access.place, size, start, tables, value), True
                 self._read_constants(
                     any_of(_inside(address, size, start, at, at + len(data)) for at, data in tables), guard
@@ -157,6 +186,12 @@ class SourceRun(_Run):
         function = subject.source
         self.assumptions: list[Term] = []  # Where one fails, the source is undefined.
         self.plausible: list[Term] = []  # Where one fails, a difference might not be the code's fault.
+        self.alignments: list[Term] = []  # More assumptions, which only the code's alignment needs.
+        self._aligned: list[tuple[Access, int]] = []
+        self._free: dict[Term, Term] = {}  # The unspecified bits of each of the source's terms.
+        self._free_bytes: dict[Memory, Memory] = {}
+        for start, align in entry.aligns.items():
+            self._promise_alignment(start, start, align, ())
         self._values = {
             each.term: value for each, value in zip(function.parameters, entry.arguments, strict=True)
         }
@@ -174,7 +209,8 @@ class SourceRun(_Run):
         for label in order:
             if label in self._arrivals:
                 self._block(label)
-        self.results = merge(self._returns)[1] if self._returns else []
+        merged = merge(self._returns)[1] if self._returns else []
+        self.results, self.free_results = merged[: len(merged) // 2], merged[len(merged) // 2 :]
         if self.returned is not None:
             pairs = zip(self.returned, self.results, strict=True)
             self.returned = tuple(replace(each, term=value) for each, value in pairs)
@@ -186,13 +222,40 @@ class SourceRun(_Run):
         if term.op == "symbol":
             return self.machine.address(term.name)
         if term.op == "var":
-            return var(f"undefined {term.name}", term.width)
+            return term.like(0) if is_unspecified(term) else var(f"undefined {term.name}", term.width)
         return self._slots[term.value] if term.op == "slot" else tidy(term)
+
+    def _free_bits(self, term: Term) -> Term:
+        for each in postorder([term], self._free):
+            free = free_bits(each, [self._free[arg] for arg in each.args], self._term)
+            self._free[each] = each.like(-1) if is_unspecified(each) else to_primitives(free)
+        return self._free[term]
+
+    def _with_free_bits(self, terms: Sequence[Term]) -> list[Term]:
+        return [*map(self._term, terms), *map(self._free_bits, terms)]
+
+    def free_bytes(self, access: Access, memory: Memory | None = None) -> Term:
+        """The unspecified bits of what is at a place."""
+        free = self._free_bytes.get(memory or self.shared)
+        if free is None or all(is_zero(stored) for _, stored in free.stores):
+            return const(0, 8 * access.size)
+        return free.load(access)
+
+    def _free_at(self, address: Term, size: int, guard: Guard) -> Term:
+        return self.free_bytes(self._access(address, size, guard), self._memory(address, size, guard))
+
+    def _set_free(self, address: Term, free: Term, guard: Guard) -> None:
+        memory, access = (
+            self._memory(address, free.width // 8, guard),
+            self._access(address, free.width // 8, guard),
+        )
+        self._free_bytes.setdefault(memory, Memory(self.addresses, const(0, 8))).store(access, free)
 
     def _block(self, label: int) -> None:
         block = self.subject.source.blocks[label]
         guard, arguments = merge(self._arrivals[label])
-        self._values.update(zip(block.parameters, arguments, strict=True))
+        self._values.update(zip(block.parameters, arguments, strict=False))
+        self._free.update(zip(block.parameters, arguments[len(block.parameters) :], strict=True))
         for effect in block.effects:
             if isinstance(effect, Intrinsic) and effect.name == "trap":
                 self.traps = any_of([self.traps, all_of(guard)])
@@ -208,6 +271,7 @@ class SourceRun(_Run):
             return
         address = self._term(effect.address)
         self._promise(address, effect.align, guard)
+        self._promise_alignment(effect.address, address, effect.align, guard)
         if (name := symbol_under(effect.address)) in self.subject.data.sizes:
             inside = _inside(
                 address, effect.size, self.machine.address(name), 0, self.subject.data.sizes[name]
@@ -215,6 +279,7 @@ class SourceRun(_Run):
             self.assumptions.append(implies(guard, inside))
         if isinstance(effect, Store):
             self.store(address, fold(resize(self._term(effect.value), 8 * effect.size)), guard)
+            self._set_free(address, fold(resize(self._free_bits(effect.value), 8 * effect.size)), guard)
         else:
             self._load(effect, address, guard)
 
@@ -223,6 +288,8 @@ class SourceRun(_Run):
         if load.result.width == 1:  # Only a store of one bit may have written it.
             self.assumptions.append(implies(guard, fold(compare("ult", value, 2))))
         self._values[load.result] = fold(resize(value, load.result.width, "sext" if load.signed else "zext"))
+        if load.result.width == 8 * load.size:
+            self._free[load.result] = self._free_at(address, load.size, guard)
         if self.subject.is_foreign and load.align > load.size:
             self.loads.append(self._access(address, load.align, guard))
 
@@ -232,20 +299,61 @@ class SourceRun(_Run):
             if align > 1:
                 self.assumptions.append(implies(guard, compare("eq", address & align - 1, 0)))
 
+    def _promise_alignment(self, written: Term, address: Term, align: int, guard: Guard) -> None:
+        """Of a variable that the code places itself, the source can promise only an offset."""
+        slots = [each for each in self._mentioned(address) if each.name.startswith("slot ")]
+        if slots:
+            if is_based(address, slots[0]):
+                align = min(align, self.subject.source.slots[self._slots.index(slots[0])].align)
+                self.alignments.append(implies(guard, _is_aligned(address - slots[0], align)))
+        elif any(name.startswith(SECTION) for name in self._symbols_under(address)):
+            if name := symbol_under(written):
+                align = min(align, self.subject.image.aligns.get(name, 1))
+                self.alignments.append(
+                    implies(guard, _is_aligned(address - self.machine.address(name), align))
+                )
+        elif align > 1:
+            self.alignments.append(implies(guard, _is_aligned(address, align)))
+            self._aligned.append((self._access(address, 1, guard), align))
+
+    def promises_alignment(self, place: Place, size: int, guard: Guard) -> bool:
+        """Whether that is plain to see."""
+        return any(
+            known.place.base is place.base
+            and align >= size
+            and not (place.offset - known.place.offset) % size
+            and beyond(known.guard, guard) is TRUE
+            for known, align in self._aligned
+        )
+
     def _intrinsic(self, effect: Intrinsic, guard: Guard) -> None:
         operands = [self._term(operand) for operand in effect.operands]
-        if effect.name in ("assume", "determined"):
+        if effect.name in ("assume", "determined", "promised"):
             (self.assumptions if effect.name == "assume" else self.plausible).append(
                 implies(guard, operands[0])
             )
+        elif effect.name == "aligned":
+            self._promise_alignment(effect.operands[0], operands[0], operands[1].value, guard)
+            self.plausible.append(implies(guard, _is_aligned(operands[0], operands[1].value)))
+        elif effect.name in NOTES:
+            return
+        elif effect.name == "freeze":
+            self._values[effect.results[0]] = operands[0]
         elif effect.name == "alignpair":
             self._values[effect.results[0]] = abi.pair_at(operands[0], self.subject.target)
         elif effect.name in BULK:
             self.bulk(effect.name, operands, guard)
-            if effect.name == "memcpy" and operands[2].value:
-                gap, size = operands[0] - operands[1], operands[2].value
-                apart = compare("eq", gap, 0) | compare("uge", gap + (size - 1), 2 * size - 1)
-                self.assumptions.append(implies(guard, apart))
+            to, source, size = *operands[:2], operands[2].value
+            free = [
+                const(0, 8) if effect.name == "memset" else self._free_at(tidy(source + at), 1, guard)
+                for at in range(size)
+            ]
+            for at, bits in enumerate(free):
+                self._set_free(tidy(to + at), bits, guard)
+            for written, address, align in zip(effect.operands, operands, effect.aligns, strict=False):
+                self._promise_alignment(written, address, align if size else 1, guard)
+            if effect.name == "memcpy" and size:
+                self.assumptions.append(implies(guard, same_or_apart(to, source, size)))
                 if not guard:
                     self.addresses.note_copy(operands[0], operands[1], size)
         else:
@@ -254,7 +362,7 @@ class SourceRun(_Run):
     def _terminator(self, end: Terminator, guard: Guard) -> None:
         if isinstance(end, Return):
             self.returned = end.values
-            self._returns.append((guard, [self._term(value.term) for value in end.values]))
+            self._returns.append((guard, self._with_free_bits([value.term for value in end.values])))
         elif isinstance(end, Jump):
             self._take(end.edge, guard)
         elif isinstance(end, Branch):
@@ -272,9 +380,7 @@ class SourceRun(_Run):
 
     def _take(self, edge: Edge, guard: Guard) -> None:
         if FALSE not in guard:
-            self._arrivals.setdefault(edge.target, []).append(
-                (guard, [self._term(each) for each in edge.arguments])
-            )
+            self._arrivals.setdefault(edge.target, []).append((guard, self._with_free_bits(edge.arguments)))
 
     def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
         if not is_based(address, start):
@@ -289,6 +395,7 @@ class CodeRun(_Run):
     def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
         super().__init__(subject, machine, entry, addresses)
         self.duties: list[tuple[str, Term]] = []  # Bits that must be 1.
+        self.unaligned: list[tuple[Access, Term]] = []  # Each with the bit that says that it is aligned.
         self._top = entry.registers[SP]
         self._depth = 0  # Of the stack, at the instruction in hand.
         self._sizes[self._top] = len(entry.stack) * subject.target.word_bytes
@@ -373,11 +480,16 @@ class CodeRun(_Run):
             self.traps = any_of([self.traps, all_of(guard)])
             return
         value = (machine.jump if step.row.kind == "jump" else machine.value)(step, registers)
+        if step.op.result in _GP_AND_TP:  # The linker's relaxations and any signal handler rely on them.
+            self.duties.append(("that it leaves gp and tp alone", implies(guard, FALSE)))
+        if step.action in ("load", "store"):
+            self._require_alignment(value, step.row.access_bytes, guard)
         if step.action == "compute":
             write(registers, step, value)
         elif step.action == "load":
             write(registers, step, machine.loaded(step, self._load(value, step.row.access_bytes, guard)))
         elif step.action == "store":
+            self._require_writable(value, guard)
             self.store(value, machine.stored(step, registers), guard)
         elif step.action == "branch":
             self._go(step, step.destination, (*guard, truth(value)), registers)
@@ -400,21 +512,49 @@ class CodeRun(_Run):
             return
         self._go(step, step.successors[-1], guard, registers)
 
+    def _require_alignment(self, address: Term, size: int, guard: Guard) -> None:
+        base, offset = split_sum(address)
+        is_plain = base.op == "and" and base.args[1].is_const and not (base.args[1].value | offset) % size
+        is_free = self.subject.target.has("zicclsm") or self.machine.through_got(address, size)
+        if size > 1 and not is_plain and not is_free:
+            self.unaligned.append(
+                (self._access(address, size, guard), implies(guard, _is_aligned(address, size)))
+            )
+
+    def _require_writable(self, address: Term, guard: Guard) -> None:
+        if any(name in self.subject.image.constants for name in self._symbols_under(address)):
+            self.duties.append(("that it writes no constant", implies(guard, FALSE)))
+
+    def _require_apart(self, to: Term, source: Term, size: int, guard: Guard) -> None:
+        if not size or self._memory(to, size, guard) is not self._memory(source, size, guard):
+            return
+        one, other = (self._access(each, size, guard).place for each in (to, source))
+        is_constant = self.machine.names.get(other.base) in self.subject.image.constants
+        if not is_constant and self.addresses.may_overlap(one, size, other, size):
+            apart = same_or_apart(to, source, size)
+            self.duties.append(("that the operands of its memcpy do not overlap", implies(guard, apart)))
+
     def _call(self, step: Step, callee: Term, guard: Guard, registers: Registers) -> None:
-        name, target, occasion = (
-            self.machine.names.get(callee, ""),
-            self.subject.target,
-            f"after {step.offset}",
-        )
+        name, target, occasion = self.machine.routine_at(callee), self.subject.target, f"after {step.offset}"
         if self._depth % abi.stack_alignment(target):
             raise UnprovedError("the stack is not aligned at a call")
+        # Only an exact source says where it divides.
+        if self.subject.is_foreign and (bit := has_divisor(name, registers, target)):
+            self.duties.append((f"that it never gives {name} a zero divisor", implies(guard, bit)))
         if name in BULK:
             operands = registers[A0 : A0 + 3]
             self.bulk(name, operands, guard)
+            self._require_writable(operands[0], guard)
+            if name == "memcpy":
+                self._require_apart(operands[0], operands[1], operands[2].value, guard)
             abi.clobber(registers, target, var, occasion)
             registers[A0] = operands[0]
         elif not call_routine(name, registers, target, var, occasion):
-            raise UnprovedError(f"the code calls {name if name.isprintable() and name else 'a function'}")
+            name = self.machine.names.get(callee, "")
+            whose = "its own " * (name in self.subject.image.defined)
+            raise UnprovedError(
+                f"the code calls {whose + name if name.isprintable() and name else 'a function'}"
+            )
 
     def _check(self, address: Term, size: int, start: Term, guard: Guard) -> None:
         inside = _inside(address, size, start, -self._depth if start is self._top else 0, self._sizes[start])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from isel.target import Target
@@ -71,6 +72,20 @@ def is_based(address: Term, start: Term) -> bool:
     )
 
 
+def symbols_of(function: Function) -> list[str]:
+    roots = (term for block in function.blocks.values() for term in operands(block))
+    return [term.name for term in postorder(roots) if term.op == "symbol"]
+
+
+@dataclass(frozen=True)
+class Padding:
+    """The bits of C's structs and unions that hold no value, as masks."""
+
+    by_size: Mapping[int, int]  # For all the types of so many bytes together.
+    result: int
+    result_bytes: int
+
+
 @dataclass(frozen=True)
 class Subject:
     source: Function
@@ -82,3 +97,6 @@ class Subject:
     # The source says that some accesses do not overlap, in ways that its terms do not show.
     restricts_aliasing: bool = False
     has_dead_memory: bool = False  # It says that its caller does not look at some of what it writes.
+    padding: Padding | None = None  # Only where the source is C as it was written.
+    # Gives the form of the source that can refute the code, if that is not this one and there is any.
+    as_written: Callable[[], Subject | None] | None = None

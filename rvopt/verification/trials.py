@@ -18,6 +18,7 @@ from rewrite.function import (
 )
 from rewrite.term import const, mask, postorder
 from rvopt.verification import abi
+from rvopt.verification.exact import ExactInterpreter
 from rvopt.verification.image import CODE
 from rvopt.verification.interpreter import Event, Interpreter, Programs
 from rvopt.verification.machine import Step, write
@@ -59,6 +60,9 @@ class _Code(Bytes):
                 break
             self._events.append((one, two))
         self._seen = self._routines = 0
+        # In rvopt's own code, what is unsafe counts as a difference.
+        has_returned = any(isinstance(one.step, Return) for one, _ in self._events)
+        self._is_strict = not subject.is_foreign and source.is_aligned and has_returned
         self._most_steps = min(_MOST_CODE_STEPS, _STEPS_FOR_A_TERM * (source.work + 1))
         size = self.target.word_bytes
         for at, word in enumerate(self.entry.stack):
@@ -93,6 +97,8 @@ class _Code(Bytes):
             self._expect(Intrinsic, "the code traps")
             raise StoppedError
         value = (machine.jump if step.row.kind == "jump" else machine.value)(step, registers)
+        if self._is_strict and step.action in ("load", "store") and value.value % step.row.access_bytes:
+            raise _DifferenceError(f"the access to {value.value:#x} is misaligned", None, None)
         if step.action == "compute":
             write(registers, step, value)
         elif step.action == "load":
@@ -139,25 +145,37 @@ class _Code(Bytes):
             # A byte of an address may be the same in both runs by chance, so its neighbours count too.
             near = range(address - 7, address + 8)
             is_settled = wanted == also and all(one.written.get(at) == two.written.get(at) for at in near)
-            if is_settled and one.written.keys() == two.written.keys() and wanted != self.read(address):
+            if (
+                is_settled
+                and one.written.keys() == two.written.keys()
+                and (wanted ^ self.read(address)) & ~one.free_bytes.get(address, 0)
+            ):
                 raise _DifferenceError(f"the byte at {address:#x} differs", wanted, self.read(address))
         return one, two
 
-    def _compare(self, what: str, passed: Passed, values: tuple[int, int], words: Sequence[int]) -> None:
+    def _compare(
+        self, what: str, passed: Passed, values: tuple[int, int], words: Sequence[int], free: int = 0
+    ) -> None:
         wanted = abi.words_of(const(values[0], passed.term.width), passed.extension, self.target)
         pairs = [(word.value, found & mask(word.width)) for word, found in zip(wanted, words, strict=False)]
         source, code = (
             sum(pair[side] << at * self.target.xlen for at, pair in enumerate(pairs)) for side in (0, 1)
         )
-        if values[0] == values[1] and source != code:
+        if free:  # So is its extension.
+            free |= -1 << passed.term.width
+        if values[0] == values[1] and (source ^ code) & ~free:
             raise _DifferenceError(f"{what} differs", source, code)
 
     def _call(self, address: int, name: str) -> None:
         registers, target, unknown = self.registers, self.target, self.world.unknown
         self._routines += 1
         occasion = f"after call {self._routines}"
+        if name in self.subject.image.defined and (name in BULK or name.startswith("__")):
+            raise StoppedError  # It is not the library's.
         if name in BULK:
             to, source, size = registers[A0 : A0 + 3]
+            if self._is_strict and name == "memcpy" and 0 < abs(to.value - source.value) < size.value:
+                raise _DifferenceError("the operands of memcpy overlap", None, None)
             self.bulk(name, to.value, source.value, size.value)
             abi.clobber(registers, target, unknown, occasion)
             registers[A0] = to
@@ -195,7 +213,9 @@ class _Code(Bytes):
             if self.entry.answer:
                 start, size = self.entry.answer.value + offsets[at], target.word_bytes
                 words, result = [self.load(start + n * size, size) for n in range(count)], Passed(result.term)
-            self._compare("the result", result, (one.values[at], two.values[at]), words)
+            self._compare(
+                "the result", result, (one.values[at], two.values[at]), words, one.free[at] if one.free else 0
+            )
             register += count
         for register in abi.preserved(target):
             before, after = self.entry.registers[register].value, self.registers[register].value
@@ -203,10 +223,17 @@ class _Code(Bytes):
                 raise _DifferenceError(f"register {abi.REGISTER_NAMES[register]} is not kept", before, after)
 
 
-def trial(subject: Subject, world: World) -> Counterexample | None:
+def trial(given: Subject, world: World) -> Counterexample | None:
+    if (subject := given.as_written() if given.as_written else given) is None:
+        return None
     programs: Programs = {}
+    interpreter = ExactInterpreter if subject.is_foreign else Interpreter
     try:
-        source, other = (Interpreter(subject, world, programs, shift) for shift in (0, 1))
+        source, other = (interpreter(subject, world, programs, shift) for shift in (0, 1))
+        source.run()
+        if not source.events:
+            return None
+        other.run()
         _Code(subject, source, other).run()
     except _DifferenceError as difference:
         arguments = tuple(value.value for value in source.entry.arguments)

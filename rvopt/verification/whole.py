@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from random import Random
 from typing import NamedTuple
 
 from isel.machine import A0, RA
-from rewrite.evaluate import evaluate
+from rewrite.evaluate import evaluate, fold
 from rewrite.term import Term, postorder, resize, var
 from rvopt.verification import abi
 from rvopt.verification.guards import FALSE, TRUE, all_of, any_of, beyond, implies
 from rvopt.verification.machine import Machine
 from rvopt.verification.memory import Access, Addresses
-from rvopt.verification.proof import Proof, UnprovedError
+from rvopt.verification.proof import Counterexample, Proof, UnprovedError
 from rvopt.verification.runs import CodeRun, SourceRun
 from rvopt.verification.subject import Subject, has_vectors
 from rvopt.verification.trials import trial
+from rvopt.verification.unspecified import is_zero
 from rvopt.verification.world import World
 from verify.goal import Budget, Verdict, is_input
 from verify.prove import EFFORT
 from verify.session import Session
+
+_VARIATIONS = 12
 
 
 class _Claim(NamedTuple):
     what: str
     source: Term
     code: Term
+    free: Term = FALSE  # The bits that the source leaves unspecified.
 
 
 def prove_whole(subject: Subject, effort: float) -> Proof:
@@ -45,11 +50,15 @@ def prove_whole(subject: Subject, effort: float) -> Proof:
         raise UnprovedError("the source is undefined on every input")
     for claim in _claims(subject, entry, source, code):
         verdict = session.prove(claim.source, claim.code, given, effort / 2)
+        if verdict.status != "proved" and not is_zero(claim.free):
+            kept = fold(claim.free ^ -1)
+            claim = _Claim(claim.what, claim.source & kept, claim.code & kept)
+            verdict = session.prove(claim.source, claim.code, given, effort / 2)
         # Each further condition slows the solver, so it is added only when a counterexample needs it.
         for stage in range(3):
             if verdict.status != "refuted":
                 break
-            if found := trial(subject, _world(subject, verdict, addresses)):
+            if found := _confirm(subject, verdict, addresses):
                 return Proof("refuted", "whole", counterexample=found)
             if stage < 2:
                 narrower = all_of([given, addresses.consistency(), *(source.plausible if stage else ())])
@@ -58,7 +67,35 @@ def prove_whole(subject: Subject, effort: float) -> Proof:
         if verdict.status != "proved":
             cause = "the solver gave up" if verdict.status == "undecided" else "no run shows a difference"
             raise UnprovedError(f"could not prove {claim.what}: {cause}")
+    _prove_safety(session, given, source, code, effort / 2)
     return Proof("proved", "whole")
+
+
+def _prove_safety(session: Session, given: Term, source: SourceRun, code: CodeRun, effort: float) -> None:
+    """What fails here need not change a result, so it refutes nothing."""
+    duties = [(what, bit, given) for what, bit in code.duties]
+    aligned = all_of([given, *source.alignments])
+    duties += [
+        ("that its accesses are aligned", bit, aligned)
+        for access, bit in code.unaligned
+        if not source.promises_alignment(*access)
+    ]
+    written = [store for store, _ in source.shared.stores]
+    duties += [
+        ("that it writes only where the source does", _covered(store, written), given)
+        for store, _ in code.shared.stores
+    ]
+    duties += [
+        ("that it reads only where the source does", _covered(load, written + source.loads), given)
+        for load in code.loads
+    ]
+    for what, bit, condition in dict.fromkeys(duties):
+        verdict = session.prove(TRUE, bit, condition, effort)
+        if verdict.status == "refuted":
+            verdict = session.prove(TRUE, bit, all_of([condition, source.addresses.consistency()]))
+        if verdict.status != "proved":
+            cause = ": the solver gave up" * (verdict.status == "undecided")
+            raise UnprovedError(f"could not prove {what}{cause}")
 
 
 def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun) -> Iterator[_Claim]:
@@ -66,28 +103,31 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
     yield _Claim("that it traps where the source does", source.traps, code.traps)
     if source.returned is not None and code.registers is not None:
 
-        def claim(what: str, wanted: Term, found: Term) -> _Claim:
+        def claim(what: str, wanted: Term, found: Term, free: Term = FALSE) -> _Claim:
             found = resize(found, wanted.width)
             if source.traps is FALSE:
-                return _Claim(what, wanted, found)
+                return _Claim(what, wanted, found, free)
             kept = resize(source.traps ^ 1, wanted.width, "sext")
-            return _Claim(what, wanted & kept, found & kept)
+            return _Claim(what, wanted & kept, found & kept, free)
 
-        registers = code.registers
+        registers, results = code.registers, zip(source.returned, source.free_results, strict=True)
         if entry.answer is None:
             words = [
-                word
-                for value in source.returned
-                for word in abi.words_of(value.term, value.extension, target)
+                pair
+                for value, free in results
+                for pair in zip(
+                    abi.words_of(value.term, value.extension, target),
+                    abi.words_of(free, value.extension, target),
+                    strict=True,
+                )
             ]
-            for register, word in enumerate(words, A0):
-                yield claim("the result", word, registers[register])
+            for register, (word, free) in enumerate(words, A0):
+                yield claim("the result", word, registers[register], free)
         else:
             offsets = abi.result_layout(subject.source, target).offsets
-            for value, offset in zip(source.returned, offsets, strict=True):
-                yield claim(
-                    "the result", value.term, code.load(entry.answer + offset, -(-value.term.width // 8), ())
-                )
+            for (value, free), offset in zip(results, offsets, strict=True):
+                stored = code.load(entry.answer + offset, -(-value.term.width // 8), ())
+                yield claim("the result", value.term, stored, free)
         yield claim(
             "the return address",
             entry.registers[RA],
@@ -99,14 +139,8 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
             )
     for place, size in dict.fromkeys(store[:2] for store, _ in (*source.shared.stores, *code.shared.stores)):
         access = Access(place, size, ())
-        yield _Claim("what it stores", source.shared.load(access), code.shared.load(access))
-    for what, bit in code.duties:
-        yield _Claim(what, TRUE, bit)
-    written = [store for store, _ in source.shared.stores]
-    for store, _ in code.shared.stores:
-        yield _Claim("that it writes only where the source does", TRUE, _covered(store, written))
-    for load in code.loads:
-        yield _Claim("that it reads only where the source does", TRUE, _covered(load, written + source.loads))
+        wanted, found = source.shared.load(access), code.shared.load(access)
+        yield _Claim("what it stores", wanted, found, source.free_bytes(access))
 
 
 def _covered(access: Access, allowed: Sequence[Access]) -> Term:
@@ -123,8 +157,21 @@ def _covered(access: Access, allowed: Sequence[Access]) -> Term:
     return implies(access.guard, all_of(bytes_))
 
 
-def _world(subject: Subject, verdict: Verdict, addresses: Addresses) -> World:
-    world = World(subject.target, 0, {term.name: value for term, value in verdict.values.items()})
+def _confirm(subject: Subject, verdict: Verdict, addresses: Addresses) -> Counterexample | None:
+    """The solver does not know all that the source promises, so variants of its inputs are tried too."""
+    seeds = range(_VARIATIONS if subject.is_foreign else 1)
+    return next(
+        filter(None, (trial(subject, _world(subject, verdict, addresses, seed)) for seed in seeds)), None
+    )
+
+
+def _world(subject: Subject, verdict: Verdict, addresses: Addresses, seed: int) -> World:
+    chosen = {
+        term.name: value
+        for term, value in verdict.values.items()
+        if not seed or Random(f"{seed} {term.name}").getrandbits(1)
+    }
+    world = World(subject.target, seed, chosen)
     for place, byte in addresses.first.items():
         leaves = [term for term in postorder([place.address]) if is_input(term)]
         values = {leaf: world.unknown(leaf.name, leaf.width).value for leaf in leaves}
