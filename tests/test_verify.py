@@ -262,3 +262,24 @@ def test_a_wrong_argument_of_a_call_that_never_returns_is_not_proved(monkeypatch
     swapped_operands(monkeypatch)
     monkeypatch.setattr(compiled, "random_trials", lambda *_: None)
     assert "could not prove an argument" in proofs(march="rv32im", functions=["give_up"])["give_up"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("body", "right", "wrong", "what"),
+    [
+        ("%v = load i32, ptr %p, align 1\nstore i32 %v, ptr %q", "align 1", "align 4", "is misaligned"),
+        ("call void @llvm.memmove(ptr %p, ptr %q, i32 200, i1 false)", "memmove", "memcpy", "memcpy overlap"),
+    ],
+)
+def test_unsafe_code_is_refuted(monkeypatch, body, right, wrong, what):
+    ir = f"define void @f(ptr %p, ptr %q) {{\n{body}\nret void\n}}"
+    kept, verify = [], compiled.verify_function
+    monkeypatch.setattr(compiled, "verify_function", lambda *stages: kept.append(stages) or verify(*stages))
+    for text in (ir, ir.replace(right, wrong)):
+        assert proofs(text, march="rv32im")["f"] == {"status": "proved", "method": "whole"}
+    assert what in verify(kept[0][0], *kept[1][1:]).counterexample.what
+
+
+def test_a_routine_that_the_module_defines_is_not_taken_for_libgccs():
+    ir = "define i32 @__mulsi3(i32 %a, i32 %b) {\n%r = mul i32 %a, %b\nret i32 %r\n}"
+    assert proofs(ir, march="rv32i")["__mulsi3"].get("method") != "whole"

@@ -27,7 +27,7 @@ from rewrite.term import Term, const, mask, postorder, signed
 from rvopt.llvm.notes import NOTES
 from rvopt.llvm.poison import is_unspecified
 from rvopt.verification.interpreter import LIKELY_SIZE, Interpreter, Programs
-from rvopt.verification.subject import BULK, Subject
+from rvopt.verification.subject import BULK, Subject, symbols_of
 from rvopt.verification.world import END, MOST_BULK_BYTES, SLOTS, StoppedError, UndefinedError, World
 
 _NULL_PAGE = 4096
@@ -61,6 +61,11 @@ class ExactInterpreter(Interpreter):
         self._roots: dict[int, Hashable] = {}  # Of the first pointer to touch each byte.
         self._tags: dict[int, int] = {}
         self._dead: set[range | None] = set()
+        # A compiler sees every value that a static variable can take. Only the first is certain to occur.
+        for name in filter(subject.data.statics.__contains__, symbols_of(subject.source)):
+            if (contents := subject.data.statics[name]) is None:
+                raise StoppedError
+            world.memory |= enumerate(contents, self._address(name))
 
     def _leaf(self, leaf: Term) -> int:
         return 0 if is_unspecified(leaf) else super()._leaf(leaf)

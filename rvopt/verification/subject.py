@@ -23,6 +23,9 @@ class Globals:
 
     sizes: dict[str, int] = field(default_factory=dict)
     constants: dict[str, bytes] = field(default_factory=dict)  # Those that hold only numbers.
+    statics: dict[str, bytes | None] = field(
+        default_factory=dict
+    )  # Their first contents, if those are numbers.
 
     @staticmethod
     def of(module: Module) -> Globals:
@@ -36,8 +39,11 @@ class Globals:
             found.sizes[data.name] = size + sum(
                 part.size for part in data.contents if isinstance(part, Address)
             )
-            if data.constant and len(numbers) == len(data.contents) and size <= _MOST_CONSTANT_BYTES:
+            is_plain = len(numbers) == len(data.contents) and size <= _MOST_CONSTANT_BYTES
+            if data.constant and is_plain:
                 found.constants[data.name] = b"".join(map(bytes, numbers))
+            elif not data.constant and symbol.binding in ("local", "private"):
+                found.statics[data.name] = b"".join(map(bytes, numbers)) if is_plain else None
         return found
 
 

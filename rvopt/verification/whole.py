@@ -67,35 +67,32 @@ def prove_whole(subject: Subject, effort: float) -> Proof:
         if verdict.status != "proved":
             cause = "the solver gave up" if verdict.status == "undecided" else "no run shows a difference"
             raise UnprovedError(f"could not prove {claim.what}: {cause}")
-    _prove_safety(session, given, source, code, effort / 2)
+    for what, bit, condition in dict.fromkeys(_duties(given, source, code)):
+        verdict = session.prove(TRUE, bit, condition, effort / 2)
+        if verdict.status == "refuted":
+            verdict = session.prove(TRUE, bit, all_of([condition, addresses.consistency()]))
+        if verdict.status == "refuted" and (found := _confirm(subject, verdict, addresses)):
+            return Proof("refuted", "whole", counterexample=found)
+        if verdict.status != "proved":
+            raise UnprovedError(
+                f"could not prove {what}" + ": the solver gave up" * (verdict.status == "undecided")
+            )
     return Proof("proved", "whole")
 
 
-def _prove_safety(session: Session, given: Term, source: SourceRun, code: CodeRun, effort: float) -> None:
-    """What fails here need not change a result, so it refutes nothing."""
-    duties = [(what, bit, given) for what, bit in code.duties]
+def _duties(given: Term, source: SourceRun, code: CodeRun) -> Iterator[tuple[str, Term, Term]]:
+    """What makes the code safe: each is a bit that must be 1 under a condition."""
+    for what, bit in code.duties:
+        yield what, bit, given
     aligned = all_of([given, *source.alignments])
-    duties += [
-        ("that its accesses are aligned", bit, aligned)
-        for access, bit in code.unaligned
-        if not source.promises_alignment(*access)
-    ]
+    for access, bit in code.unaligned:
+        if not source.promises_alignment(*access):
+            yield "that its accesses are aligned", bit, aligned
     written = [store for store, _ in source.shared.stores]
-    duties += [
-        ("that it writes only where the source does", _covered(store, written), given)
-        for store, _ in code.shared.stores
-    ]
-    duties += [
-        ("that it reads only where the source does", _covered(load, written + source.loads), given)
-        for load in code.loads
-    ]
-    for what, bit, condition in dict.fromkeys(duties):
-        verdict = session.prove(TRUE, bit, condition, effort)
-        if verdict.status == "refuted":
-            verdict = session.prove(TRUE, bit, all_of([condition, source.addresses.consistency()]))
-        if verdict.status != "proved":
-            cause = ": the solver gave up" * (verdict.status == "undecided")
-            raise UnprovedError(f"could not prove {what}{cause}")
+    for store, _ in code.shared.stores:
+        yield "that it writes only where the source does", _covered(store, written), given
+    for load in code.loads:
+        yield "that it reads only where the source does", _covered(load, written + source.loads), given
 
 
 def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun) -> Iterator[_Claim]:

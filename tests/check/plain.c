@@ -6,6 +6,7 @@ struct P { char a; int b; };
 struct B { unsigned a : 3, b : 7; };
 struct L { int v[6]; char c; };
 extern int outside, row[4];
+static int calls = 5;
 int total, counts[8];
 
 struct P make(char a) { struct P p; p.a = a; p.b = K; return p; }
@@ -20,6 +21,7 @@ int indexed(int *p, int i) { return p[i] + K; }
 int rare(int *p, int i, int x) { return p[i] + (x == 0x12345678 ? K : 0); }
 int local(int i, int v) { int a[4] = {v, v + K, v * 2, 7}; return a[i & 3]; }
 int global(int i) { total += K; counts[i & 7] = total; return total; }
+int counted(void) { return calls += K; }
 int external(int c) { return c ? outside : row[K]; }
 int table(unsigned i) { static const short t[] = {3, K, 4, 9, 5}; return i < 5 ? t[i] : 0; }
 static void bump(int *p) { *p += K; }
