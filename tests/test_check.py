@@ -134,6 +134,7 @@ CASES = {
     "a read of another symbol": (ADD, "la a2, device; lw a2, 0(a2); add a0, a0, a1; ret", "undecided"),
     "a weak constant pool": (SHIFT, ".weak k; " + POOL + "81985529216486895", "refuted", "rv64im"),
     "a weak helper": (ADD, "j helper; .weak helper; helper: add a0, a0, a1; ret", "undecided"),
+    "a misaligned jump": (ADD, "j 1f; .2byte 0; 1: add a0, a0, a1; ret", "undecided"),
     "gp is borrowed": (ADD, "mv a2, gp; add gp, a0, a1; mv a0, gp; mv gp, a2; ret", "undecided"),
     "a routine gets a zero divisor": (CHECKED, "tail __udivsi3", "undecided", "rv32i"),
     "a member is left out": (HALF_SET, "li a1, 2; ret", "proved"),

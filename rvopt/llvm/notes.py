@@ -34,6 +34,10 @@ def is_note(effect: object) -> bool:
     return isinstance(effect, Intrinsic) and effect.name in NOTES
 
 
+def _is_promise(effect: object) -> bool:
+    return isinstance(effect, Intrinsic) and effect.name == "promised"
+
+
 class Notes:
     def __init__(self, body: Body) -> None:
         self._body = body
@@ -99,10 +103,21 @@ class Notes:
                     self._note("typed", access.address, access.size, int(tag[1:]))
             elif isinstance(access, Store) and access.address in self._gaps and access.value is const(0, 8):
                 self._note("padding", access.address, access.size)
+            elif isinstance(access, Load) and self._was_just_cleared(access):
+                self._note("padding", access.address, access.size)
+                effects.append(effects.pop(-2))
         promises = {
             word: unit.metadata(line.after(f"!{word}")) for word in ("nonnull", "dereferenceable", "align")
         }
         self.passed(result, {word: given for word, given in promises.items() if line.after(f"!{word}")})
+
+    def _was_just_cleared(self, load: Load) -> bool:
+        """Clang clears the word that holds some bit-fields, and then loads it to set each of them."""
+        earlier = (each for each in reversed(self._body.effects[-4:-1]) if not _is_promise(each))
+        store = next(earlier, None)
+        return (
+            isinstance(store, Store) and store.address is load.address and store.value is load.result.like(0)
+        )
 
     def _within_bounds(self, line: Cursor, computed: Computed) -> Iterator[Term]:
         """An index lies within its array, and an address that may not wrap does not come near to."""
@@ -124,9 +139,11 @@ class Notes:
                 yield compare("ule", wide + most, 2 * most)
         if is_bounded:
             address = computed.result.term
-            is_back = FALSE if "nuw" in computed.flags else compare("slt", address - base, 0)
+            is_back = compare("slt", address - base, 0)
             is_null = compare("eq", base, 0) | compare("eq", address, 0)
             yield compare("eq", compare("ult", address, base), is_back) & (is_null ^ 1)
+            if "nuw" in computed.flags:
+                yield is_back ^ 1
 
     def _bundles(self, line: Cursor) -> None:
         if "[" not in line.tokens:

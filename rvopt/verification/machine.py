@@ -132,7 +132,7 @@ class Machine:
         return self._steps[offset]
 
     def _decode(self, offset: int) -> Step:
-        is_aligned = offset % (2 if self.target.has("zca") else 4) == 0
+        is_aligned = (offset - self.image.entry) % (2 if self.target.has("zca") else 4) == 0
         decoded = decode(self.image.data, self.target, offset) if offset >= 0 and is_aligned else None
         fixup = self.image.fixups.get(offset)
         if decoded is None or (offset + 2 in self.image.fixups and decoded.size == 4):

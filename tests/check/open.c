@@ -20,6 +20,7 @@ void init(struct P *d, char a) { *d = (struct P){a, 1}; }
 void init_large(struct Q *d, char a) { *d = (struct Q){a, 1, 2}; }
 void assign(struct P *d, struct P *s) { struct P p = *s; p.b++; *d = p; }
 int peek(char a) { struct P p = {a, 1}; return ((char *)&p)[1]; }
+int peek_fields(int a) { return ((char *)&(struct B){a, 1})[0]; }
 
 int unset(int x) { int y; if (x) y = x * 3; return y; }
 int unset_test(int x) { int y; if (x) y = 5; return y == 5; }
@@ -28,6 +29,7 @@ void unset_store(int x, int *p) { int y; if (x > 3) y = x; *p = y; }
 int no_return(int x) { if (x) return x + 7; }
 
 int before(int *p, int n) { return p + n < p; }
+int wraps(char *p, unsigned long n) { return p + n < p; }
 int ordered(int *p, long i, long j) { return p + i < p + j; }
 int never_null(char *p, long n) { return p + n != 0; }
 int member_null(struct P *p) { return &p->b == 0; }
