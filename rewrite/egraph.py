@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from rewrite.rule import Instance
 from rewrite.snapshot import Snapshot, read_snapshot
 from rewrite.term import Term, const, postorder, var
 
+_THREADS = "RAYON_NUM_THREADS"
 # The rules whose left side has this outermost operator and this width.
 RuleSource = Callable[[str, int], Iterable[Instance]]
 
@@ -50,6 +52,20 @@ class Problem:
     equalities: Sequence[tuple[Term, Term]] = ()  # Each already proved.
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """More threads make the graph vary from run to run. egglog reads the variable as it starts."""
+    before = os.environ.get(_THREADS)
+    os.environ[_THREADS] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_THREADS]
+        else:
+            os.environ[_THREADS] = before
+
+
 class EGraph:
     """With `record`, a snapshot has a history: every node, and every firing of a rule."""
 
@@ -58,12 +74,11 @@ class EGraph:
         self._restart()
 
     def _restart(self) -> None:
-        # More threads make the graph vary from run to run.
-        os.environ["RAYON_NUM_THREADS"] = "1"
-        from egglog import bindings
+        with _one_thread():
+            from egglog import bindings
 
+            self._egglog: Any = bindings.EGraph()
         self._bindings: Any = bindings
-        self._egglog: Any = bindings.EGraph()
         self._nowhere = bindings.RustSpan("", 0, 0)
         self._parsed: dict[str, list[Any]] = {}
         self._widths: set[int] = set()

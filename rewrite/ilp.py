@@ -7,6 +7,7 @@ node. Cycles are forbidden as they turn up in solutions, since most of those in 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
@@ -195,7 +196,9 @@ class _Program:
 
     def solve(self) -> tuple[Choice | None, bool]:
         """The best solution found, and whether the search came to its end."""
-        self._solver.run()
+        # HiGHS fixes a number of threads for each thread that calls it, and the host may want another.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._solver.run).result()
         status, statuses = self._solver.getModelStatus(), self._highspy.HighsModelStatus
         finished = status in (statuses.kOptimal, statuses.kInfeasible, statuses.kObjectiveBound)
         solution = self._solver.getSolution()

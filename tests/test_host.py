@@ -47,3 +47,26 @@ except rvopt.InputError as error:
     print(str(error).splitlines()[0])
 """)
     assert said.splitlines() == ["addi a0, a0, 1", "<ir>:1:8: expected type"]
+
+
+@pytest.mark.parametrize("host_goes_first", [True, False])
+def test_the_host_keeps_its_environment_and_its_solver_threads(host_goes_first):
+    said = host(f"""
+import os, highspy, rvopt
+from rewrite import ilp
+def solve():
+    solver = highspy.Highs()
+    solver.silent()
+    solver.setOptionValue("threads", 3)
+    solver.addVars(1, [0.0], [1.0])
+    assert solver.run() == highspy.HighsStatus.kOk
+ends, own = [], ilp._Program.solve
+ilp._Program.solve = lambda program: ends.append(own(program)) or ends[-1]
+before = dict(os.environ)
+if {host_goes_first}:
+    solve()
+rvopt.compile_expression("x * 10 + y", rvopt.Settings(level=3))
+print(dict(os.environ) == before, ends[0][1])
+solve()
+""")
+    assert said == "True True\n"
