@@ -202,3 +202,18 @@ def test_a_request_that_cannot_be_met_is_refused(source, flags, cause):
     done = cc(*flags, "-c", "f.c")
     assert done.returncode == 2
     assert cause in done.stderr
+
+
+def test_a_clang_that_cannot_read_the_ir_again_is_skipped(tmp_path):
+    Path("f.c").write_text(SWAPS)
+
+    def clang(options, bitcode):
+        if bitcode:
+            raise rvopt.InputError("unknown attribute kind")
+        passed = [word for option in options for word in ("-Xclang", option)]
+        tools.run("clang", "--target=riscv32", "-O2", f"-I{FOLDER}", *passed, "-c", "-emit-llvm", "f.c")
+        return Path("f.bc").read_bytes()
+
+    bitcode, (warning,) = make_ir(clang, "f.c", everywhere=True)
+    assert "neither optimizes nor instruments" in warning
+    check(loaded(rvopt.compile_ir(bitcode, rvopt.Settings(level=0)), tmp_path), "swap")
