@@ -146,7 +146,7 @@ class _Judge:
             return None
         if subject is None or self._written is None:
             return subject
-        if has_vectors(subject.source) or self._written.depends_on_order(name):
+        if has_vectors(subject.source) or self._written.is_doubtful(name):
             return None
         # A local pointer may be `restrict` too, which leaves no trace in the IR.
         return replace(subject, padding=self._written.padding(name), restricts_aliasing=True)

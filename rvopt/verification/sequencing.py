@@ -1,6 +1,6 @@
-"""Finds the C functions whose meaning may depend on the order in which operands are evaluated.
+"""Finds the C functions for which clang's IR has settled what C leaves open. It may name one needlessly.
 
-Clang's IR has chosen one order, so this reads its syntax tree. It may name a function needlessly.
+Their operands' order of evaluation matters, or they may write to a `const` variable whose reads clang folded.
 """
 
 from __future__ import annotations
@@ -41,6 +41,14 @@ def _variable(lvalue: Node) -> str:
     return str(lvalue["referencedDecl"]["id"]) if lvalue["kind"] == "DeclRefExpr" else _MEMORY
 
 
+def _casts_const_away(node: Node) -> bool:
+    """Whether it is as in `(int *)&constant`."""
+    if node.get("kind") != "CStyleCastExpr" or node["type"]["qualType"].startswith("const "):
+        return False
+    operand = node["inner"][0]
+    return operand.get("opcode") == "&" and str(operand["type"]["qualType"]).startswith("const ")
+
+
 class Sequencing:
     def __init__(self, tree: Node) -> None:
         functions = (each for each in _children(tree) if each["kind"] == "FunctionDecl")
@@ -50,11 +58,11 @@ class Sequencing:
             if any(part["kind"] == "CompoundStmt" for part in _children(each))
         }
         self._summaries: dict[str, _Effects] = {}
-        self._unordered: set[str] = set()
+        self._doubtful: set[str] = set()
 
-    def depends_on_order(self, function: str) -> bool:
+    def is_doubtful(self, function: str) -> bool:
         self._summary(function)
-        return function in self._unordered or function not in self._bodies
+        return function in self._doubtful or function not in self._bodies
 
     def _summary(self, function: str) -> _Effects:
         """What a call does. One that is not defined here ends a run, and so does nothing."""
@@ -91,7 +99,9 @@ class Sequencing:
             if kind == "CompoundAssignOperator":
                 parts[0] = parts[0]._replace(reads=parts[0].reads | {self._place(children[0], private)})
             if any(one.writes & (other.reads | other.writes) for one, other in permutations(parts, 2)):
-                self._unordered.add(function)
+                self._doubtful.add(function)
+        if _casts_const_away(node):
+            self._doubtful.add(function)
         is_update = kind == "CompoundAssignOperator" or opcode in ("++", "--")
         if is_update or node.get("castKind") == "LValueToRValue":
             reads.add(self._place(children[0], private))
@@ -99,7 +109,7 @@ class Sequencing:
             place = self._place(children[0], private)
             has_call = any(each["kind"] == "CallExpr" for each in _walk(node)) if place in writes else False
             if place in writes and not has_call:  # As in `i = i++`. A call ends before the assignment.
-                self._unordered.add(function)
+                self._doubtful.add(function)
             writes.add(place)
         if (named := node.get("referencedDecl", {})).get("kind") == "FunctionDecl":
             return self._callee(named["name"], function)
@@ -115,8 +125,8 @@ class Sequencing:
 
     def _callee(self, name: str, function: str) -> _Effects:
         self._summary(name)
-        if name in self._unordered:
-            self._unordered.add(function)
+        if name in self._doubtful:
+            self._doubtful.add(function)
         return _Effects()
 
     def _place(self, lvalue: Node, private: set[str]) -> str:

@@ -45,9 +45,9 @@ class WrittenC:
     def padding(self, function: str) -> Padding:
         return self._types.padding(function)
 
-    def depends_on_order(self, function: str) -> bool:
+    def is_doubtful(self, function: str) -> bool:
         try:
-            return self._sequencing.depends_on_order(function)
+            return self._sequencing.is_doubtful(function)
         except RecursionError:  # An expression too deep to follow.
             return True
 

@@ -53,6 +53,7 @@ int punned(void *p, int i) { *(int *)p = 0x10001; ((short *)p)[i & 1] = 2; retur
 void overlapping(char *p, int n) { __builtin_memcpy(p + (n & 3), p, 8); }
 int flag(_Bool *p) { return *p ? 5 : 4; }
 int negated(_Bool *p) { return !*p; }
+int constant_written(void) { const int k = 1; *(int *)&k = 2; return k; }
 
 static int *dangling(int x) { int y = x, *p = &y; return p; }
 int *escapes(void) { int x, *p = &x; return p; }
