@@ -3,6 +3,7 @@
 from rewrite.evaluate import evaluate
 from rewrite.function import Branch, Call, Jump, Load, Return, Store, Switch
 from rewrite.term import mask, slot
+from rvopt.llvm.notes import is_note
 
 SLOTS_START = 0x7000_0000
 
@@ -50,7 +51,9 @@ def interpret(function, arguments, xlen=32, most_blocks=200):
             elif effect.name in ("assume", "determined"):
                 if not value_of(effect.operands[0]):
                     raise UndefinedError(effect.name)
-            else:
+            elif effect.name == "freeze":
+                values[effect.results[0]] = value_of(effect.operands[0])
+            elif not is_note(effect):
                 to, source, size = map(value_of, effect.operands)
                 write(to, [source] * size if effect.name == "memset" else read(source, size))
         match block.terminator:
