@@ -41,6 +41,7 @@ def clang_flags(target: Target, objective: str, level: int) -> list[str]:
         f"-mabi={target.abi}",
         {"medlow": "-mcmodel=medlow", "medany": "-mcmodel=medany", "pic": "-fPIC"}[target.code_model],
         "-O0" if not level else "-Oz" if objective == "size" else "-O2",
+        "-fomit-frame-pointer",  # clang keeps one at -O0, which nobody asked for.
         # rvopt selects for the vectors that the source has. Those that clang makes are mostly scalable.
         "-fno-vectorize",
         "-fno-slp-vectorize",
@@ -59,7 +60,7 @@ def c_to_ir(path: Path, flags: Sequence[str], constant_time: bool = False) -> tu
         command += ["-c", "-emit-llvm", "-o", "-", "-x", *source]
         done = subprocess.run(command, capture_output=True, input=ir or b"", check=False)
         warnings.append(done.stderr.decode(errors="replace").strip())
-        if done.returncode:
+        if done.returncode or not done.stdout:  # The status is lost in a host that ignores SIGCHLD.
             raise InputError(f"{path}: clang cannot compile this:\n{warnings[-1]}")
         return done.stdout
 

@@ -69,7 +69,6 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
 
     target = choose_target(settings)
     flags = [
-        "-fomit-frame-pointer",
         *clang_flags(target, settings.objective, settings.level),
         *settings.clang_flags,
     ]

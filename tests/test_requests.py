@@ -65,6 +65,8 @@ def objects_of(*words):
         ("define void @f() !kcfi_type !{i32 1} " + BODY, "metadata kind 'kcfi_type'"),
         ("declare i32 @mine(...)\ndefine void @f() personality ptr @mine " + BODY, "personality 'mine'"),
         ("$f = comdat largest\ndefine void @f() comdat " + BODY, "comdat selection kind 'largest'"),
+        ("define void @f(ptr nest %p) " + BODY, "parameter attribute 'nest'"),
+        ('define void @f(i32 "mine" %p) ' + BODY, "parameter attribute 'mine'"),
         (CALLER % '"trap-func-name"="stop"', "function attribute 'trap-func-name'"),
         (CALLER % '[ "deopt"(i32 1) ]', "operand bundle 'deopt'"),
         (CALLER % ", !srcloc !{i64 1}, !mine !{}", "metadata kind 'mine'"),
@@ -252,6 +254,57 @@ def test_a_function_that_may_unwind_has_loaded_frame_information(flags, section)
     ):
         with open(name, "rb") as file:
             assert ELFFile(file).get_section_by_name(section)
+
+
+@pytest.mark.parametrize("named", [1, 2, 7, 9])
+def test_the_frame_address_of_a_variadic_function_is_that_of_its_record(run_on_linux, named):  # noqa: F811
+    source = f"""#include <stdarg.h>
+    __attribute__((noinline)) int f({", ".join(f"int n{i}" for i in range(named))}, ...) {{
+        void **record = __builtin_frame_address(0);
+        va_list rest; va_start(rest, n{named - 1}); int x = va_arg(rest, int); va_end(rest);
+        return (record[-1] == __builtin_return_address(0)) + x;
+    }}
+    int main(void) {{ return f({"0, " * named}40); }}"""
+    assert cc("--no-fallback", "-O1", write(source)).returncode == 0
+    assert run_on_linux("a.out").returncode == 41
+
+
+def compiled(body, attributes):
+    ir = f"{RISCV}define i32 @f(ptr %p, i32 %n) {attributes} {{\n{body}\n}}"
+    (function,) = rvopt.compile_ir(ir, rvopt.Settings(march="rv32i", verify=True)).functions
+    assert function.proof == "proved"
+    return [" ".join(text.split()) for text in function.instructions]
+
+
+COPY = "call void @llvm.memcpy(ptr %p, ptr null, i32 %n, i1 0)\nret i32 %n"
+PRODUCT = "%x = load i32, ptr %p\n%y = mul i32 %x, %n\n%z = add i32 %y, 1\nret i32 %z"
+CROWDED = "\n".join(
+    [
+        *(f"%v{i} = load volatile i32, ptr %p" for i in range(26)),
+        *(f"store volatile i32 %v{i}, ptr %p" for i in range(26)),
+        "ret i32 0",
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "has_record"),
+    [
+        *((body, "non-leaf", True) for body in (COPY, PRODUCT)),
+        *((body, "all", True) for body in (COPY, CROWDED, "ret i32 0")),
+        *((body, kind, False) for body in (CROWDED, "ret i32 0") for kind in ("non-leaf", "reserved")),
+    ],
+    ids=lambda value: str(value)[:9],
+)
+def test_a_frame_pointer_is_kept_where_it_is_asked_for(body, kind, has_record):
+    uses = [text.split(",")[0] for text in compiled(body, f'"frame-pointer"="{kind}"') if "s0" in text]
+    assert uses == (["sw s0", "addi s0", "lw s0"] if has_record else [])
+
+
+def test_no_routine_is_reached_by_a_tail_call_where_those_are_disabled():
+    body = "%y = mul i32 %n, %n\nret i32 %y"
+    assert "tail __mulsi3" in compiled(body, "")
+    assert "call __mulsi3" in compiled(body, '"disable-tail-calls"="true"')
 
 
 @pytest.mark.parametrize("linker", ["riscv64-linux-gnu-ld", "ld.lld"])

@@ -112,6 +112,10 @@ class Builder:
         for label in self.shape.dominators.order:
             self.label = label
             blocks[self.label] = self._block(self.cut.blocks[self.label])
+        attributes = self.function.attributes
+        calls = any(isinstance(step, CallOp) for block in blocks.values() for step in block.steps)
+        if calls and "frame-pointer-if-calls" in attributes:
+            attributes |= {"frame-pointer"}
         return MachineFunction(
             self.function.name,
             parameters,
@@ -119,7 +123,7 @@ class Builder:
             tuple(self.context.slots),
             self.outgoing_bytes,
             self.context.first_variadic,
-            self.function.attributes,
+            attributes,
         )
 
     def _define(self, variable: Term) -> Register:
@@ -210,6 +214,8 @@ class Builder:
     def _leave(self, values: tuple[Binding, ...], last: Effect | None) -> Leave:
         call = self.steps[-1] if self.steps else None
         may_jump = call is self.routine or (isinstance(last, Call) and last.tail)
+        if "no-tail-calls" in self.function.attributes:
+            may_jump = isinstance(last, Call) and last.tail == "must"
         if may_jump and isinstance(call, CallOp) and set(values) <= set(call.results):
             self.steps.pop()
             return Leave(call.arguments, call.callee)

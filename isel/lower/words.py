@@ -214,6 +214,15 @@ class _Words:
         words = [word for result in call.results for word in self._define(result.term, result.extension)]
         self.effects.append(Call(_in_registers(words), callee, tuple(arguments), tail=tail))
 
+    def _variadic_bytes(self) -> int:
+        """The saved argument registers lie between the caller's SP and the frame record."""
+        blocks = (self.function.blocks[label] for label in reverse_postorder(successors(self.function)))
+        effects = (effect for block in blocks for effect in block.effects)
+        if not any(isinstance(effect, Intrinsic) and effect.name == "varargs" for effect in effects):
+            return 0
+        words = max(0, self.convention.registers - self.positions[-1])
+        return (words + words % 2) * self.context.word_bytes
+
     def _intrinsic(self, effect: Intrinsic) -> None:
         if effect.name == "varargs":
             self.context.first_variadic = self.convention.register(self.positions[-1])
@@ -222,7 +231,7 @@ class _Words:
             value = self._pair_at(self._word(effect.operands[0]))
         elif effect.name == "frameaddress":
             self.attributes.add("frame-pointer")
-            value = slot(INCOMING, self.xlen)
+            value = displaced(slot(INCOMING, self.xlen), -self._variadic_bytes())
         elif effect.name == "returnaddress":
             if RA not in map(register_of, self.parameters):
                 self.parameters.append(InRegister(self.context.variable(name="ra"), register=RA))

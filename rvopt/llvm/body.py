@@ -368,8 +368,9 @@ class Body(Builder):
             self.observe(value, given)
             arguments += self.scope.passed(value, given, outgoing=True)
         self._returns_twice |= "returns_twice" in around
-        may_jump = marker == "tail" and self._signature.attributes.get('"disable-tail-calls"') != ['"true"']
-        tail: Literal["", "may", "must"] = "must" if marker == "musttail" else "may" if may_jump else ""
+        tail: Literal["", "may", "must"] = (
+            "must" if marker == "musttail" else "may" if marker == "tail" else ""
+        )
         results = tuple(self.scope.passed(result, words, outgoing=False))
         layout = self.scope.result_layout(kind)
         self.effects.append(Call(results, callee.term, tuple(arguments), named, tail, layout))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rewrite.errors import UnsupportedError
 from rewrite.function import Extension, Layout, Passed
+from rvopt.llvm import known
 from rvopt.llvm.tokens import Attributes, Cursor
 from rvopt.llvm.types import RISCV_LAYOUTS, Type, Types
 from rvopt.llvm.unit import Unit
@@ -13,7 +14,6 @@ from rvopt.llvm.values import Operands, Value
 
 # LLVM's private conventions are for calls within a module, where the standard one serves as well.
 _CONVENTIONS = ("ccc", "fastcc", "coldcc")
-_OTHER_PASSING = ("inalloca", "preallocated", "nest", "swiftself", "swifterror", "swiftasync")
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,7 @@ class Scope:
 
     def passed(self, value: Value, attributes: Attributes, outgoing: bool) -> list[Passed]:
         value.type.refuse_floats()
-        for word in _OTHER_PASSING:
-            if word in attributes:
-                raise UnsupportedError(f"'{word}' arguments are not supported")
+        known.require_all("parameter attribute", known.as_text(attributes))
         if "byval" in attributes:
             kind = self.types.read(Cursor(attributes["byval"]))
             align = int(attributes["align"][0]) if "align" in attributes else kind.align

@@ -1,4 +1,8 @@
+	.ifndef	.gasversion.
+	.attribute	arch, "rv64i2p1_m2p0_c2p0_zicond1p0_zmmul1p0_zca1p0_zba1p0_zbb1p0_zbs1p0"
+	.else
 	.attribute	arch, "rv64i2p1_m2p0_c2p0_zmmul1p0_zba1p0_zbb1p0_zbs1p0"
+	.endif
 	.attribute	stack_align, 16
 	.option	relax
 
