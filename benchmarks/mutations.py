@@ -12,12 +12,12 @@ from typing import NamedTuple
 import unicorn
 from unicorn.riscv_const import UC_RISCV_REG_PC, UC_RISCV_REG_X0
 
-from isel.emit import decode
-from isel.emit.encoding import encode
-from isel.table import instructions
-from isel.target import Target
-from rewrite.function import Function, Return
-from rewrite.term import mask, signed
+from rvopt.isel.emit import decode
+from rvopt.isel.emit.encoding import encode
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite.function import Function, Return
+from rvopt.rewrite.term import mask, signed
 from rvopt.settings import Settings
 from rvopt.source import from_file
 from rvopt.verification.check import check_subject

@@ -8,13 +8,13 @@ from heapq import heapify, heappop, heappush
 from itertools import combinations
 from math import inf
 
-from isel import constants
-from isel.costs import UNIT, Costs
-from isel.meaning import OFFSET, in_field
-from isel.region import Region
-from rewrite.extract import Choice, Node
-from rewrite.snapshot import ENode, Snapshot
-from rewrite.term import Term, postorder
+from rvopt.isel import constants
+from rvopt.isel.costs import UNIT, Costs
+from rvopt.isel.meaning import OFFSET, in_field
+from rvopt.isel.region import Region
+from rvopt.rewrite.extract import Choice, Node
+from rvopt.rewrite.snapshot import ENode, Snapshot
+from rvopt.rewrite.term import Term, postorder
 
 HOISTED_SHARE = 12  # Work that leaves a loop costs this many times less: it still takes a register.
 STEPS = frozenset({"rv.add", "rv.addw", "rv.or", "rv.xor"})

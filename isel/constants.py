@@ -11,12 +11,12 @@ from functools import cache, cached_property, lru_cache
 from itertools import product, repeat
 from typing import NamedTuple
 
-from isel.costs import Costs
-from isel.instruction import Instruction
-from isel.table import all_instructions
-from rewrite.evaluate import Program
-from rewrite.operators import PRIMITIVES, to_primitives
-from rewrite.term import Term, const, mask, postorder, signed, var
+from rvopt.isel.costs import Costs
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.table import all_instructions
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.operators import PRIMITIVES, to_primitives
+from rvopt.rewrite.term import Term, const, mask, postorder, signed, var
 
 WAYS = 3  # Offered for each constant.
 DENSE = 5  # A value that plainly takes more instructions is searched less: it is mostly loaded from a pool.

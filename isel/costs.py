@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from isel.instruction import Instruction
-from isel.table import instructions
-from isel.target import Options, Target
-from rewrite.term import Term, postorder
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite.term import Term, postorder
 
 UNIT = 100  # A cycle, or two bytes.
 CALL_CYCLES = 33  # A call to libgcc, with the moves and saves around it.

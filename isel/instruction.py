@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from rewrite.term import Term
+from rvopt.rewrite.term import Term
 
 Kind = Literal["compute", "load", "store", "branch", "jump", "system"]
 # Where a number's bits go in an instruction word: (lowest bit of the number, count, lowest bit in the word).
@@ -90,7 +90,7 @@ class Instruction:
 
     def meaning(self, *operands: Term) -> Term:
         """The result for these register-wide operands. An immediate must already fit its field."""
-        from rewrite.rule import apply_meaning
+        from rvopt.rewrite.rule import apply_meaning
 
         return apply_meaning(self.semantics, dict(zip(self.operands, operands, strict=True)), self.xlen)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from isel.extensions import CONFLICTS, ONLY_RV32, PROFILES, VERSIONS, with_implied
-from rewrite.errors import InputError, UnsupportedError
+from rvopt.isel.extensions import CONFLICTS, ONLY_RV32, PROFILES, VERSIONS, with_implied
+from rvopt.rewrite.errors import InputError, UnsupportedError
 
 _VERSION = r"(\d+(?:p\d+)?)?"
 _GENERAL = ("i", "m", "a", "f", "d")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rewrite.function import Slot
+from rvopt.rewrite.function import Slot
 
 # 0 to 31 are x0 to x31, and those from FIRST_VIRTUAL are virtual.
 Register = int

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from isel.instruction import ImmediateField, Instruction
-from isel.table import instructions
-from isel.target import Target
-from rewrite.evaluate import fold
-from rewrite.term import Term, apply, mask, select, transform
+from rvopt.isel.instruction import ImmediateField, Instruction
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.term import Term, apply, mask, select, transform
 
 _ROUTINES = {"mul": "mul", "udiv": "udiv", "sdiv": "div", "urem": "umod", "srem": "mod"}
 OFFSET = ImmediateField(12, signed=True)

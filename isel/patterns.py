@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from isel.instruction import ImmediateField, Instruction
-from isel.meaning import in_field
-from rewrite.egglog_text import pattern_parts
-from rewrite.evaluate import evaluate
-from rewrite.match import computed_parts
-from rewrite.rule import Instance
-from rewrite.term import Term, apply, compare, const, mask, postorder, substitute, var, variables
+from rvopt.isel.instruction import ImmediateField, Instruction
+from rvopt.isel.meaning import in_field
+from rvopt.rewrite.egglog_text import pattern_parts
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.match import computed_parts
+from rvopt.rewrite.rule import Instance
+from rvopt.rewrite.term import Term, apply, compare, const, mask, postorder, substitute, var, variables
 
 MOST_RELAXED_PARTS = 3
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from isel.region import Region, Root
-from rewrite.facts import Analysis, Facts
-from rewrite.term import Term, postorder, transform, var
+from rvopt.isel.region import Region, Root
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.term import Term, postorder, transform, var
 
 PIECE_OPERATIONS = 160
 BATCH_TERMS = 400

@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import permutations, product
 
-from isel.instruction import Instruction
-from isel.table import instructions
-from isel.target import Target
-from rewrite.egglog_text import USES
-from rewrite.evaluate import Program
-from rewrite.operators import ARITY, PRIMITIVES
-from rewrite.term import Term, const, mask, postorder, substitute, var
-from verify.prove import prove
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite.egglog_text import USES
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.operators import ARITY, PRIMITIVES
+from rvopt.rewrite.term import Term, const, mask, postorder, substitute, var
+from rvopt.verify.prove import prove
 
 MOST_PATTERN_OPERATORS = 24  # Matching a larger pattern can take time exponential in its size.
 MOST_OPERANDS = 3

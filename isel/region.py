@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from rewrite.term import Term
+from rvopt.rewrite.term import Term
 
 
 @dataclass(frozen=True)

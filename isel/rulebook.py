@@ -7,19 +7,19 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from isel.instruction import Instruction
-from isel.meaning import PSEUDO_OPERANDS, routines, write_out
-from isel.patterns import operands_of, selection_rules
-from isel.recognition import is_too_large
-from isel.table import all_instructions, instructions
-from isel.target import Options, Target
-from rewrite import library
-from rewrite.claim import Claim, claim_of
-from rewrite.errors import UnsupportedError
-from rewrite.match import computed_parts
-from rewrite.rule import Instance, Rule
-from rewrite.term import Term, apply, const, postorder, var
-from rewrite.words import Legalizer
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.meaning import PSEUDO_OPERANDS, routines, write_out
+from rvopt.isel.patterns import operands_of, selection_rules
+from rvopt.isel.recognition import is_too_large
+from rvopt.isel.table import all_instructions, instructions
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite import library
+from rvopt.rewrite.claim import Claim, claim_of
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.match import computed_parts
+from rvopt.rewrite.rule import Instance, Rule
+from rvopt.rewrite.term import Term, apply, const, postorder, var
+from rvopt.rewrite.words import Legalizer
 
 FOLDER = Path(__file__).with_name("rules")
 MINED = FOLDER / "mined.rules"
@@ -70,7 +70,7 @@ def machine_claim(instance: Instance, rows: Mapping[str, Instruction], widths: S
 @cache
 def require(instance: Instance, custom: tuple[Instruction, ...] = ()) -> None:
     """Proves a rule that could not be proved ahead of time, or stops the compile."""
-    from verify.prove import prove
+    from rvopt.verify.prove import prove
 
     width = max(term.width for term in postorder([instance.left]))
     claim = machine_claim(instance, rows_with(width, custom) if width in XLENS else {}, [width])

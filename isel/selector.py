@@ -6,24 +6,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from isel import search, strength
-from isel.choices import Choices, Offer, machine_terms
-from isel.costs import Costs
-from isel.meaning import meaning_of
-from isel.pieces import batches, cut
-from isel.recognition import recognized
-from isel.region import Region, Root
-from isel.rulebook import Rulebook, legalizer
-from isel.target import Options, Target
-from isel.timing import without_multiplier
-from isel.user_rules import user_instances
-from rewrite.egraph import Budget, EGraph, Problem
-from rewrite.errors import UnsupportedError
-from rewrite.extract import extract
-from rewrite.facts import Analysis, Facts
-from rewrite.ilp import extract_exactly
-from rewrite.snapshot import Snapshot
-from rewrite.term import Term, apply, compare, mask, postorder
+from rvopt.isel import search, strength
+from rvopt.isel.choices import Choices, Offer, machine_terms
+from rvopt.isel.costs import Costs
+from rvopt.isel.meaning import meaning_of
+from rvopt.isel.pieces import batches, cut
+from rvopt.isel.recognition import recognized
+from rvopt.isel.region import Region, Root
+from rvopt.isel.rulebook import Rulebook, legalizer
+from rvopt.isel.target import Options, Target
+from rvopt.isel.timing import without_multiplier
+from rvopt.isel.user_rules import user_instances
+from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.extract import extract
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.ilp import extract_exactly
+from rvopt.rewrite.snapshot import Snapshot
+from rvopt.rewrite.term import Term, apply, compare, mask, postorder
 
 __all__ = ["Selection", "legalizer", "select"]
 

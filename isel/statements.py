@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from isel.instruction import Instruction
-from isel.rulebook import (
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.rulebook import (
     WIDTHS,
     XLENS,
     has_instructions,
@@ -16,17 +16,17 @@ from isel.rulebook import (
     row_rules,
     rows_with,
 )
-from isel.table import all_instructions
-from isel.vector.statements import borrowed_claims, vector_statements
-from rewrite import library
-from rewrite.claim import Claim, Statement, combining_claim
-from rewrite.egglog_text import merging_claim
-from rewrite.facts import JOINS, MEETS
-from rewrite.integers import FORMULAS, folding_claim
-from rewrite.rule import Rule
-from rewrite.tidy.claims import step_claims
-from rewrite.widths import FACTS
-from rewrite.words import usual_widths
+from rvopt.isel.table import all_instructions
+from rvopt.isel.vector.statements import borrowed_claims, vector_statements
+from rvopt.rewrite import library
+from rvopt.rewrite.claim import Claim, Statement, combining_claim
+from rvopt.rewrite.egglog_text import merging_claim
+from rvopt.rewrite.facts import JOINS, MEETS
+from rvopt.rewrite.integers import FORMULAS, folding_claim
+from rvopt.rewrite.rule import Rule
+from rvopt.rewrite.tidy.claims import step_claims
+from rvopt.rewrite.widths import FACTS
+from rvopt.rewrite.words import usual_widths
 
 _CLASS_WIDTHS = (1, *WIDTHS, 128)  # Of e-classes: masks, lanes, words, and double words inside rules.
 

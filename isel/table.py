@@ -9,10 +9,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from isel.instruction import FIXED_FIELDS, FORMATS, REGISTER_POSITIONS, ImmediateField, Instruction, scatter
-from isel.target import Target
-from rewrite.errors import InputError, read_text
-from rewrite.term import var
+from rvopt.isel.instruction import (
+    FIXED_FIELDS,
+    FORMATS,
+    REGISTER_POSITIONS,
+    ImmediateField,
+    Instruction,
+    scatter,
+)
+from rvopt.isel.target import Target
+from rvopt.rewrite.errors import InputError, read_text
+from rvopt.rewrite.term import var
 
 TABLES = Path(__file__).with_name("tables")
 MOST_CUSTOM = 1024

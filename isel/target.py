@@ -6,13 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from isel.extensions import VECTOR_LENGTHS, in_canonical_order, without_implied
-from isel.isa_string import parse_isa
-from rewrite.errors import InputError
+from rvopt.isel.extensions import VECTOR_LENGTHS, in_canonical_order, without_implied
+from rvopt.isel.isa_string import parse_isa
+from rvopt.rewrite.errors import InputError
 
 if TYPE_CHECKING:
-    from isel.instruction import Instruction
-    from rewrite.rule import Rule
+    from rvopt.isel.instruction import Instruction
+    from rvopt.rewrite.rule import Rule
 
 
 @dataclass(frozen=True)

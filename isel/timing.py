@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from isel.instruction import Instruction
-from isel.patterns import operands_of
-from isel.target import Target
-from rewrite.term import postorder
-from rewrite.tidy.merge import VARIABLE_TIME
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.patterns import operands_of
+from rvopt.isel.target import Target
+from rvopt.rewrite.term import postorder
+from rvopt.rewrite.tidy.merge import VARIABLE_TIME
 
 # The instruction for each such operator on words.
 MNEMONICS = {

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
 
-from isel.instruction import Instruction
-from isel.table import MOST_LATENCY, all_instructions
-from isel.target import Target
-from rewrite.errors import InputError, read_text
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.table import MOST_LATENCY, all_instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite.errors import InputError, read_text
 
 CORES = Path(__file__).with_name("cores")
 GENERIC = "generic"  # The latencies of the instruction tables.

@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
-from isel.instruction import Instruction
-from isel.meaning import meaning_of
-from isel.rulebook import (
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.meaning import meaning_of
+from rvopt.isel.rulebook import (
     WIDTHS,
     XLENS,
     has_instructions,
@@ -18,17 +18,17 @@ from isel.rulebook import (
     require,
     rows_with,
 )
-from isel.statements import rule_claims, statement_of
-from isel.table import instructions
-from isel.target import Target
-from rewrite import library
-from rewrite.claim import Statement
-from rewrite.egglog_text import pattern_parts
-from rewrite.errors import InputError
-from rewrite.match import computed_parts
-from rewrite.rule import DEMANDED, Instance, Rule
-from rewrite.term import postorder, resize, substitute, var, variables
-from rewrite.widths import FACTS
+from rvopt.isel.statements import rule_claims, statement_of
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite import library
+from rvopt.rewrite.claim import Statement
+from rvopt.rewrite.egglog_text import pattern_parts
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.match import computed_parts
+from rvopt.rewrite.rule import DEMANDED, Instance, Rule
+from rvopt.rewrite.term import postorder, resize, substitute, var, variables
+from rvopt.rewrite.widths import FACTS
 
 
 def _check_instructions(rule: Rule, instance: Instance, custom: Sequence[Instruction]) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from rewrite.egglog_text import Table, pattern_parts
-from rewrite.rule import Instance
-from rewrite.term import Term
+from rvopt.rewrite.egglog_text import Table, pattern_parts
+from rvopt.rewrite.rule import Instance
+from rvopt.rewrite.term import Term
 
 # A table's name, which says that it has rows. Or that name with an operand's place and what is found
 # there: another table's name, "const", or a constant's value.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rewrite.rule import DEMANDED, Instance
-from rewrite.term import Term, apply, compare, postorder, show, substitute, var, variables
-from rewrite.widths import FACTS
+from rvopt.rewrite.rule import DEMANDED, Instance
+from rvopt.rewrite.term import Term, apply, compare, postorder, show, substitute, var, variables
+from rvopt.rewrite.widths import FACTS
 
 
 @dataclass(frozen=True)

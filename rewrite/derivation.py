@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import cache
 from heapq import heappop, heappush
 
-from rewrite.egglog_text import pattern_parts
-from rewrite.evaluate import Program
-from rewrite.match import computed_parts, is_known
-from rewrite.snapshot import ENode, Firing, History
-from rewrite.term import Term, const, postorder
+from rvopt.rewrite.egglog_text import pattern_parts
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.match import computed_parts, is_known
+from rvopt.rewrite.snapshot import ENode, Firing, History
+from rvopt.rewrite.term import Term, const, postorder
 
 Vertex = ENode | int  # A node, or the number of a class for that class's leaf.
 

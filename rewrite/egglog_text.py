@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from rewrite.claim import Claim
-from rewrite.evaluate import evaluate
-from rewrite.facts import BOUNDS, MEETS, Facts, lattice_rule
-from rewrite.integers import BigIntText, biased, integer, literal
-from rewrite.match import computed_parts
-from rewrite.rule import Instance, is_constant_variable
-from rewrite.term import Term, apply, const, postorder, var, variables
-from rewrite.widths import FACTS
+from rvopt.rewrite.claim import Claim
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.facts import BOUNDS, MEETS, Facts, lattice_rule
+from rvopt.rewrite.integers import BigIntText, biased, integer, literal
+from rvopt.rewrite.match import computed_parts
+from rvopt.rewrite.rule import Instance, is_constant_variable
+from rvopt.rewrite.term import Term, apply, const, postorder, var, variables
+from rvopt.rewrite.widths import FACTS
 
 USES = ("address", "test")
 

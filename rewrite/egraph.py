@@ -13,15 +13,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rewrite import egglog_text
-from rewrite.agenda import Agenda, Feature, features_in, read_features, tables_in
-from rewrite.egglog_text import USES, RuleText, Table, stored_facts
-from rewrite.facts import Analysis, transfer_rules
-from rewrite.match import computed_parts
-from rewrite.operators import ARITY
-from rewrite.rule import Instance
-from rewrite.snapshot import Snapshot, read_snapshot
-from rewrite.term import Term, const, postorder, var
+from rvopt.rewrite import egglog_text
+from rvopt.rewrite.agenda import Agenda, Feature, features_in, read_features, tables_in
+from rvopt.rewrite.egglog_text import USES, RuleText, Table, stored_facts
+from rvopt.rewrite.facts import Analysis, transfer_rules
+from rvopt.rewrite.match import computed_parts
+from rvopt.rewrite.operators import ARITY
+from rvopt.rewrite.rule import Instance
+from rvopt.rewrite.snapshot import Snapshot, read_snapshot
+from rvopt.rewrite.term import Term, const, postorder, var
 
 _THREADS = "RAYON_NUM_THREADS"
 # The rules whose left side has this outermost operator and this width.

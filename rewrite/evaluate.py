@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rewrite.operators import ARITY, PRIMITIVES, to_primitives
-from rewrite.term import Term, const, mask, postorder
+from rvopt.rewrite.operators import ARITY, PRIMITIVES, to_primitives
+from rvopt.rewrite.term import Term, const, mask, postorder
 
 
 class Program:

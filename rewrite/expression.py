@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from rewrite.errors import InputError
-from rewrite.evaluate import fold
-from rewrite.function import Block, Extension, Function, Passed, Return
-from rewrite.operators import ARITY
-from rewrite.syntax import Node, parse
-from rewrite.term import Term, const, resize, select, var
-from rewrite.widths import CAST, PREDICATES, SIGN_DEPENDENT, build, operator_name
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.function import Block, Extension, Function, Passed, Return
+from rvopt.rewrite.operators import ARITY
+from rvopt.rewrite.syntax import Node, parse
+from rvopt.rewrite.term import Term, const, resize, select, var
+from rvopt.rewrite.widths import CAST, PREDICATES, SIGN_DEPENDENT, build, operator_name
 
 MAX_WIDTH = 1024
 _DECLARATIONS = re.compile(r"\s*(\w+\s+\w+(?:\s*,\s*\w+\s+\w+)*)\s*:(.*)", re.S)

@@ -7,12 +7,12 @@ from functools import cache, lru_cache
 from operator import and_, or_
 from typing import NamedTuple
 
-from rewrite.evaluate import Program
-from rewrite.library import builtin
-from rewrite.operators import COMMUTATIVE
-from rewrite.rule import Instance, is_constant_variable
-from rewrite.term import Term, apply, compare, const, mask, postorder, signed
-from rewrite.widths import FACTS
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.library import builtin
+from rvopt.rewrite.operators import COMMUTATIVE
+from rvopt.rewrite.rule import Instance, is_constant_variable
+from rvopt.rewrite.term import Term, apply, compare, const, mask, postorder, signed
+from rvopt.rewrite.widths import FACTS
 
 PROVED_WIDTHS = (8, 16, 32, 64)  # Nothing is derived at any other.
 BOUNDS = FACTS[2:]

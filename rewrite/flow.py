@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rewrite.function import Function, edges
+from rvopt.rewrite.function import Function, edges
 
 Graph = Mapping[int, Sequence[int]]
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar, cast
 
-from rewrite.term import Term
+from rvopt.rewrite.term import Term
 
 Extension = Literal["", "zext", "sext"]
 

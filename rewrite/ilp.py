@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
-from rewrite.extract import Choice, Graph, Node, total_cost
+from rvopt.rewrite.extract import Choice, Graph, Node, total_cost
 
 MOST_NODES = 600  # After pruning. The solver's work at its root has no count that limits it.
 BRANCHES = 100  # In one solve.

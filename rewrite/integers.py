@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from rewrite.claim import Claim
-from rewrite.operators import PRIMITIVES, to_primitives
-from rewrite.term import Term, apply, const, mask, postorder, resize, var
+from rvopt.rewrite.claim import Claim
+from rvopt.rewrite.operators import PRIMITIVES, to_primitives
+from rvopt.rewrite.term import Term, apply, const, mask, postorder, resize, var
 
 UNBOUNDED = 1024
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from rewrite.evaluate import fold
-from rewrite.term import Term, apply, const, resize, select
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.term import Term, apply, const, resize, select
 
 Lanes = list[Term]  # A scalar is its own only lane.
 

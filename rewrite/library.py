@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-from rewrite.errors import read_text
-from rewrite.rule import Rule, parse_rules
+from rvopt.rewrite.errors import read_text
+from rvopt.rewrite.rule import Rule, parse_rules
 
 FOLDER = Path(__file__).with_name("rules")
 # These run inside the e-graph. The others serve the passes that come before it.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from rewrite.evaluate import Program
-from rewrite.operators import COMMUTATIVE
-from rewrite.rule import DEMANDED, Instance, is_constant_variable
-from rewrite.term import Term, const, postorder
-from rewrite.widths import FACTS
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.operators import COMMUTATIVE
+from rvopt.rewrite.rule import DEMANDED, Instance, is_constant_variable
+from rvopt.rewrite.term import Term, const, postorder
+from rvopt.rewrite.widths import FACTS
 
 Bindings = dict[Term, Term]
 FactsOf = Callable[[Term], Sequence[int]]

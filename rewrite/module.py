@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rewrite.function import Function
+from rvopt.rewrite.function import Function
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rewrite.term import Term, apply, compare, mask, resize, select, signed, transform
+from rvopt.rewrite.term import Term, apply, compare, mask, resize, select, signed, transform
 
 
 def _signed_quotient(width: int, x: int, y: int) -> int:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import count, pairwise
 
-from rewrite.evaluate import fold
-from rewrite.flow import Dominators, successors
-from rewrite.function import (
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.flow import Dominators, successors
+from rvopt.rewrite.function import (
     Block,
     Edge,
     Effect,
@@ -24,9 +24,9 @@ from rewrite.function import (
     map_own_operands,
     own_operands,
 )
-from rewrite.term import Term, apply, concat, const, mask, postorder, resize, slot, transform, var
-from rewrite.tidy.dead import remove_dead
-from rewrite.tidy.propagate import propagate
+from rvopt.rewrite.term import Term, apply, concat, const, mask, postorder, resize, slot, transform, var
+from rvopt.rewrite.tidy.dead import remove_dead
+from rvopt.rewrite.tidy.propagate import propagate
 
 _MOST_ROUNDS = 4  # Promoting a pointer may show that what it points to can be promoted too.
 _MOST_COPIED_WORDS = 16

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import combinations
 
-from rewrite.errors import InputError
-from rewrite.syntax import Node, parse
-from rewrite.term import Term, const, postorder
-from rewrite.widths import FACTS, Widths, operator_name, truth
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.syntax import Node, parse
+from rvopt.rewrite.term import Term, const, postorder
+from rvopt.rewrite.widths import FACTS, Widths, operator_name, truth
 
 MAX_RULE_NODES = 2000
 DEMANDED = "demanded"

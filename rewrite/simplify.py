@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from heapq import heappop, heappush
 
-from rewrite.evaluate import fold
-from rewrite.facts import PROVED_WIDTHS, Analysis, Facts
-from rewrite.flow import reverse_postorder, successors
-from rewrite.function import Function, Load, Store, edges, map_operands, operands, own_operands
-from rewrite.library import builtin
-from rewrite.match import Formula, Rewrite, matches
-from rewrite.term import Term, const, mask, postorder, transform
-from rewrite.widths import FACTS
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.facts import PROVED_WIDTHS, Analysis, Facts
+from rvopt.rewrite.flow import reverse_postorder, successors
+from rvopt.rewrite.function import Function, Load, Store, edges, map_operands, operands, own_operands
+from rvopt.rewrite.library import builtin
+from rvopt.rewrite.match import Formula, Rewrite, matches
+from rvopt.rewrite.term import Term, const, mask, postorder, transform
+from rvopt.rewrite.widths import FACTS
 
 MOST_ROUNDS = 12  # After this many, nothing is assumed of a block parameter that still changes.
 

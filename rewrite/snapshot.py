@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from rewrite.egglog_text import RuleText, Table, loaded_facts
-from rewrite.facts import Facts
-from rewrite.rule import Instance
-from rewrite.term import Term, const, postorder
-from rewrite.widths import FACTS
+from rvopt.rewrite.egglog_text import RuleText, Table, loaded_facts
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.rule import Instance
+from rvopt.rewrite.term import Term, const, postorder
+from rvopt.rewrite.widths import FACTS
 
 
 class ENode(NamedTuple):

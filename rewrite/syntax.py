@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from rewrite.errors import InputError
+from rvopt.rewrite.errors import InputError
 
 MAX_NODES = 200_000
 MAX_DIGITS = 1200

@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
-from rewrite.errors import InputError
-from rewrite.evaluate import fold
-from rewrite.operators import ARITY, COMPARISONS
-from rewrite.syntax import Node
-from rewrite.term import Term, compare, concat, const, resize, var
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.operators import ARITY, COMPARISONS
+from rvopt.rewrite.syntax import Node
+from rvopt.rewrite.term import Term, compare, concat, const, resize, var
 
 MAX_WIDTH = 4096
 SIGNS = {

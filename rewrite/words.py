@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from rewrite.errors import UnsupportedError
-from rewrite.evaluate import fold
-from rewrite.library import builtin
-from rewrite.match import Rewrite
-from rewrite.operators import COMPARISONS, DEFINITIONS, define
-from rewrite.rule import Instance
-from rewrite.simplify import apply_identities
-from rewrite.term import Term, apply, compare, concat, const, mask, resize, transform
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.library import builtin
+from rvopt.rewrite.match import Rewrite
+from rvopt.rewrite.operators import COMPARISONS, DEFINITIONS, define
+from rvopt.rewrite.rule import Instance
+from rvopt.rewrite.simplify import apply_identities
+from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, transform
 
 # The e-graph has rules for these. Other defined operators are written out.
 KEPT_OPERATORS = frozenset(

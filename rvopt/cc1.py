@@ -10,10 +10,10 @@ from fnmatch import translate
 from functools import cache, cached_property
 from pathlib import Path
 
-from isel.emit import Layout
-from rewrite.errors import InputError, UnsupportedError
 from rvopt import llvm
+from rvopt.isel.emit import Layout
 from rvopt.llvm import known
+from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.settings import CodeModel, Settings, march_of
 
 GENERATING = ("-emit-obj", "-S")

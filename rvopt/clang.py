@@ -8,9 +8,9 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from isel.target import Target
-from rewrite.errors import InputError
+from rvopt.isel.target import Target
 from rvopt.middle_end import make_ir
+from rvopt.rewrite.errors import InputError
 
 _READABLE = 22  # The version of LLVM that reads the IR. A later clang may write what it cannot.
 _VERSIONS = (*range(_READABLE - 1, 10, -1), *range(_READABLE + 1, _READABLE + 10))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from isel import emit
-from isel.user_rules import unused_warnings
 from rvopt import diagnostics
 from rvopt.errors import InputError, RefutedError
+from rvopt.isel import emit
+from rvopt.isel.user_rules import unused_warnings
 from rvopt.pipeline import compile_functions
 from rvopt.settings import Settings, choose_options
 from rvopt.source import Source

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from isel.emit import Code
-from rewrite.errors import InputError, UnsupportedError
+from rvopt.isel.emit import Code
 from rvopt.llvm import LazyBody
+from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.source import Source
 
 _PAGE = 4096

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rewrite.errors import InputError, UnsupportedError
+from rvopt.rewrite.errors import InputError, UnsupportedError
 
 __all__ = ["InputError", "RefutedError", "UndecidedError", "UnsupportedError"]
 

@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
 
-from rewrite.errors import InputError
 from rvopt.llvm.canonical import canonical_text
 from rvopt.llvm.constant_time import ATTRIBUTE, marked_functions, reached_functions
 from rvopt.llvm.tokens import Cursor
 from rvopt.llvm.unit import NAME, Entity, Unit
+from rvopt.rewrite.errors import InputError
 
 # For `clang -cc1`. Lifetime markers bring switches that only CFG simplification would remove.
 _NO_PASSES = ("-disable-llvm-passes", "-disable-lifetime-markers")

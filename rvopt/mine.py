@@ -7,15 +7,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from isel.lower import lower
-from isel.rulebook import MINED
-from isel.search.mining.miner import OPTIONS, Finding, findings, mined_rules
-from isel.search.mining.shapes import shapes
-from isel.target import parse_target
-from rewrite.errors import InputError
-from rewrite.promote import promote
-from rewrite.tidy import tidy
+from rvopt.isel.lower import lower
+from rvopt.isel.rulebook import MINED
+from rvopt.isel.search.mining.miner import OPTIONS, Finding, findings, mined_rules
+from rvopt.isel.search.mining.shapes import shapes
+from rvopt.isel.target import parse_target
 from rvopt.output import check_output, write_output
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.promote import promote
+from rvopt.rewrite.tidy import tidy
 from rvopt.settings import Settings
 from rvopt.source import from_file
 

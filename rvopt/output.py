@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from rewrite.errors import InputError
+from rvopt.rewrite.errors import InputError
 
 
 def check_output(name: str | None, inputs: Iterable[str] = ()) -> None:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from isel.allocate import finish
-from isel.emit import Code, assemble
-from isel.lower import lower
-from isel.target import Options
-from rewrite.errors import InputError
-from rewrite.promote import promote
-from rewrite.tidy import tidy
+from rvopt.isel.allocate import finish
+from rvopt.isel.emit import Code, assemble
+from rvopt.isel.lower import lower
+from rvopt.isel.target import Options
 from rvopt.llvm import LazyBody
 from rvopt.llvm.constant_time import constant_time_functions
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.promote import promote
+from rvopt.rewrite.tidy import tidy
 from rvopt.settings import Settings
 from rvopt.source import Source
 from rvopt.workers import run_all

@@ -9,14 +9,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from isel.extensions import VERSIONS, in_canonical_order, with_implied
-from isel.target import Options, Target, parse_target
-from rewrite.errors import InputError, UnsupportedError
+from rvopt.isel.extensions import VERSIONS, in_canonical_order, with_implied
+from rvopt.isel.target import Options, Target, parse_target
 from rvopt.llvm.tokens import unquote_text
+from rvopt.rewrite.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
-    from rewrite.rule import Rule
     from rvopt.llvm import Unit
+    from rvopt.rewrite.rule import Rule
 
 FileName = str | PathLike[str]
 Objective = Literal["speed", "size"]
@@ -108,7 +108,7 @@ def choose_target(settings: Settings, unit: Unit | None = None) -> Target:
     relax = (not unit or unit.allows_relaxation) if settings.relax is None else settings.relax
     target = replace(target, code_model=model, relax=relax)
     for path in settings.isa:
-        from isel.table import read_custom
+        from rvopt.isel.table import read_custom
 
         target = replace(target, custom=target.custom + read_custom(Path(path), target))
     return target
@@ -117,7 +117,7 @@ def choose_target(settings: Settings, unit: Unit | None = None) -> Target:
 def choose_options(settings: Settings, target: Target) -> Options:
     latencies: tuple[tuple[str, int], ...] = ()
     if settings.tune is not None:
-        from isel import tuning
+        from rvopt.isel import tuning
 
         latencies = tuning.read(
             settings.tune if isinstance(settings.tune, str) else Path(settings.tune), target

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from isel.target import Target
-from rewrite.errors import InputError
-from rewrite.module import Module, Symbol
 from rvopt import llvm
+from rvopt.isel.target import Target
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.module import Module, Symbol
 from rvopt.settings import Settings, choose_target, requested_xlen, require_one_target
 
 C_SUFFIXES = (".c", ".h", ".i")
@@ -24,7 +24,7 @@ class Source:
 
 
 def from_expression(text: str, settings: Settings) -> Source:
-    from rewrite.expression import parse_expression
+    from rvopt.rewrite.expression import parse_expression
 
     if len(settings.functions) > 1:
         raise InputError("an expression is one function, so it takes one name")

@@ -106,11 +106,7 @@ def _serve(tasks: Sequence[Callable[[], Result]], pipe: Connection, unused: list
             import traceback
 
             remote = "".join(traceback.format_exception(error))
-            plain = (
-                error
-                if type(error).__module__.startswith(("rewrite", "rvopt"))
-                else RuntimeError(repr(error))
-            )
+            plain = error if type(error).__module__.startswith("rvopt.") else RuntimeError(repr(error))
             plain.add_note(remote)
             pipe.send((index, None, plain))
 

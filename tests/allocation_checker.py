@@ -10,8 +10,8 @@ A value is a base and an offset. The base is None for a constant, and otherwise 
 import random
 from itertools import pairwise
 
-from isel import machine as m
-from isel.table import instructions
+from rvopt.isel import machine as m
+from rvopt.isel.table import instructions
 
 MOST_PATHS = 48  # From one place. Past that, as many again are drawn at random.
 OPPOSITES = {"bne": "beq", "bge": "blt", "bgeu": "bltu"}

@@ -1,8 +1,8 @@
 """Random machine functions: any control flow, with calls, Picks, a frame and any register pressure."""
 
-from isel import machine as m
-from rewrite.flow import Dominators, Loops, edge_probabilities, frequencies
-from rewrite.function import Slot
+from rvopt.isel import machine as m
+from rvopt.rewrite.flow import Dominators, Loops, edge_probabilities, frequencies
+from rvopt.rewrite.function import Slot
 
 BRANCHES = ("beq", "bne", "blt", "bge", "bltu", "bgeu")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import tools
 
 import rvopt
-from isel.target import parse_target
+from rvopt.isel.target import parse_target
 
 SOURCES = Path(__file__).with_name("lowering")
 

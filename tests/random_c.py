@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from random_programs import edgy
 
-from rewrite.term import mask, signed
+from rvopt.rewrite.term import mask, signed
 
 LENGTH = 32  # Of every array. A pointer parameter has half as many elements after it.
 

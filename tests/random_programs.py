@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import tools
 
 import rvopt
-from isel.target import parse_target
-from rewrite.evaluate import Program
-from rewrite.term import Term, apply, compare, const, mask, resize, select, signed, var
+from rvopt.isel.target import parse_target
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.term import Term, apply, compare, const, mask, resize, select, signed, var
 
 WIDTHS = (1, 8, 8, 16, 16, 32, 32, 32, 32, 64, 64, 64, 128, 5, 24, 33, 48, 96)
 PREDICATES = ("eq", "ne", "ult", "ule", "ugt", "uge", "slt", "sle", "sgt", "sge")

@@ -7,7 +7,7 @@ import tools
 from native import Toolchain
 
 import rvopt
-from isel.target import parse_target
+from rvopt.isel.target import parse_target
 
 BUFFER = 2048
 WIDTHS = (8, 16, 32, 64)

@@ -1,9 +1,9 @@
 """Runs a scalar function as the reader and the tidying passes have it, before any instruction is selected."""
 
-from rewrite.evaluate import evaluate
-from rewrite.function import Branch, Call, Jump, Load, Return, Store, Switch
-from rewrite.term import mask, slot
 from rvopt.llvm.notes import is_note
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.function import Branch, Call, Jump, Load, Return, Store, Switch
+from rvopt.rewrite.term import mask, slot
 
 SLOTS_START = 0x7000_0000
 

@@ -2,8 +2,8 @@
 
 from random_programs import edgy
 
-from rewrite.operators import ARITY, COMPARISONS
-from rewrite.term import Term, const, resize, select, signed
+from rvopt.rewrite.operators import ARITY, COMPARISONS
+from rvopt.rewrite.term import Term, const, resize, select, signed
 
 NOT_PLAIN = {
     "zext",

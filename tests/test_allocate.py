@@ -10,14 +10,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from machine_functions import random_function
 
-from isel import machine as m
-from isel.allocate import finish
-from isel.allocate.cut import SINK, SOURCE, source_side
-from isel.emit import assemble
-from isel.machine import A0, ZERO, CallOp, Condition, Fork, Goto, Leave, MachineBlock, Op, Pick
-from isel.target import Options, parse_target
-from rewrite.errors import UnsupportedError
-from rewrite.function import Slot
+from rvopt.isel import machine as m
+from rvopt.isel.allocate import finish
+from rvopt.isel.allocate.cut import SINK, SOURCE, source_side
+from rvopt.isel.emit import assemble
+from rvopt.isel.machine import A0, ZERO, CallOp, Condition, Fork, Goto, Leave, MachineBlock, Op, Pick
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.function import Slot
 
 RV32 = parse_target("rv32imc")
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -208,8 +208,8 @@ def test_spills_stay_out_of_a_loop(calls):
 
 
 def test_values_that_outlast_very_many_blocks_wait_in_memory(monkeypatch):
-    monkeypatch.setattr(import_module("isel.allocate.park"), "_MOST_LIVE", 4)
-    monkeypatch.setattr(import_module("isel.allocate.park"), "_FREE", 1)
+    monkeypatch.setattr(import_module("rvopt.isel.allocate.park"), "_MOST_LIVE", 4)
+    monkeypatch.setattr(import_module("rvopt.isel.allocate.park"), "_FREE", 1)
     for seed in range(15):
         checked(random_function(random.Random(seed), RV32))
     assert names(checked(crowded_loop(0)).lines).count("lw") > 75

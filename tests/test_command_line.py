@@ -10,8 +10,8 @@ import pytest
 import tools
 
 import rvopt
-from isel.target import parse_target
 from rvopt.cli import main
+from rvopt.isel.target import parse_target
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "average.ll"
 RETURNS = "define i32 @f(i32 %x) {{\n  {}\n  ret i32 %x\n}}\n"

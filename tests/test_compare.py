@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 import tools
 
-from isel.target import Options, parse_target
 from rvopt.cli import main
 from rvopt.compare.cutting import expressions
 from rvopt.compare.measure import c_definitions
 from rvopt.compare.page import page
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Report, Row
+from rvopt.isel.target import Options, parse_target
 
 # LLVM divides by a 32-bit reciprocal, where a byte needs only a small one.
 IR = """

@@ -8,8 +8,8 @@ import tools
 from allocation_checker import check
 from native import SOURCES, Toolchain
 
-from isel.allocate import finish
 from rvopt import pipeline
+from rvopt.isel.allocate import finish
 
 CSMITH_PROGRAM = """
 #define assert(condition)

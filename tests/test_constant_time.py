@@ -12,7 +12,7 @@ from test_cc import cc, in_an_empty_folder  # noqa: F401
 from traces import Program
 
 import rvopt
-from isel.target import parse_target
+from rvopt.isel.target import parse_target
 from rvopt.middle_end import make_ir
 
 FOLDER = Path(__file__).with_name("constant_time")

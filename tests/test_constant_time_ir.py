@@ -10,7 +10,7 @@ from random_programs import RandomFunction, run_and_compare
 from random_vectors import RandomVectors, Runner
 
 import rvopt
-from isel.target import parse_target
+from rvopt.isel.target import parse_target
 
 ARITHMETIC = re.compile("mul|macc|madd|div|rem")
 BRANCH = re.compile("b(eq|ne|[lg][te])|j|call|tail")

@@ -4,13 +4,13 @@ from random import Random
 import pytest
 import tools
 
-from isel.constants import build, derive
-from isel.costs import Costs
-from isel.meaning import meaning_of
-from isel.table import read_custom
-from isel.target import Options, parse_target
-from rewrite.evaluate import evaluate
-from rewrite.term import mask, postorder, signed
+from rvopt.isel.constants import build, derive
+from rvopt.isel.costs import Costs
+from rvopt.isel.meaning import meaning_of
+from rvopt.isel.table import read_custom
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.term import mask, postorder, signed
 
 
 def costs_for(march, objective="speed"):

@@ -6,10 +6,10 @@ import pytest
 import tools
 
 import rvopt
-from isel.recognition import recognized
-from isel.table import read_custom
-from isel.target import parse_target
-from rewrite.term import Term, compare, postorder, select, var
+from rvopt.isel.recognition import recognized
+from rvopt.isel.table import read_custom
+from rvopt.isel.target import parse_target
+from rvopt.rewrite.term import Term, compare, postorder, select, var
 
 # By name: the format's keys, the semantics, and sources that must become just that instruction.
 DECLARED = {

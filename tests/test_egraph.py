@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from random_programs import edgy
 
 import rvopt
-from isel.rulebook import Rulebook
-from isel.target import Options, parse_target
-from rewrite.egraph import Budget, EGraph, Problem
-from rewrite.evaluate import evaluate
-from rewrite.expression import parse_expression
-from rewrite.extract import Node, extract, total_cost
-from rewrite.facts import Analysis, Facts
-from rewrite.operators import ARITY
-from rewrite.term import Term, const, var
-from verify.prove import prove
+from rvopt.isel.rulebook import Rulebook
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.expression import parse_expression
+from rvopt.rewrite.extract import Node, extract, total_cost
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.operators import ARITY
+from rvopt.rewrite.term import Term, const, var
+from rvopt.verify.prove import prove
 
 FOLDED = sorted(ARITY.keys() - {"zext", "sext", "trunc", "concat", "high", "address", "test"})
 

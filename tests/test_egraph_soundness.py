@@ -7,18 +7,18 @@ import pytest
 from random_programs import edgy
 from terms import holds, random_term
 
-from isel.meaning import meaning_of
-from isel.rulebook import Rulebook, legalizer, machine_rules
-from isel.target import Options, parse_target
-from isel.vector import rules as lanes
-from isel.vector.unit import Unit
-from rewrite import egglog_text, library
-from rewrite.egraph import Budget, EGraph, Problem
-from rewrite.evaluate import Program, fold
-from rewrite.facts import Analysis, Facts
-from rewrite.match import Formula
-from rewrite.rule import is_constant_variable
-from rewrite.term import (
+from rvopt.isel.meaning import meaning_of
+from rvopt.isel.rulebook import Rulebook, legalizer, machine_rules
+from rvopt.isel.target import Options, parse_target
+from rvopt.isel.vector import rules as lanes
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite import egglog_text, library
+from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.evaluate import Program, fold
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.match import Formula
+from rvopt.rewrite.rule import is_constant_variable
+from rvopt.rewrite.term import (
     Term,
     apply,
     compare,

@@ -12,7 +12,7 @@ import pytest
 import tools
 from elftools.elf.elffile import ELFFile
 
-from isel.emit import (
+from rvopt.isel.emit import (
     Layout,
     assemble,
     assembler,
@@ -25,8 +25,8 @@ from isel.emit import (
     write_object,
     write_raw,
 )
-from isel.instruction import FORMATS
-from isel.machine import (
+from rvopt.isel.instruction import FORMATS
+from rvopt.isel.machine import (
     A0,
     A1,
     RA,
@@ -42,10 +42,10 @@ from isel.machine import (
     Op,
     SymbolPart,
 )
-from isel.table import instructions, read_custom
-from isel.target import Options, parse_target
-from rewrite.errors import InputError
-from rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
+from rvopt.isel.table import instructions, read_custom
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
 
 RETURN = Op("jalr", ZERO, (RA,), 0)
 ROUTES = ("object", "llvm-mc", "gnu-as")

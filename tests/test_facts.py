@@ -7,12 +7,12 @@ import tools
 from terms import holds
 
 import rvopt
-from isel.target import parse_target
-from isel.vector.rules import LaneAnalysis
-from rewrite.egraph import Budget, EGraph, Problem
-from rewrite.evaluate import evaluate
-from rewrite.facts import Analysis, Facts
-from rewrite.term import apply, compare, const, mask, resize, var
+from rvopt.isel.target import parse_target
+from rvopt.isel.vector.rules import LaneAnalysis
+from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.term import apply, compare, const, mask, resize, var
 
 DEAD_ARM_C = """
 void complain(void);

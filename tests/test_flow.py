@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rewrite.flow import Dominators, Loops, edge_probabilities, frequencies
+from rvopt.rewrite.flow import Dominators, Loops, edge_probabilities, frequencies
 
 
 def reached(graph, starts, without=None):

@@ -53,7 +53,7 @@ except rvopt.InputError as error:
 def test_the_host_keeps_its_environment_and_its_solver_threads(host_goes_first):
     said = host(f"""
 import os, highspy, rvopt
-from rewrite import ilp
+from rvopt.rewrite import ilp
 def solve():
     solver = highspy.Highs()
     solver.silent()

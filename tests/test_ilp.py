@@ -1,8 +1,8 @@
 from itertools import product
 from random import Random
 
-from rewrite.extract import Node, extract, total_cost
-from rewrite.ilp import extract_exactly
+from rvopt.rewrite.extract import Node, extract, total_cost
+from rvopt.rewrite.ilp import extract_exactly
 
 
 def random_graph(random, size):

@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 import tools
 
-from isel.emit import decode, size
-from isel.emit.compressed import FORMS, compress
-from isel.emit.encoding import encode
-from isel.emit.syntax import insn_directive, op_text
-from isel.instruction import FORMATS
-from isel.machine import A0, A1, RA, SP, ZERO, Op
-from isel.table import all_instructions, instructions
-from isel.target import parse_target
-from rewrite.evaluate import Program
-from rewrite.term import mask, signed, var
+from rvopt.isel.emit import decode, size
+from rvopt.isel.emit.compressed import FORMS, compress
+from rvopt.isel.emit.encoding import encode
+from rvopt.isel.emit.syntax import insn_directive, op_text
+from rvopt.isel.instruction import FORMATS
+from rvopt.isel.machine import A0, A1, RA, SP, ZERO, Op
+from rvopt.isel.table import all_instructions, instructions
+from rvopt.isel.target import parse_target
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.term import mask, signed, var
 
 EVERYTHING = "m_zba_zbb_zbs_zbkb_zicond"
 A2, A3 = 12, 13

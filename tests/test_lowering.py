@@ -6,18 +6,18 @@ from dataclasses import replace
 import pytest
 from skeleton import interpret
 
-from isel.lower.bulk_memory import lower_bulk_memory
-from isel.lower.conditions import split_conditions
-from isel.lower.context import Context, all_terms, expand_effects
-from isel.lower.division import lower_wide_division
-from isel.lower.loads import forward_memory, narrow_loads
-from isel.lower.loops import align_loops, improve_loops
-from isel.lower.placement import Placement
-from isel.lower.shape import Shape
-from isel.lower.stores import merge_stores
-from isel.lower.switches import lower_switches
-from isel.target import Options, parse_target
-from rewrite.function import (
+from rvopt.isel.lower.bulk_memory import lower_bulk_memory
+from rvopt.isel.lower.conditions import split_conditions
+from rvopt.isel.lower.context import Context, all_terms, expand_effects
+from rvopt.isel.lower.division import lower_wide_division
+from rvopt.isel.lower.loads import forward_memory, narrow_loads
+from rvopt.isel.lower.loops import align_loops, improve_loops
+from rvopt.isel.lower.placement import Placement
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.stores import merge_stores
+from rvopt.isel.lower.switches import lower_switches
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Call,
@@ -33,7 +33,7 @@ from rewrite.function import (
     Switch,
     map_operands,
 )
-from rewrite.term import apply, compare, const, mask, resize, select, slot, substitute, symbol, var
+from rvopt.rewrite.term import apply, compare, const, mask, resize, select, slot, substitute, symbol, var
 
 X, Y, Z, I, S, V, W = (var(name, 32) for name in "xyzisvw")  # noqa: E741
 

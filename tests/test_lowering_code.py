@@ -4,7 +4,7 @@ import pytest
 import tools
 
 import rvopt
-from isel.target import parse_target
+from rvopt.isel.target import parse_target
 
 
 def compiled(ir, march="rv32im", **settings):

@@ -4,16 +4,27 @@ import random
 
 import pytest
 
-from isel.costs import Costs
-from isel.lower.hoisting import hoist
-from isel.lower.schedule import schedule
-from isel.lower.shape import Shape
-from isel.lower.sharing import share
-from isel.lower.steps import gotos, pressures, reads, writes
-from isel.machine import A0, ZERO, CallOp, Condition, Fork, Goto, Leave, MachineBlock, MachineFunction, Op
-from isel.target import Options, parse_target
-from rewrite.function import Block, Branch, Edge, Function, Jump, Return
-from rewrite.term import var
+from rvopt.isel.costs import Costs
+from rvopt.isel.lower.hoisting import hoist
+from rvopt.isel.lower.schedule import schedule
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.sharing import share
+from rvopt.isel.lower.steps import gotos, pressures, reads, writes
+from rvopt.isel.machine import (
+    A0,
+    ZERO,
+    CallOp,
+    Condition,
+    Fork,
+    Goto,
+    Leave,
+    MachineBlock,
+    MachineFunction,
+    Op,
+)
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.function import Block, Branch, Edge, Function, Jump, Return
+from rvopt.rewrite.term import var
 
 COSTS = Costs(parse_target("rv32im"), Options())
 P = 64  # The function's parameter.

@@ -2,13 +2,13 @@
 
 import pytest
 
-from isel.search.mining.generalise import Example, as_rule
-from isel.search.mining.shapes import shapes
-from isel.user_rules import file_statements
-from rewrite.facts import Facts
-from rewrite.term import variables
 from rvopt import mine
-from verify.prove import prove
+from rvopt.isel.search.mining.generalise import Example, as_rule
+from rvopt.isel.search.mining.shapes import shapes
+from rvopt.isel.user_rules import file_statements
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import variables
+from rvopt.verify.prove import prove
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import pytest
 
-from rewrite.evaluate import evaluate
-from rewrite.term import Term, apply, compare, concat, const, mask, resize, select, slot, symbol, var
-from verify.prove import prove
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, select, slot, symbol, var
+from rvopt.verify.prove import prove
 
 TRUE = const(1, 1)
 

@@ -10,7 +10,7 @@ from random_c import RandomProgram
 from random_programs import RandomFunction, run_and_compare
 
 import rvopt
-from isel.target import parse_target
+from rvopt.isel.target import parse_target
 
 TARGETS = (
     "rv32i",

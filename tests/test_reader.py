@@ -7,10 +7,10 @@ import tools
 from elftools.elf.elffile import ELFFile
 from skeleton import UndefinedError, interpret
 
-from rewrite.function import Call, Load, Store
-from rewrite.module import Address, Alias, Comdat
-from rewrite.term import mask, signed
 from rvopt import Settings
+from rvopt.rewrite.function import Call, Load, Store
+from rvopt.rewrite.module import Address, Alias, Comdat
+from rvopt.rewrite.term import mask, signed
 from rvopt.source import from_ir
 
 X86 = 'target datalayout = "e-m:e-i64:64-n8:16:32:64-S128"\ntarget triple = "x86_64-pc-linux-gnu"\n'

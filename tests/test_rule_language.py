@@ -1,12 +1,12 @@
 import pytest
 
 import rvopt
-from isel.user_rules import file_rules
-from rewrite.errors import InputError
-from rewrite.evaluate import evaluate
-from rewrite.expression import parse_expression
-from rewrite.rule import parse_rules
-from rewrite.term import signed
+from rvopt.isel.user_rules import file_rules
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.expression import parse_expression
+from rvopt.rewrite.rule import parse_rules
+from rvopt.rewrite.term import signed
 
 
 def value_of(text, *arguments):

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import pytest
 
-from isel.costs import UNIT, Costs
-from isel.meaning import meaning_of
-from isel.region import Root
-from isel.search import Report, cache, improve, synthesis
-from isel.search.driver import meanings_for
-from isel.search.forms import forms_of
-from isel.search.minimal import minimality
-from isel.table import read_custom
-from isel.target import Options, parse_target
-from rewrite.evaluate import Program
-from rewrite.facts import Analysis, Facts
-from rewrite.rule import parse_rules
-from rewrite.term import Term, const, mask, postorder, var, variables
-from verify.goal import UNDECIDED
+from rvopt.isel.costs import UNIT, Costs
+from rvopt.isel.meaning import meaning_of
+from rvopt.isel.region import Root
+from rvopt.isel.search import Report, cache, improve, synthesis
+from rvopt.isel.search.driver import meanings_for
+from rvopt.isel.search.forms import forms_of
+from rvopt.isel.search.minimal import minimality
+from rvopt.isel.table import read_custom
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.rule import parse_rules
+from rvopt.rewrite.term import Term, const, mask, postorder, var, variables
+from rvopt.verify.goal import UNDECIDED
 
 RICH32, RICH64 = "rv32imc_zba_zbb_zbs_zbkb_zicond", "rv64imc_zba_zbb_zbs_zbkb_zicond"
 
@@ -361,5 +361,5 @@ def test_minimal_only_where_nothing_cheaper_exists(text, status):
 
 
 def test_a_spent_budget_proves_nothing_minimal(monkeypatch):
-    monkeypatch.setattr("isel.search.minimal.BUDGET", 1)
+    monkeypatch.setattr("rvopt.isel.search.minimal.BUDGET", 1)
     assert verdict("sll(x, sub(addi(0, 16), y))") == "undecided"

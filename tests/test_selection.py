@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import rvopt
-from isel.region import Region, Root
-from isel.selector import select
-from isel.table import all_instructions
-from isel.target import Options, parse_target
-from rewrite.term import const, postorder, var
 from rvopt.cli import main
+from rvopt.isel.region import Region, Root
+from rvopt.isel.selector import select
+from rvopt.isel.table import all_instructions
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.term import const, postorder, var
 
 EXPECTED = Path(__file__).with_name("expected")
 IMMEDIATES = {"lui": 0x12345, "addi": -1234, "addiw": -1234}  # The others take 13.

@@ -3,15 +3,15 @@ from random import Random
 
 import pytest
 
-from isel.costs import Costs
-from isel.strength import alternatives, counting, division, magic, wide_division
-from isel.strength.chains import Chains
-from isel.strength.estimate import Estimator
-from isel.target import Options, parse_target
-from rewrite.evaluate import Program
-from rewrite.facts import Analysis, Facts
-from rewrite.rule import apply_meaning
-from rewrite.term import apply, compare, mask, postorder, signed, var
+from rvopt.isel.costs import Costs
+from rvopt.isel.strength import alternatives, counting, division, magic, wide_division
+from rvopt.isel.strength.chains import Chains
+from rvopt.isel.strength.estimate import Estimator
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.rule import apply_meaning
+from rvopt.rewrite.term import apply, compare, mask, postorder, signed, var
 
 BYTE = var("x", 8)
 

@@ -2,13 +2,13 @@ from random import Random
 
 import pytest
 
-from isel.costs import Costs
-from isel.strength import polynomials, sums
-from isel.strength.estimate import Estimator
-from isel.target import Options, parse_target
-from rewrite.evaluate import Program
-from rewrite.rule import apply_meaning
-from rewrite.term import var
+from rvopt.isel.costs import Costs
+from rvopt.isel.strength import polynomials, sums
+from rvopt.isel.strength.estimate import Estimator
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.rule import apply_meaning
+from rvopt.rewrite.term import var
 
 INPUTS = {name: var(name, 32) for name in "abcdxy"}
 

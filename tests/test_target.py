@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import tools
 
-from isel.extensions import PROFILES, VERSIONS
-from isel.table import TABLES, all_instructions, instructions, read_custom
-from isel.target import parse_target
-from rewrite.errors import InputError
+from rvopt.isel.extensions import PROFILES, VERSIONS
+from rvopt.isel.table import TABLES, all_instructions, instructions, read_custom
+from rvopt.isel.target import parse_target
+from rvopt.rewrite.errors import InputError
 
 
 @pytest.mark.parametrize(

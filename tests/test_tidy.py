@@ -6,8 +6,9 @@ import pytest
 import tools
 from skeleton import interpret
 
-from rewrite.flow import Dominators, successors
-from rewrite.function import (
+from rvopt import Settings
+from rvopt.rewrite.flow import Dominators, successors
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Call,
@@ -25,10 +26,9 @@ from rewrite.function import (
     operands,
     results,
 )
-from rewrite.promote import promote
-from rewrite.term import apply, compare, const, resize, slot, symbol, var, variables
-from rewrite.tidy import tidy
-from rvopt import Settings
+from rvopt.rewrite.promote import promote
+from rvopt.rewrite.term import apply, compare, const, resize, slot, symbol, var, variables
+from rvopt.rewrite.tidy import tidy
 from rvopt.source import from_ir
 
 

@@ -9,21 +9,33 @@ from random import Random
 
 import pytest
 
-from rewrite.evaluate import Program, evaluate
-from rewrite.operators import ARITY, COMPARISONS, to_primitives
-from rewrite.term import Term, apply, compare, concat, const, mask, postorder, resize, select, var, variables
-from verify.arithmetic import integer_query
-from verify.bits import bit_query
-from verify.cases import by_cases
-from verify.conditions import intervals, literals
-from verify.direct import Direct
-from verify.goal import PROVED, TRUE, Budget, Goal, Verdict
-from verify.integers import Integers
-from verify.positions import bit_at
-from verify.prove import prove
-from verify.separation import with_plain_operands, without_divisions
-from verify.solver import solve
-from verify.steps import Steps
+from rvopt.rewrite.evaluate import Program, evaluate
+from rvopt.rewrite.operators import ARITY, COMPARISONS, to_primitives
+from rvopt.rewrite.term import (
+    Term,
+    apply,
+    compare,
+    concat,
+    const,
+    mask,
+    postorder,
+    resize,
+    select,
+    var,
+    variables,
+)
+from rvopt.verify.arithmetic import integer_query
+from rvopt.verify.bits import bit_query
+from rvopt.verify.cases import by_cases
+from rvopt.verify.conditions import intervals, literals
+from rvopt.verify.direct import Direct
+from rvopt.verify.goal import PROVED, TRUE, Budget, Goal, Verdict
+from rvopt.verify.integers import Integers
+from rvopt.verify.positions import bit_at
+from rvopt.verify.prove import prove
+from rvopt.verify.separation import with_plain_operands, without_divisions
+from rvopt.verify.solver import solve
+from rvopt.verify.steps import Steps
 
 SCALE = int(os.environ.get("RVOPT_TEST_SCALE", "1"))
 SPECIAL = {"select", "zext", "sext", "trunc", "concat", "high", "address", "test", "bswap", "orcb", "signext"}

@@ -1,9 +1,9 @@
 import pytest
 
-from isel import tuning
-from isel.costs import Costs
-from isel.target import Options, parse_target
-from rewrite.errors import InputError
+from rvopt.isel import tuning
+from rvopt.isel.costs import Costs
+from rvopt.isel.target import Options, parse_target
+from rvopt.rewrite.errors import InputError
 
 RV32, RV64 = parse_target("rv32im", None), parse_target("rv64im_zba", None)
 

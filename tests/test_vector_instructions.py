@@ -7,16 +7,16 @@ import subprocess
 import pytest
 import tools
 
-from isel.emit.syntax import REGISTER_NAMES
-from isel.machine import Op, VectorFields
-from isel.target import parse_target
-from isel.vector import forms
-from isel.vector.crossing import Meanings
-from isel.vector.rules import written_out
-from isel.vector.table import rows
-from isel.vector.unit import WIDTHS
-from rewrite.evaluate import evaluate
-from rewrite.term import Term, const, mask, signed, var, variables
+from rvopt.isel.emit.syntax import REGISTER_NAMES
+from rvopt.isel.machine import Op, VectorFields
+from rvopt.isel.target import parse_target
+from rvopt.isel.vector import forms
+from rvopt.isel.vector.crossing import Meanings
+from rvopt.isel.vector.rules import written_out
+from rvopt.isel.vector.table import rows
+from rvopt.isel.vector.unit import WIDTHS
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.term import Term, const, mask, signed, var, variables
 
 LANES = 16
 REGISTERS = {"a": 8, "b": 16, "c": 24}

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from random_vectors import RandomVectors, Runner, type_name
 
 import rvopt
-from isel.target import parse_target
-from isel.vector import plans
-from isel.vector.moves import Mover
-from isel.vector.rules import lane_rules, own_instances, row_rules, written_out
-from isel.vector.unit import Unit
-from rewrite.claim import claim_of
-from rewrite.errors import UnsupportedError
-from rewrite.facts import Analysis, Facts
-from rewrite.term import Term, const, var
-from verify.prove import prove
+from rvopt.isel.target import parse_target
+from rvopt.isel.vector import plans
+from rvopt.isel.vector.moves import Mover
+from rvopt.isel.vector.rules import lane_rules, own_instances, row_rules, written_out
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.claim import claim_of
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.term import Term, const, var
+from rvopt.verify.prove import prove
 
 HEAD = "define void @f0(ptr %out, ptr %in, i32 %k, i64 %w) {\n"
 

@@ -9,11 +9,11 @@ from random import Random
 import pytest
 
 import rvopt
-from isel.allocate.moves import Mover
-from isel.emit import assembler
-from isel.machine import BranchTo, Op
 from rvopt import pipeline
 from rvopt.cli import main
+from rvopt.isel.allocate.moves import Mover
+from rvopt.isel.emit import assembler
+from rvopt.isel.machine import BranchTo, Op
 from rvopt.verification import compiled
 
 IR = """

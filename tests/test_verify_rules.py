@@ -9,11 +9,11 @@ from random import Random
 import pytest
 
 import rvopt
-from isel.statements import builtin_statements
-from rewrite.claim import Claim, Statement
-from rewrite.evaluate import Program
-from rewrite.term import Term, mask, postorder, substitute, variables
 from rvopt.cli import main
+from rvopt.isel.statements import builtin_statements
+from rvopt.rewrite.claim import Claim, Statement
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.term import Term, mask, postorder, substitute, variables
 from rvopt.verification import rules
 
 RULES = Path(__file__).with_name("rules")

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from terms import random_term, random_values
 
-from isel.rulebook import require
-from rewrite.evaluate import Program
-from rewrite.facts import Analysis, Facts
-from rewrite.function import Block, Branch, Edge, Function, Jump, Passed, Return
-from rewrite.simplify import simplify
-from rewrite.term import apply, compare, const, postorder, resize, signed, var
-from rewrite.words import Legalizer
+from rvopt.isel.rulebook import require
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.function import Block, Branch, Edge, Function, Jump, Passed, Return
+from rvopt.rewrite.simplify import simplify
+from rvopt.rewrite.term import apply, compare, const, postorder, resize, signed, var
+from rvopt.rewrite.words import Legalizer
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
 seeds = st.integers(0, 2**32)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from isel.target import Target
+from rvopt.isel.target import Target
 
 OLDEST_LLVM, NEWEST_LLVM = 17, 30  # Zicond came with 17.
 GNU_PREFIXES = ("riscv64-unknown-elf-", "riscv64-linux-gnu-")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import gcd
 from typing import Literal
 
-from verify.polynomial import (
+from rvopt.verify.polynomial import (
     Coefficients,
     Key,
     Monomial,

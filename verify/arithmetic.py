@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import permutations
 
-from rewrite.term import mask
-from verify.algebra import Algebra, Atom
-from verify.conditions import Interval
-from verify.polynomial import Coefficients, Monomial, Polynomial
-from verify.solver import Query
+from rvopt.rewrite.term import mask
+from rvopt.verify.algebra import Algebra, Atom
+from rvopt.verify.conditions import Interval
+from rvopt.verify.polynomial import Coefficients, Monomial, Polynomial
+from rvopt.verify.solver import Query
 
 # Uninterpreted, so that equal operands give equal results.
 _FUNCTIONS = {"quotient": 2, "and": 2, "power": 1, "clz": 1, "ctz": 1}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rewrite.term import Term, postorder
-from verify.solver import Query
+from rvopt.rewrite.term import Term, postorder
+from rvopt.verify.solver import Query
 
 _SAME = {"add": "bvadd", "sub": "bvsub", "mul": "bvmul", "and": "bvand", "or": "bvor", "xor": "bvxor"}
 # SMT-LIB divides by zero as RISC-V does, but for a negative dividend of `sdiv`.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import reduce
 
-from rewrite.evaluate import Program, evaluate
-from rewrite.term import Term, compare, concat, const, mask, postorder
-from verify.conditions import literals
-from verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict, is_input
+from rvopt.rewrite.evaluate import Program, evaluate
+from rvopt.rewrite.term import Term, compare, concat, const, mask, postorder
+from rvopt.verify.conditions import literals
+from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict, is_input
 
 # What an input is in each case, or for the last, the same input with a condition.
 Case = tuple[Term, Term]

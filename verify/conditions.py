@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rewrite.term import Term, compare, const, mask
+from rvopt.rewrite.term import Term, compare, const, mask
 
 Literal = tuple[Term, bool]  # A term, and whether it is other than zero.
 Interval = tuple[int, int]

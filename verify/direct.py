@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from math import inf
 
-from rewrite.term import Term
-from verify.arithmetic import integer_query
-from verify.bits import bit_query
-from verify.conditions import Interval, intervals, literals
-from verify.goal import PROVED, UNDECIDED, Budget, Goal, Verdict, first_decided
-from verify.integers import Integers
-from verify.polynomial import Polynomial
-from verify.solver import Query, solve
+from rvopt.rewrite.term import Term
+from rvopt.verify.arithmetic import integer_query
+from rvopt.verify.bits import bit_query
+from rvopt.verify.conditions import Interval, intervals, literals
+from rvopt.verify.goal import PROVED, UNDECIDED, Budget, Goal, Verdict, first_decided
+from rvopt.verify.integers import Integers
+from rvopt.verify.polynomial import Polynomial
+from rvopt.verify.solver import Query, solve
 
 _QUERY_COST = 10_000  # A fresh context.
 _EASY_LIMIT = 200_000

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from rewrite.evaluate import Program, fold
-from rewrite.term import Term, const, mask, postorder, transform, var
+from rvopt.rewrite.evaluate import Program, fold
+from rvopt.rewrite.term import Term, const, mask, postorder, transform, var
 
 Status = Literal["proved", "refuted", "undecided"]
 TRUE = const(1, 1)

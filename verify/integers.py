@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 
-from rewrite.term import Term, mask, postorder, signed
-from verify.algebra import Algebra
-from verify.conditions import Interval
-from verify.polynomial import Polynomial, constant
+from rvopt.rewrite.term import Term, mask, postorder, signed
+from rvopt.verify.algebra import Algebra
+from rvopt.verify.conditions import Interval
+from rvopt.verify.polynomial import Polynomial, constant
 
 _MOST_BOOLEAN_MONOMIALS = 16
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rewrite.term import Term, apply, compare, concat, mask, resize
-from verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict
+from rvopt.rewrite.term import Term, apply, compare, concat, mask, resize
+from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict
 
 _LEAST_BITS = 8
 

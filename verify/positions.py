@@ -5,8 +5,8 @@ A shift then only adds to the position, and the solver compares small sums in pl
 
 from __future__ import annotations
 
-from rewrite.term import Term, apply, compare, resize, select
-from verify.goal import Goal
+from rvopt.rewrite.term import Term, apply, compare, resize, select
+from rvopt.verify.goal import Goal
 
 _SHIFTS = ("shl", "lshr", "ashr")
 _MOST_BITS = 100  # Which also bounds the depth of the recursion.

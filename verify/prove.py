@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from rewrite.evaluate import fold
-from rewrite.operators import to_primitives
-from rewrite.term import Term, postorder, transform
-from verify.cases import by_cases
-from verify.direct import Direct
-from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Status, Verdict, first_decided, is_input
-from verify.inverses import by_inverses
-from verify.positions import at_any_position
-from verify.samples import by_samples
-from verify.separation import with_plain_operands, without_divisions
-from verify.steps import Steps
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.operators import to_primitives
+from rvopt.rewrite.term import Term, postorder, transform
+from rvopt.verify.cases import by_cases
+from rvopt.verify.direct import Direct
+from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Status, Verdict, first_decided, is_input
+from rvopt.verify.inverses import by_inverses
+from rvopt.verify.positions import at_any_position
+from rvopt.verify.samples import by_samples
+from rvopt.verify.separation import with_plain_operands, without_divisions
+from rvopt.verify.steps import Steps
 
 __all__ = ["EFFORT", "Status", "Verdict", "prove", "quickly", "thoroughly"]
 

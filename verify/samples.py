@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from random import Random
 
-from rewrite.operators import PRIMITIVES
-from rewrite.term import Term, mask, postorder
-from verify.conditions import Interval, intervals, literals
-from verify.goal import UNDECIDED, Goal, Verdict
+from rvopt.rewrite.operators import PRIMITIVES
+from rvopt.rewrite.term import Term, mask, postorder
+from rvopt.verify.conditions import Interval, intervals, literals
+from rvopt.verify.goal import UNDECIDED, Goal, Verdict
 
 Column = tuple[int, ...]
 

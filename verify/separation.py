@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import permutations
 
-from rewrite.operators import to_primitives
-from rewrite.term import Term, apply, compare, postorder
-from verify.conditions import literals
-from verify.direct import is_hard
-from verify.goal import TRUE, Goal, Verdict
+from rvopt.rewrite.operators import to_primitives
+from rvopt.rewrite.term import Term, apply, compare, postorder
+from rvopt.verify.conditions import literals
+from rvopt.verify.direct import is_hard
+from rvopt.verify.goal import TRUE, Goal, Verdict
 
 _MOST_OPERANDS = 4
 

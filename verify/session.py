@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from rewrite.term import Term
-from verify.conditions import Interval
-from verify.direct import Direct
-from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict, first_decided
-from verify.prove import EFFORT, quickly, thoroughly
-from verify.samples import Column, by_samples
-from verify.steps import Steps
+from rvopt.rewrite.term import Term
+from rvopt.verify.conditions import Interval
+from rvopt.verify.direct import Direct
+from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict, first_decided
+from rvopt.verify.prove import EFFORT, quickly, thoroughly
+from rvopt.verify.samples import Column, by_samples
+from rvopt.verify.steps import Steps
 
 _SMALL_TERMS = 120
 _SMALL_LIMIT = 100_000

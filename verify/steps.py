@@ -11,13 +11,13 @@ import heapq
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import reduce
 
-from rewrite.evaluate import fold
-from rewrite.operators import COMMUTATIVE
-from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, var
-from verify.conditions import Interval, bits_for, literals, within
-from verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict
-from verify.integers import Integers
-from verify.samples import Column, Samples, by_samples
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.operators import COMMUTATIVE
+from rvopt.rewrite.term import Term, apply, compare, concat, mask, postorder, resize, var
+from rvopt.verify.conditions import Interval, bits_for, literals, within
+from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Verdict
+from rvopt.verify.integers import Integers
+from rvopt.verify.samples import Column, Samples, by_samples
 
 _TRIALS = 48
 _WORDS = (32, 64)

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from isel.allocate.cleanup import clean_up
-from isel.allocate.code import Node
-from isel.allocate.colour import Plan
-from isel.allocate.frame import Frame, may_be_large, reserved_registers
-from isel.allocate.graph import Graph
-from isel.allocate.improve import improve
-from isel.allocate.layout import lay_out
-from isel.allocate.listing import cost, write_listing
-from isel.allocate.liveness import find_spans, live_out
-from isel.allocate.park import park
-from isel.allocate.picks import STYLES, Style, expand_picks
-from isel.allocate.prepare import make_constants_in_place, prepare
-from isel.allocate.registers import Machine
-from isel.allocate.reorder import reorder
-from isel.allocate.sink import sink_updates
-from isel.allocate.spill import spill
-from isel.allocate.walk import walk
-from isel.allocate.webs import Web, find_variables
-from isel.allocate.wrap import shrink_wrap
-from isel.machine import FP, RA, Listing, MachineFunction, Pick
-from isel.target import Options, Target
+from rvopt.isel.allocate.cleanup import clean_up
+from rvopt.isel.allocate.code import Node
+from rvopt.isel.allocate.colour import Plan
+from rvopt.isel.allocate.frame import Frame, may_be_large, reserved_registers
+from rvopt.isel.allocate.graph import Graph
+from rvopt.isel.allocate.improve import improve
+from rvopt.isel.allocate.layout import lay_out
+from rvopt.isel.allocate.listing import cost, write_listing
+from rvopt.isel.allocate.liveness import find_spans, live_out
+from rvopt.isel.allocate.park import park
+from rvopt.isel.allocate.picks import STYLES, Style, expand_picks
+from rvopt.isel.allocate.prepare import make_constants_in_place, prepare
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.allocate.reorder import reorder
+from rvopt.isel.allocate.sink import sink_updates
+from rvopt.isel.allocate.spill import spill
+from rvopt.isel.allocate.walk import walk
+from rvopt.isel.allocate.webs import Web, find_variables
+from rvopt.isel.allocate.wrap import shrink_wrap
+from rvopt.isel.machine import FP, RA, Listing, MachineFunction, Pick
+from rvopt.isel.target import Options, Target
 
 _SMALL = 80  # Steps.
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from itertools import count
 
-from isel.allocate.code import EPILOGUE, Mark, Node, predecessors, reachable
-from isel.allocate.graph import Graph, reads
-from isel.allocate.registers import Machine
-from isel.machine import RA, SP, ZERO, Condition, FrameAddress, Op, Register
+from rvopt.isel.allocate.code import EPILOGUE, Mark, Node, predecessors, reachable
+from rvopt.isel.allocate.graph import Graph, reads
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.machine import RA, SP, ZERO, Condition, FrameAddress, Op, Register
 
 _LONGEST_HOISTED = 4
 _MOST_REMEMBERED = 64

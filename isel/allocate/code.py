@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from isel.allocate.graph import TableJump
-from isel.machine import Condition, FrameAddress, Op, Register
+from rvopt.isel.allocate.graph import TableJump
+from rvopt.isel.machine import Condition, FrameAddress, Op, Register
 
 PROLOGUE, EPILOGUE = Op("prologue"), Op("epilogue")
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from isel.allocate.compressible import ANY_REGISTERS, POPULAR_REGISTERS, Terms, terms_for
-from isel.allocate.graph import Graph, Stay, reads
-from isel.allocate.registers import POPULAR
-from isel.allocate.webs import Occupancy, Web, affinities, coalesce, connected_stays, stay_at
-from isel.machine import FIRST_VIRTUAL, RA, Condition, Op, Register
+from rvopt.isel.allocate.compressible import ANY_REGISTERS, POPULAR_REGISTERS, Terms, terms_for
+from rvopt.isel.allocate.graph import Graph, Stay, reads
+from rvopt.isel.allocate.registers import POPULAR
+from rvopt.isel.allocate.webs import Occupancy, Web, affinities, coalesce, connected_stays, stay_at
+from rvopt.isel.machine import FIRST_VIRTUAL, RA, Condition, Op, Register
 
 _LARGEST_PART = 200  # Stays.
 SCALE = 64  # What a move is worth, against 1 for two bytes when the objective is speed.

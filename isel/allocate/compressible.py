@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 
-from isel.allocate.registers import Machine
-from isel.emit.compressed import COMMUTATIVE, compress
-from isel.machine import A0, FIRST_VIRTUAL, ZERO, Condition, FrameAddress, Op, Register
-from isel.target import Target
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.emit.compressed import COMMUTATIVE, compress
+from rvopt.isel.machine import A0, FIRST_VIRTUAL, ZERO, Condition, FrameAddress, Op, Register
+from rvopt.isel.target import Target
 
 NO_REGISTERS, POPULAR_REGISTERS, ANY_REGISTERS = range(3)
 _UNPOPULAR = 28

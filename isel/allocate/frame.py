@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from isel.allocate.code import PROLOGUE, Node
-from isel.allocate.graph import Graph
-from isel.allocate.registers import Machine
-from isel.machine import (
+from rvopt.isel.allocate.code import PROLOGUE, Node
+from rvopt.isel.allocate.graph import Graph
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.machine import (
     FP,
     RA,
     S1,
@@ -24,8 +24,8 @@ from isel.machine import (
     Stacked,
     StackUsage,
 )
-from rewrite.errors import UnsupportedError
-from rewrite.function import Slot
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.function import Slot
 
 _REACH = 2047  # Of a 12-bit offset.
 _STEP = 2032  # The most by which one instruction moves SP, either way.

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar, cast
 
-from isel.allocate.registers import Machine
-from isel.machine import Binding, Condition, FrameAddress, MachineFunction, Op, Pick, Register
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.machine import Binding, Condition, FrameAddress, MachineFunction, Op, Pick, Register
 
 ONCE = 1 << 24  # The weight of what runs once for each call or, for size, of anything.
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from isel.allocate.colour import SCALE, Chance, Plan
-from isel.allocate.compressible import ANY_REGISTERS
-from isel.allocate.graph import Stay
-from isel.allocate.registers import POPULAR
-from isel.allocate.webs import Web
-from isel.machine import Register
+from rvopt.isel.allocate.colour import SCALE, Chance, Plan
+from rvopt.isel.allocate.compressible import ANY_REGISTERS
+from rvopt.isel.allocate.graph import Stay
+from rvopt.isel.allocate.registers import POPULAR
+from rvopt.isel.allocate.webs import Web
+from rvopt.isel.machine import Register
 
 _MOST_WEBS = 12  # In one change.
 _MOST_STAYS = 400

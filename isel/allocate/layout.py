@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 from itertools import pairwise
 
-from isel.allocate.cleanup import straighten
-from isel.allocate.code import EPILOGUE, Mark, Node, predecessors, reachable
-from isel.allocate.graph import TableJump
-from isel.allocate.registers import Machine
-from isel.machine import Condition
+from rvopt.isel.allocate.cleanup import straighten
+from rvopt.isel.allocate.code import EPILOGUE, Mark, Node, predecessors, reachable
+from rvopt.isel.allocate.graph import TableJump
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.machine import Condition
 
 _TAKEN_BRANCH = 0.05  # Against 1 for a jump.
 _COLD = 1 / 200

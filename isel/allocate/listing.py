@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from itertools import count
 
-from isel.allocate.code import EPILOGUE, PROLOGUE, Mark, Node
-from isel.allocate.frame import Frame
-from isel.allocate.graph import Graph, TableJump
-from isel.emit import size
-from isel.machine import (
+from rvopt.isel.allocate.code import EPILOGUE, PROLOGUE, Mark, Node
+from rvopt.isel.allocate.frame import Frame
+from rvopt.isel.allocate.graph import Graph, TableJump
+from rvopt.isel.emit import size
+from rvopt.isel.machine import (
     RA,
     ZERO,
     BranchTo,
@@ -22,7 +22,7 @@ from isel.machine import (
     Register,
     Stacked,
 )
-from isel.target import Target
+from rvopt.isel.target import Target
 
 _OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
 

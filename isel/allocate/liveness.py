@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from isel.allocate.graph import Block, Graph, Span, Stay, reads, writes
-from isel.machine import FIRST_VIRTUAL, Register
+from rvopt.isel.allocate.graph import Block, Graph, Span, Stay, reads, writes
+from rvopt.isel.machine import FIRST_VIRTUAL, Register
 
 
 def live_out(graph: Graph) -> dict[Block, dict[Register, None]]:

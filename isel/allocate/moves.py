@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 
-from isel.allocate.graph import Graph
-from isel.machine import ZERO, FrameAddress, Op, Register
+from rvopt.isel.allocate.graph import Graph
+from rvopt.isel.machine import ZERO, FrameAddress, Op, Register
 
 Place = Register | FrameAddress
 Source = Place | tuple[Op, ...]  # Or a recipe.

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from isel.allocate.graph import Block, Graph, Step, reads, with_reads, writes
-from isel.machine import Register
+from rvopt.isel.allocate.graph import Block, Graph, Step, reads, with_reads, writes
+from rvopt.isel.machine import Register
 
 _MOST_LIVE = 48  # On average, at the end of a block.
 _FREE = 20_000  # Pairs of a value and a block.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from isel.allocate.graph import Block, Graph, Send, reads
-from isel.machine import FIRST_VIRTUAL, ZERO, Op, Pick, Register
+from rvopt.isel.allocate.graph import Block, Graph, Send, reads
+from rvopt.isel.machine import FIRST_VIRTUAL, ZERO, Op, Pick, Register
 
 _MOST_SUNK = 16
 _DEEPEST = 3  # Picks within Picks.

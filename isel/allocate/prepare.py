@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from isel import machine as given
-from isel.allocate.compressible import is_short
-from isel.allocate.frame import return_address_home
-from isel.allocate.graph import Block, Exit, Graph, Receive, Send, Step, TableJump, reads, with_reads, writes
-from isel.allocate.registers import Machine
-from isel.machine import (
+from rvopt.isel import machine as given
+from rvopt.isel.allocate.compressible import is_short
+from rvopt.isel.allocate.frame import return_address_home
+from rvopt.isel.allocate.graph import (
+    Block,
+    Exit,
+    Graph,
+    Receive,
+    Send,
+    Step,
+    TableJump,
+    reads,
+    with_reads,
+    writes,
+)
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.machine import (
     A0,
     FIRST_VIRTUAL,
     RA,
@@ -20,7 +31,7 @@ from isel.machine import (
     Pick,
     Register,
 )
-from rewrite.flow import Dominators, Loops
+from rvopt.rewrite.flow import Dominators, Loops
 
 _LEAST_TRIPS = 4
 _CALLEE = A0 + 5  # The last register that compressed loads can fill.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from isel.machine import A0, FP, RA, S1, SP, T0, T1, T2, FrameAddress, Op, Register
-from isel.table import instructions
-from isel.target import Options, Target
+from rvopt.isel.machine import A0, FP, RA, S1, SP, T0, T1, T2, FrameAddress, Op, Register
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Options, Target
 
 POPULAR = range(8, 16)  # What the three-bit fields of compressed instructions can name.
 _TEMPORARIES = (*range(A0, A0 + 8), T1, T2, 28, 29, 30, 31, T0)

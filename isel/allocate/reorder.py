@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from isel.allocate.compressible import terms_for
-from isel.allocate.graph import Block, Graph, Receive, Send, Step, reads, writes
-from isel.allocate.registers import Machine
-from isel.machine import FIRST_VIRTUAL, Op, Pick, Register
+from rvopt.isel.allocate.compressible import terms_for
+from rvopt.isel.allocate.graph import Block, Graph, Receive, Send, Step, reads, writes
+from rvopt.isel.allocate.registers import Machine
+from rvopt.isel.machine import FIRST_VIRTUAL, Op, Pick, Register
 
 _FURTHEST = 200  # Steps by which an instruction may be delayed.
 

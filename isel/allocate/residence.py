@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from isel.allocate.cut import NEVER, SINK, SOURCE, Link, source_side
-from isel.allocate.graph import Block, Edge, Exit, Graph, Send, Span, Stay, Step
-from isel.allocate.liveness import pressure
-from isel.allocate.webs import Web
+from rvopt.isel.allocate.cut import NEVER, SINK, SOURCE, Link, source_side
+from rvopt.isel.allocate.graph import Block, Edge, Exit, Graph, Send, Span, Stay, Step
+from rvopt.isel.allocate.liveness import pressure
+from rvopt.isel.allocate.webs import Web
 
 _ONE_LESS = bytes([0, *range(255)])
 _ONE_MORE = bytes([*range(1, 256), 255])

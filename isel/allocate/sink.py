@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.allocate.graph import Block, Edge, Graph, Step, reads
-from isel.machine import Condition, Op, Register
+from rvopt.isel.allocate.graph import Block, Edge, Graph, Step, reads
+from rvopt.isel.machine import Condition, Op, Register
 
 Leaving = dict[Block, dict[Register, None]]
 

@@ -6,13 +6,13 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import accumulate, pairwise
 
-from isel.allocate.graph import Block, Graph, Receive, Send, Span
-from isel.allocate.liveness import pressure
-from isel.allocate.prepare import recipe_cost
-from isel.allocate.residence import Residence, bounds, step_at
-from isel.allocate.webs import Web, call_points
-from isel.machine import FrameAddress, Op
-from rewrite.flow import Dominators, Loop, Loops
+from rvopt.isel.allocate.graph import Block, Graph, Receive, Send, Span
+from rvopt.isel.allocate.liveness import pressure
+from rvopt.isel.allocate.prepare import recipe_cost
+from rvopt.isel.allocate.residence import Residence, bounds, step_at
+from rvopt.isel.allocate.webs import Web, call_points
+from rvopt.isel.machine import FrameAddress, Op
+from rvopt.rewrite.flow import Dominators, Loop, Loops
 
 Gap = tuple[int, int, Span, int]  # Between two points, ends left out: the span, and which of its gaps.
 

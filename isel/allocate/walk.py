@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from isel.allocate.code import EPILOGUE, PROLOGUE, Mark, Node
-from isel.allocate.graph import Block, Edge, Graph, Receive, Send, Stay, TableJump
-from isel.allocate.moves import Mover, Place, Source, fetch
-from isel.allocate.webs import Occupancy
-from isel.machine import FIRST_VIRTUAL, RA, Condition, FrameAddress, Op, Register, SymbolPart
+from rvopt.isel.allocate.code import EPILOGUE, PROLOGUE, Mark, Node
+from rvopt.isel.allocate.graph import Block, Edge, Graph, Receive, Send, Stay, TableJump
+from rvopt.isel.allocate.moves import Mover, Place, Source, fetch
+from rvopt.isel.allocate.webs import Occupancy
+from rvopt.isel.machine import FIRST_VIRTUAL, RA, Condition, FrameAddress, Op, Register, SymbolPart
 
 Holding = dict[Register, Register]  # Each value's register.
 

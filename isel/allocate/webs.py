@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from isel.allocate.graph import Block, Graph, Receive, Send, Stay
-from isel.machine import Op, Register
+from rvopt.isel.allocate.graph import Block, Graph, Receive, Send, Stay
+from rvopt.isel.machine import Op, Register
 
 
 @dataclass(eq=False, slots=True)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from isel.allocate.frame import needs_whole_frame
-from isel.allocate.graph import Block, Graph, Send, reads
-from isel.allocate.liveness import pressure
-from isel.machine import FrameAddress, Op
-from rewrite.flow import Dominators
+from rvopt.isel.allocate.frame import needs_whole_frame
+from rvopt.isel.allocate.graph import Block, Graph, Send, reads
+from rvopt.isel.allocate.liveness import pressure
+from rvopt.isel.machine import FrameAddress, Op
+from rvopt.rewrite.flow import Dominators
 
 _MOST_PROLOGUES, _MOST_EPILOGUES = 4, 6
 _WORTHWHILE = 0.9  # The share of calls that may still make the frame.

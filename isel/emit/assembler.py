@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
 
-from isel.emit.code import Code, Placed, Reference, ReferenceKind, pooled_value
-from isel.emit.compressed import compress
-from isel.emit.encoding import encode
-from isel.machine import (
+from rvopt.isel.emit.code import Code, Placed, Reference, ReferenceKind, pooled_value
+from rvopt.isel.emit.compressed import compress
+from rvopt.isel.emit.encoding import encode
+from rvopt.isel.machine import (
     RA,
     T1,
     ZERO,
@@ -24,11 +24,11 @@ from isel.machine import (
     SymbolPart,
     VectorFields,
 )
-from isel.table import instructions
-from isel.target import Target
-from isel.vector import forms
-from rewrite.module import Symbol
-from rewrite.term import signed
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.isel.vector import forms
+from rvopt.rewrite.module import Symbol
+from rvopt.rewrite.term import signed
 
 OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
 REACH: dict[ReferenceKind, int] = {

@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from isel.emit.assembler import needs_got, word_load
-from isel.emit.code import POOL_ENTRY_BYTES, Code, Placed
-from isel.emit.compressed import compress
-from isel.emit.sections import Contents, Definition, Image, Layout, Section
-from isel.emit.syntax import REGISTER_NAMES, insn_directive, plus, statements, used_labels
-from isel.extensions import versioned_isa, without_implied
-from isel.machine import RA, FrameNote
-from isel.table import instructions
-from isel.target import Target
-from rewrite.errors import UnsupportedError
-from rewrite.module import Address, Module, Symbol
+from rvopt.isel.emit.assembler import needs_got, word_load
+from rvopt.isel.emit.code import POOL_ENTRY_BYTES, Code, Placed
+from rvopt.isel.emit.compressed import compress
+from rvopt.isel.emit.sections import Contents, Definition, Image, Layout, Section
+from rvopt.isel.emit.syntax import REGISTER_NAMES, insn_directive, plus, statements, used_labels
+from rvopt.isel.extensions import versioned_isa, without_implied
+from rvopt.isel.machine import RA, FrameNote
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.module import Address, Module, Symbol
 
 # GNU as 2.40 refuses the name of any later extension, so the rows of those use `.insn`.
 ASSEMBLER_EXTENSIONS = re.compile(r"[iemafdqcv]|zicsr|zifencei|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b")

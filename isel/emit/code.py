@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from isel.machine import RA, ZERO, FrameNote, Op, StackUsage
-from isel.table import instructions
-from isel.target import Options, Target
-from isel.vector import forms
+from rvopt.isel.machine import RA, ZERO, FrameNote, Op, StackUsage
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Options, Target
+from rvopt.isel.vector import forms
 
 RETURN = Op("jalr", ZERO, (RA,), 0)
 CALL_COST = 30  # Stands for the callee's work, where a function is priced without running it.

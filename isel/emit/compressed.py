@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from isel.instruction import Layout, gather, scatter
-from isel.machine import RA, SP, ZERO, Op, Register
-from isel.target import Target
-from rewrite.term import mask, signed
+from rvopt.isel.instruction import Layout, gather, scatter
+from rvopt.isel.machine import RA, SP, ZERO, Op, Register
+from rvopt.isel.target import Target
+from rvopt.rewrite.term import mask, signed
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from isel.emit.assembly import stack_alignment
-from isel.emit.code import POOL_ENTRY_BYTES, Code
-from isel.emit.elf_file import ElfSection, ElfSymbol, serialize
-from isel.emit.frames import frame_section
-from isel.emit.sections import Contents, Image, Layout, Section, instruction_alignment
-from isel.extensions import versioned_isa
-from isel.target import Target
-from rewrite.errors import UnsupportedError
-from rewrite.module import Address, Module, Symbol
+from rvopt.isel.emit.assembly import stack_alignment
+from rvopt.isel.emit.code import POOL_ENTRY_BYTES, Code
+from rvopt.isel.emit.elf_file import ElfSection, ElfSymbol, serialize
+from rvopt.isel.emit.frames import frame_section
+from rvopt.isel.emit.sections import Contents, Image, Layout, Section, instruction_alignment
+from rvopt.isel.extensions import versioned_isa
+from rvopt.isel.target import Target
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.module import Address, Module, Symbol
 
 EF_RVC, EF_TSO = 0x1, 0x10
 ABI_FLAGS = {"f": 0x2, "d": 0x4, "q": 0x6, "e": 0x8}  # By the ABI's last letter.

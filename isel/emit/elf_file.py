@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass, field
 
-from rewrite.errors import UnsupportedError
-from rewrite.module import Comdat
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.module import Comdat
 
 SECTION_TYPES = {
     "null": 0, "progbits": 1, "symtab": 2, "strtab": 3, "rela": 4, "note": 7, "nobits": 8,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from isel.emit.compressed import expand
-from isel.instruction import FORMATS, REGISTER_POSITIONS, Instruction, gather, scatter
-from isel.machine import FIRST_VIRTUAL, Op
-from isel.table import instructions
-from isel.target import Target
-from rewrite.term import mask, signed
+from rvopt.isel.emit.compressed import expand
+from rvopt.isel.instruction import FORMATS, REGISTER_POSITIONS, Instruction, gather, scatter
+from rvopt.isel.machine import FIRST_VIRTUAL, Op
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite.term import mask, signed
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 
-from isel.emit.code import Code
-from isel.emit.elf_file import ElfSection, ElfSymbol
-from isel.machine import RA, SP, FrameNote
-from isel.target import Target
+from rvopt.isel.emit.code import Code
+from rvopt.isel.emit.elf_file import ElfSection, ElfSymbol
+from rvopt.isel.machine import RA, SP, FrameNote
+from rvopt.isel.target import Target
 
 DATA_ALIGNMENT = -4
 PC_RELATIVE_SIGNED_32 = 0x1B

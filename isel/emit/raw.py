@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from isel.emit.code import Code, Placed
-from isel.emit.elf import nops
-from isel.emit.encoding import encode
-from isel.emit.sections import Definition, Image, Layout
-from isel.table import instructions
-from isel.target import Target
-from rewrite.errors import InputError
-from rewrite.module import Address, Module
-from rewrite.term import mask, signed
+from rvopt.isel.emit.code import Code, Placed
+from rvopt.isel.emit.elf import nops
+from rvopt.isel.emit.encoding import encode
+from rvopt.isel.emit.sections import Definition, Image, Layout
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.module import Address, Module
+from rvopt.rewrite.term import mask, signed
 
 MOST_BYTES = 1 << 28
 

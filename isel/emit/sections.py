@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from isel.emit.code import POOL_ENTRY_BYTES, Code, pooled_bytes
-from isel.target import Target
-from rewrite.errors import InputError
-from rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
+from rvopt.isel.emit.code import POOL_ENTRY_BYTES, Code, pooled_bytes
+from rvopt.isel.target import Target
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
 
 Contents = tuple[bytes | int | Address, ...]
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from isel.emit.code import BRANCH_KINDS, Code, Placed, pooled_value
-from isel.emit.sections import local_name
-from isel.instruction import FORMATS, Instruction
-from isel.machine import RA, Op, Register, VectorFields
-from isel.table import instructions
-from isel.target import Target
-from isel.vector import forms
-from rewrite.term import mask, signed
+from rvopt.isel.emit.code import BRANCH_KINDS, Code, Placed, pooled_value
+from rvopt.isel.emit.sections import local_name
+from rvopt.isel.instruction import FORMATS, Instruction
+from rvopt.isel.machine import RA, Op, Register, VectorFields
+from rvopt.isel.table import instructions
+from rvopt.isel.target import Target
+from rvopt.isel.vector import forms
+from rvopt.rewrite.term import mask, signed
 
 REGISTER_NAMES = (
     *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1"),

@@ -6,40 +6,40 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from isel.lower.bases import share_bases
-from isel.lower.bulk_memory import lower_bulk_memory
-from isel.lower.conditions import split_conditions
-from isel.lower.context import Context, has_vectors
-from isel.lower.division import lower_wide_division
-from isel.lower.edges import add_entrances, split_costly_edges
-from isel.lower.gathering import gather
-from isel.lower.hoisting import hoist
-from isel.lower.instructions import Builder
-from isel.lower.loads import forward_memory, narrow_loads
-from isel.lower.loops import align_loops, improve_loops
-from isel.lower.pinning import chain_products, pin_arithmetic, unpin
-from isel.lower.products import lower_wide_products
-from isel.lower.references import pass_by_reference
-from isel.lower.regions import cut_regions
-from isel.lower.returns import return_after_calls
-from isel.lower.schedule import schedule
-from isel.lower.shape import Shape
-from isel.lower.sharing import share
-from isel.lower.stores import merge_stores
-from isel.lower.switches import lower_switches
-from isel.lower.tables import read_tables
-from isel.lower.words import simplify_words, to_words
-from isel.machine import MachineFunction, Register
-from isel.region import Region
-from isel.selector import Selection, select
-from isel.target import Options, Target
-from rewrite.facts import Facts
-from rewrite.function import Function
-from rewrite.module import Symbol
-from rewrite.term import Term
+from rvopt.isel.lower.bases import share_bases
+from rvopt.isel.lower.bulk_memory import lower_bulk_memory
+from rvopt.isel.lower.conditions import split_conditions
+from rvopt.isel.lower.context import Context, has_vectors
+from rvopt.isel.lower.division import lower_wide_division
+from rvopt.isel.lower.edges import add_entrances, split_costly_edges
+from rvopt.isel.lower.gathering import gather
+from rvopt.isel.lower.hoisting import hoist
+from rvopt.isel.lower.instructions import Builder
+from rvopt.isel.lower.loads import forward_memory, narrow_loads
+from rvopt.isel.lower.loops import align_loops, improve_loops
+from rvopt.isel.lower.pinning import chain_products, pin_arithmetic, unpin
+from rvopt.isel.lower.products import lower_wide_products
+from rvopt.isel.lower.references import pass_by_reference
+from rvopt.isel.lower.regions import cut_regions
+from rvopt.isel.lower.returns import return_after_calls
+from rvopt.isel.lower.schedule import schedule
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.sharing import share
+from rvopt.isel.lower.stores import merge_stores
+from rvopt.isel.lower.switches import lower_switches
+from rvopt.isel.lower.tables import read_tables
+from rvopt.isel.lower.words import simplify_words, to_words
+from rvopt.isel.machine import MachineFunction, Register
+from rvopt.isel.region import Region
+from rvopt.isel.selector import Selection, select
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.function import Function
+from rvopt.rewrite.module import Symbol
+from rvopt.rewrite.term import Term
 
 if TYPE_CHECKING:
-    from isel.vector.selector import LaneTrace
+    from rvopt.isel.vector.selector import LaneTrace
 
 _ON_VALUES = (
     lower_switches,
@@ -83,7 +83,7 @@ def lower(function: Function, symbols: Mapping[str, Symbol], target: Target, opt
     context = Context(function, symbols, target, options)
     steps = [*_ON_VALUES, *_ON_SCALARS]
     if has_vectors(function):
-        from isel.vector import passes
+        from rvopt.isel.vector import passes
 
         steps = [passes.legalize, *_ON_VALUES, passes.select, *_ON_SCALARS]
     for step in steps:

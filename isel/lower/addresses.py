@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from isel.emit import needs_got
-from isel.lower.context import Context
-from rewrite.term import Term, signed
+from rvopt.isel.emit import needs_got
+from rvopt.isel.lower.context import Context
+from rvopt.rewrite.term import Term, signed
 
 # The slot numbers of the two areas that hold stack arguments.
 INCOMING, OUTGOING = -1, -2

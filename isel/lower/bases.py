@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.addresses import displaced, fits_immediate, split_offset
-from isel.lower.context import Context
-from isel.lower.linear import LinearForms
-from rewrite.facts import Analysis
-from rewrite.flow import Dominators, successors
-from rewrite.function import Effect, Function, Load, Store
-from rewrite.term import Term, signed
+from rvopt.isel.lower.addresses import displaced, fits_immediate, split_offset
+from rvopt.isel.lower.context import Context
+from rvopt.isel.lower.linear import LinearForms
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.flow import Dominators, successors
+from rvopt.rewrite.function import Effect, Function, Load, Store
+from rvopt.rewrite.term import Term, signed
 
 
 def share_bases(function: Function, context: Context) -> Function:

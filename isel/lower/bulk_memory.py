@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.addresses import best_alignment, displaced, pieces
-from isel.lower.context import Context, Writer, expand_effects
-from rewrite.function import Branch, Edge, Effect, Function, Intrinsic, Jump, Load, Store
-from rewrite.term import Term, compare, mask, resize
+from rvopt.isel.lower.addresses import best_alignment, displaced, pieces
+from rvopt.isel.lower.context import Context, Writer, expand_effects
+from rvopt.rewrite.function import Branch, Edge, Effect, Function, Intrinsic, Jump, Load, Store
+from rvopt.rewrite.term import Term, compare, mask, resize
 
 # The most stores that stand for a call: for speed, and for size. memmove holds them all in registers.
 _MOST_STORES = {"memcpy": (16, 2), "memmove": (8, 2), "memset": (32, 4)}

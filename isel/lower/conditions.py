@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.context import Context, all_terms
-from isel.lower.edges import use_counts
-from isel.lower.shape import Shape
-from rewrite.facts import Analysis
-from rewrite.function import Block, Branch, Edge, Function, Jump
-from rewrite.term import Term
+from rvopt.isel.lower.context import Context, all_terms
+from rvopt.isel.lower.edges import use_counts
+from rvopt.isel.lower.shape import Shape
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.function import Block, Branch, Edge, Function, Jump
+from rvopt.rewrite.term import Term
 
 _COMPARISONS = ("eq", "ult", "slt")
 _MOST_BRANCHES = 8

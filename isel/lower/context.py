@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING
 
-from isel.costs import Costs
-from isel.machine import Register, VectorFields
-from isel.target import Options, Target
-from rewrite.facts import Facts
-from rewrite.function import (
+from rvopt.isel.costs import Costs
+from rvopt.isel.machine import Register, VectorFields
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.function import (
     Block,
     Call,
     Effect,
@@ -23,11 +23,11 @@ from rewrite.function import (
     operands,
     results,
 )
-from rewrite.module import Symbol
-from rewrite.term import Term, const, postorder, slot, symbol, var
+from rvopt.rewrite.module import Symbol
+from rvopt.rewrite.term import Term, const, postorder, slot, symbol, var
 
 if TYPE_CHECKING:
-    from isel.vector.selector import LaneTrace
+    from rvopt.isel.vector.selector import LaneTrace
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from isel.machine import A0, Register
-from isel.target import Target
+from rvopt.isel.machine import A0, Register
+from rvopt.isel.target import Target
 
 
 @dataclass(frozen=True)

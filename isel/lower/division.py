@@ -5,10 +5,10 @@ Libgcc branches on its operands, so in constant-time code the loop does all that
 
 from __future__ import annotations
 
-from isel.lower.context import Context, Writer, all_terms, expand_effects
-from isel.lower.routines import anchor, call_routine, define
-from isel.strength import wide_division
-from rewrite.function import (
+from rvopt.isel.lower.context import Context, Writer, all_terms, expand_effects
+from rvopt.isel.lower.routines import anchor, call_routine, define
+from rvopt.isel.strength import wide_division
+from rvopt.rewrite.function import (
     Branch,
     Edge,
     Effect,
@@ -17,7 +17,7 @@ from rewrite.function import (
     Jump,
     map_operands,
 )
-from rewrite.term import Term, apply, compare, resize, select, transform
+from rvopt.rewrite.term import Term, apply, compare, resize, select, transform
 
 _ROUTINES = {"udiv": "__udiv", "urem": "__umod", "sdiv": "__div", "srem": "__mod"}
 _QUOTIENT_OF = {"urem": "udiv", "srem": "sdiv"}

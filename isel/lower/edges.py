@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from isel.lower.context import Context
-from isel.lower.shape import Shape
-from rewrite import flow
-from rewrite.function import Block, Branch, Edge, Function, Jump, edges, map_edges, operands
-from rewrite.term import Term, postorder
+from rvopt.isel.lower.context import Context
+from rvopt.isel.lower.shape import Shape
+from rvopt.rewrite import flow
+from rvopt.rewrite.function import Block, Branch, Edge, Function, Jump, edges, map_edges, operands
+from rvopt.rewrite.term import Term, postorder
 
 
 def add_entrances(function: Function, context: Context) -> Function:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from isel.costs import UNIT, Costs
-from isel.lower.shape import Shape
-from isel.lower.steps import (
+from rvopt.isel.costs import UNIT, Costs
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.steps import (
     is_pure,
     live_out,
     op_cycles,
@@ -19,7 +19,7 @@ from isel.lower.steps import (
     renamed_exit,
     renamed_step,
 )
-from isel.machine import FIRST_VIRTUAL, ZERO, CallOp, MachineFunction, Op, Register, Step
+from rvopt.isel.machine import FIRST_VIRTUAL, ZERO, CallOp, MachineFunction, Op, Register, Step
 
 _MOST_GATHERED = 24
 _LONGEST = 8  # Instructions.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from isel.costs import Costs
-from isel.lower.shape import Shape
-from isel.lower.steps import (
+from rvopt.isel.costs import Costs
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.steps import (
     is_pure,
     live_out,
     op_cycles,
@@ -19,9 +19,9 @@ from isel.lower.steps import (
     renamed_step,
     writes,
 )
-from isel.machine import CallOp, MachineBlock, MachineFunction, Op, Register
-from isel.timing import MNEMONICS
-from rewrite.flow import Loop
+from rvopt.isel.machine import CallOp, MachineBlock, MachineFunction, Op, Register
+from rvopt.isel.timing import MNEMONICS
+from rvopt.rewrite.flow import Loop
 
 _SAVE_CYCLES = 3  # To save and restore one.
 _RELOAD_CYCLES = 2

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import count
 
-from isel.emit import pool_symbol, pooled_bytes
-from isel.lower.addresses import (
+from rvopt.isel.emit import pool_symbol, pooled_bytes
+from rvopt.isel.lower.addresses import (
     INCOMING,
     OUTGOING,
     fits_immediate,
@@ -15,13 +15,13 @@ from isel.lower.addresses import (
     split_offset,
     takes_offset,
 )
-from isel.lower.context import Context, VectorEffect
-from isel.lower.regions import Cut
-from isel.lower.shape import Shape
-from isel.lower.steps import LOADS, STORES
-from isel.lower.tables import table_name
-from isel.lower.words import register_of
-from isel.machine import (
+from rvopt.isel.lower.context import Context, VectorEffect
+from rvopt.isel.lower.regions import Cut
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.steps import LOADS, STORES
+from rvopt.isel.lower.tables import table_name
+from rvopt.isel.lower.words import register_of
+from rvopt.isel.machine import (
     A0,
     FIRST_VIRTUAL,
     SP,
@@ -45,9 +45,9 @@ from isel.machine import (
     Step,
     SymbolPart,
 )
-from isel.timing import MNEMONICS, is_variable_time, is_variable_time_vector
-from rewrite.errors import UnsupportedError
-from rewrite.function import (
+from rvopt.isel.timing import MNEMONICS, is_variable_time, is_variable_time_vector
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Call,
@@ -65,7 +65,7 @@ from rewrite.function import (
     operands,
     results,
 )
-from rewrite.term import Term, postorder
+from rvopt.rewrite.term import Term, postorder
 
 _MNEMONICS = {"trap": "unimp", "debugtrap": "ebreak"} | MNEMONICS
 _MOST_SIBLING_WORK = 32  # Terms computed early so that a pick can share another's branch.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rewrite.facts import Analysis
-from rewrite.term import Term, const, mask, postorder, signed
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.term import Term, const, mask, postorder, signed
 
 _MOST_PARTS = 8
 

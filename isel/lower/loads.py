@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from isel.lower.addresses import alignment_at, displaced, split_offset
-from isel.lower.context import Context, all_terms
-from rewrite.facts import Facts
-from rewrite.flow import predecessors, successors
-from rewrite.function import Effect, Function, Load, Store, map_operands, operands
-from rewrite.term import Term, apply, mask, transform
+from rvopt.isel.lower.addresses import alignment_at, displaced, split_offset
+from rvopt.isel.lower.context import Context, all_terms
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.flow import predecessors, successors
+from rvopt.rewrite.function import Effect, Function, Load, Store, map_operands, operands
+from rvopt.rewrite.term import Term, apply, mask, transform
 
 _REMEMBERED = 32  # Places in memory.
 

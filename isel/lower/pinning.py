@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from isel import strength
-from isel.costs import Costs
-from isel.lower.context import Context, all_terms
-from isel.lower.routines import anchor
-from isel.target import Options
-from isel.timing import MNEMONICS
-from rewrite.facts import Analysis
-from rewrite.flow import reverse_postorder, successors
-from rewrite.function import Effect, Function, Intrinsic, map_operands
-from rewrite.term import Term, apply, postorder, transform
+from rvopt.isel import strength
+from rvopt.isel.costs import Costs
+from rvopt.isel.lower.context import Context, all_terms
+from rvopt.isel.lower.routines import anchor
+from rvopt.isel.target import Options
+from rvopt.isel.timing import MNEMONICS
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.flow import reverse_postorder, successors
+from rvopt.rewrite.function import Effect, Function, Intrinsic, map_operands
+from rvopt.rewrite.term import Term, apply, postorder, transform
 
 _DIVISIONS = ("udiv", "sdiv", "urem", "srem")
 

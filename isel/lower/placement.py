@@ -11,10 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from isel.lower.addresses import fits_immediate, split_offset, within_reach
-from isel.lower.shape import Shape
-from rewrite.function import Block, Branch, Call, Function, Load, Store, Switch, edges, own_operands
-from rewrite.term import Term, postorder
+from rvopt.isel.lower.addresses import fits_immediate, split_offset, within_reach
+from rvopt.isel.lower.shape import Shape
+from rvopt.rewrite.function import Block, Branch, Call, Function, Load, Store, Switch, edges, own_operands
+from rvopt.rewrite.term import Term, postorder
 
 _MOST_COPIES = 4  # But for those in the cases of a jump table, of which only one runs.
 _COPY_PENALTY = 0.1  # Of the frequency, for each copy: they cost space.

@@ -6,14 +6,14 @@ has a loop of fixed length instead, at any width.
 
 from __future__ import annotations
 
-from isel.lower.context import Context, Writer, all_terms, expand_effects
-from isel.lower.routines import anchor, call_routine, define
-from isel.lower.shape import Shape
-from isel.strength import chain, wide_chain
-from rewrite import operators
-from rewrite.evaluate import fold
-from rewrite.function import Branch, Edge, Effect, Function, Intrinsic, Jump, map_operands, operands
-from rewrite.term import Term, apply, compare, mask, postorder, resize, select, transform
+from rvopt.isel.lower.context import Context, Writer, all_terms, expand_effects
+from rvopt.isel.lower.routines import anchor, call_routine, define
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.strength import chain, wide_chain
+from rvopt.rewrite import operators
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.function import Branch, Edge, Effect, Function, Intrinsic, Jump, map_operands, operands
+from rvopt.rewrite.term import Term, apply, compare, mask, postorder, resize, select, transform
 
 _BY_PRODUCTS = ("mulhu", "mulhs", "mulhsu", "umulo", "smulo")
 # In constant-time code, the most shifts and additions that stand for each.

@@ -5,11 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from isel.lower.addresses import alignment_at, displaced
-from isel.lower.context import Context, Writer, expand_effects
-from rewrite.errors import UnsupportedError
-from rewrite.function import Block, Call, Effect, Function, Intrinsic, Layout, Load, Passed, Return, Store
-from rewrite.term import Term, const, resize
+from rvopt.isel.lower.addresses import alignment_at, displaced
+from rvopt.isel.lower.context import Context, Writer, expand_effects
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.function import (
+    Block,
+    Call,
+    Effect,
+    Function,
+    Intrinsic,
+    Layout,
+    Load,
+    Passed,
+    Return,
+    Store,
+)
+from rvopt.rewrite.term import Term, const, resize
 
 
 def word_count(term: Term, xlen: int) -> int:

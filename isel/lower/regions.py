@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from isel.lower.addresses import displaced, fits_immediate, split_offset, takes_offset, within_reach
-from isel.lower.context import Context, definitions
-from isel.lower.placement import Placement, argument_parts, test_parts, whole
-from isel.lower.shape import Shape
-from isel.lower.words import register_of
-from isel.machine import Register
-from isel.region import Region, Root
-from rewrite.facts import Analysis
-from rewrite.function import (
+from rvopt.isel.lower.addresses import displaced, fits_immediate, split_offset, takes_offset, within_reach
+from rvopt.isel.lower.context import Context, definitions
+from rvopt.isel.lower.placement import Placement, argument_parts, test_parts, whole
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.words import register_of
+from rvopt.isel.machine import Register
+from rvopt.isel.region import Region, Root
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Call,
@@ -31,7 +31,7 @@ from rewrite.function import (
     map_edges,
     map_own_operands,
 )
-from rewrite.term import Term, mask, postorder, variables
+from rvopt.rewrite.term import Term, mask, postorder, variables
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from isel.lower.context import Context
-from rewrite.function import Block, Call, Function, Jump, Return, map_own_operands, results
-from rewrite.term import substitute
+from rvopt.isel.lower.context import Context
+from rvopt.rewrite.function import Block, Call, Function, Jump, Return, map_own_operands, results
+from rvopt.rewrite.term import substitute
 
 
 def return_after_calls(function: Function, context: Context) -> Function:

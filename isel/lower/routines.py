@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.context import Context, Writer, all_terms
-from isel.lower.edges import add_entrances, redirected
-from isel.lower.shape import Shape
-from rewrite.function import (
+from rvopt.isel.lower.context import Context, Writer, all_terms
+from rvopt.isel.lower.edges import add_entrances, redirected
+from rvopt.isel.lower.shape import Shape
+from rvopt.rewrite.function import (
     Block,
     Edge,
     Effect,
@@ -18,7 +18,7 @@ from rewrite.function import (
     map_edges,
     map_own_operands,
 )
-from rewrite.term import Term, compare, postorder, resize
+from rvopt.rewrite.term import Term, compare, postorder, resize
 
 
 def anchor(function: Function, chosen: set[Term], context: Context) -> Function:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import replace
 from heapq import heappop, heappush
 
-from isel.costs import Costs
-from isel.lower.steps import LOADS, STORES, is_pure, live_out, moved, pressures, reads, writes
-from isel.machine import CallOp, Leave, MachineBlock, MachineFunction, Op, Register
+from rvopt.isel.costs import Costs
+from rvopt.isel.lower.steps import LOADS, STORES, is_pure, live_out, moved, pressures, reads, writes
+from rvopt.isel.machine import CallOp, Leave, MachineBlock, MachineFunction, Op, Register
 
 _ROOMY = 12  # So many values fit the registers that need no saving, with some to spare.
 _LOOKAHEAD = 6  # The instructions tried in the place of one that would stall.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from isel.lower.context import definitions
-from rewrite import flow
-from rewrite.function import Branch, Call, Function, Switch, Unreachable, edges
-from rewrite.term import Term
+from rvopt.isel.lower.context import definitions
+from rvopt.rewrite import flow
+from rvopt.rewrite.function import Branch, Call, Function, Switch, Unreachable, edges
+from rvopt.rewrite.term import Term
 
 _EQUAL = 0.375  # How often two values are equal.
 _NEGATIVE = 0.375

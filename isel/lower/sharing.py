@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import count
 
-from isel.costs import Costs
-from isel.lower.shape import Shape
-from isel.lower.steps import is_pure, moved, operated, renamed_exit, renamed_step
-from isel.machine import CallOp, MachineFunction, Op, Register, Step
+from rvopt.isel.costs import Costs
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.steps import is_pure, moved, operated, renamed_exit, renamed_step
+from rvopt.isel.machine import CallOp, MachineFunction, Op, Register, Step
 
 _FARTHEST = 24  # Blocks between a join and its dominator.
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from isel.lower.context import all_terms
-from rewrite.function import Call, Function, Load, Return, edges
-from rewrite.term import Term
+from rvopt.isel.lower.context import all_terms
+from rvopt.rewrite.function import Call, Function, Load, Return, edges
+from rvopt.rewrite.term import Term
 
 _SIGNED = frozenset({"sext", "slt", "ashr", "sdiv", "srem", "smin", "smax", "abs"})
 _UNSIGNED = frozenset({"zext", "ult", "lshr", "udiv", "urem", "umin", "umax", "clz", "popcount"})

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from isel.costs import Costs
-from isel.emit import pooled_value
-from isel.machine import (
+from rvopt.isel.costs import Costs
+from rvopt.isel.emit import pooled_value
+from rvopt.isel.machine import (
     FIRST_VIRTUAL,
     Binding,
     CallOp,

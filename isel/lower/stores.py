@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.constants import price
-from isel.lower.addresses import split_offset
-from isel.lower.context import Context
-from rewrite.function import Effect, Function, Store
-from rewrite.term import Term, apply, mask, signed
+from rvopt.isel.constants import price
+from rvopt.isel.lower.addresses import split_offset
+from rvopt.isel.lower.context import Context
+from rvopt.rewrite.function import Effect, Function, Store
+from rvopt.rewrite.term import Term, apply, mask, signed
 
 
 def merge_stores(function: Function, context: Context) -> Function:

@@ -10,9 +10,9 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from isel.lower.context import Context
-from rewrite.function import Block, Branch, Edge, Function, Jump, Switch, Terminator, Unreachable
-from rewrite.term import Term, apply, compare, resize, signed
+from rvopt.isel.lower.context import Context
+from rvopt.rewrite.function import Block, Branch, Edge, Function, Jump, Switch, Terminator, Unreachable
+from rvopt.rewrite.term import Term, apply, compare, resize, signed
 
 _LEAST_TABLE = 5  # Ranges.
 _SPARSEST = {False: 10, True: 3}  # Entries for each range, by whether size is the objective.

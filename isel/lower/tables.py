@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.context import Context
-from rewrite.function import Block, Edge, Function, Jump, Load, Switch
-from rewrite.term import symbol
+from rvopt.isel.lower.context import Context
+from rvopt.rewrite.function import Block, Edge, Function, Jump, Load, Switch
+from rvopt.rewrite.term import symbol
 
 
 def table_name(function: str, label: int) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
-from isel.lower.addresses import (
+from rvopt.isel.lower.addresses import (
     INCOMING,
     OUTGOING,
     alignment_at,
@@ -16,16 +16,16 @@ from isel.lower.addresses import (
     leaf_alignment,
     pieces,
 )
-from isel.lower.context import Context, VectorEffect
-from isel.lower.convention import Convention
-from isel.lower.references import word_count
-from isel.lower.signedness import signed_loads, usual_extension
-from isel.machine import A0, RA, Register
-from isel.selector import legalizer
-from rewrite.errors import UnsupportedError
-from rewrite.facts import Facts
-from rewrite.flow import reverse_postorder, successors
-from rewrite.function import (
+from rvopt.isel.lower.context import Context, VectorEffect
+from rvopt.isel.lower.convention import Convention
+from rvopt.isel.lower.references import word_count
+from rvopt.isel.lower.signedness import signed_loads, usual_extension
+from rvopt.isel.machine import A0, RA, Register
+from rvopt.isel.selector import legalizer
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.flow import reverse_postorder, successors
+from rvopt.rewrite.function import (
     Block,
     Call,
     Edge,
@@ -40,11 +40,11 @@ from rewrite.function import (
     map_edges,
     map_own_operands,
 )
-from rewrite.simplify import simplify
-from rewrite.term import Term, apply, resize, slot, transform
-from rewrite.tidy.dead import remove_dead
-from rewrite.tidy.propagate import propagate
-from rewrite.words import join
+from rvopt.rewrite.simplify import simplify
+from rvopt.rewrite.term import Term, apply, resize, slot, transform
+from rvopt.rewrite.tidy.dead import remove_dead
+from rvopt.rewrite.tidy.propagate import propagate
+from rvopt.rewrite.words import join
 
 
 @dataclass(frozen=True)

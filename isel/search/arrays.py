@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rewrite.operators import DEFINITIONS, define
-from rewrite.term import Term, mask, postorder, transform
+from rvopt.rewrite.operators import DEFINITIONS, define
+from rvopt.rewrite.term import Term, mask, postorder, transform
 
 Array = NDArray[Any]
 Operation = Callable[..., Array]

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isel.constants import build
-from isel.search.arrays import Array, noise
-from isel.search.forms import Form, Forms, Shape
-from isel.search.vectors import Vectors
-from isel.search.vocabulary import RAREST, Vocabulary
-from isel.search.window import LEAST_SAVING, Window
-from rewrite.term import Term, const, mask, postorder
+from rvopt.isel.constants import build
+from rvopt.isel.search.arrays import Array, noise
+from rvopt.isel.search.forms import Form, Forms, Shape
+from rvopt.isel.search.vectors import Vectors
+from rvopt.isel.search.vocabulary import RAREST, Vocabulary
+from rvopt.isel.search.window import LEAST_SAVING, Window
+from rvopt.rewrite.term import Term, const, mask, postorder
 
 QUICK_VECTORS = 12  # Every value is computed on this many.
 TELLING_VECTORS = 64  # Values that agree on this many count as one.

@@ -15,7 +15,7 @@ from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
 
-from rewrite.term import Term, postorder
+from rvopt.rewrite.term import Term, postorder
 
 MAX_FILE_BYTES = 1 << 17  # There are 256 files. A full one is begun anew.
 MAX_REMEMBERED = 1 << 16

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from functools import lru_cache
 
-from isel.costs import Costs
-from isel.region import Root
-from isel.search.cache import remembered
-from isel.search.efforts import STAGES, Effort
-from isel.search.graph import Cut, Graph
-from isel.search.meanings import Meanings
-from isel.search.report import Replacement, Report
-from isel.search.window import Window
-from isel.target import Options, Target
-from rewrite.facts import Analysis
-from rewrite.term import Term
+from rvopt.isel.costs import Costs
+from rvopt.isel.region import Root
+from rvopt.isel.search.cache import remembered
+from rvopt.isel.search.efforts import STAGES, Effort
+from rvopt.isel.search.graph import Cut, Graph
+from rvopt.isel.search.meanings import Meanings
+from rvopt.isel.search.report import Replacement, Report
+from rvopt.isel.search.window import Window
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.term import Term
 
 MAX_SWEEPS = 4
 
@@ -54,7 +54,7 @@ def answer(window: Window, meanings: Meanings, effort: Effort) -> Term | None:
     """A proved and cheaper term for the window's root, if the search finds one."""
 
     def search() -> Term | None:
-        from isel.search.synthesis import search_window  # numpy takes long to import.
+        from rvopt.isel.search.synthesis import search_window  # numpy takes long to import.
 
         return search_window(window, meanings, effort)
 

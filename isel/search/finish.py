@@ -8,13 +8,13 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from isel.constants import build
-from isel.search.arrays import Array
-from isel.search.bank import QUICK_VECTORS, TELLING_VECTORS, Operands
-from isel.search.forms import Form, Shape
-from isel.search.goal import Goal
-from isel.search.vocabulary import RAREST
-from rewrite.term import Term, const, mask, signed
+from rvopt.isel.constants import build
+from rvopt.isel.search.arrays import Array
+from rvopt.isel.search.bank import QUICK_VECTORS, TELLING_VECTORS, Operands
+from rvopt.isel.search.forms import Form, Shape
+from rvopt.isel.search.goal import Goal
+from rvopt.isel.search.vocabulary import RAREST
+from rvopt.rewrite.term import Term, const, mask, signed
 
 _CHUNK = 1 << 14  # Values at a time, so that they stay in the processor's cache.
 MAX_SURVIVORS = 1500  # For one form, of the first vectors.

@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from isel.costs import Costs
-from isel.instruction import ImmediateField
-from isel.search.arrays import Array, Operation, Words, noise, words_of
-from isel.search.meanings import Meanings
-from rewrite.operators import COMPARISONS
-from rewrite.term import Term, const, postorder, variables
+from rvopt.isel.costs import Costs
+from rvopt.isel.instruction import ImmediateField
+from rvopt.isel.search.arrays import Array, Operation, Words, noise, words_of
+from rvopt.isel.search.meanings import Meanings
+from rvopt.rewrite.operators import COMPARISONS
+from rvopt.rewrite.term import Term, const, postorder, variables
 
 # How the register operands are drawn. A pick takes a branch and two values.
 Shape = Literal["unary", "commutative", "ordered", "ternary", "pick"]

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from isel.search.arrays import Array, noise
-from isel.search.bank import Bank
-from isel.search.forms import Form
-from isel.search.vocabulary import RAREST
-from rewrite.term import Term, postorder, substitute, var
+from rvopt.isel.search.arrays import Array, noise
+from rvopt.isel.search.bank import Bank
+from rvopt.isel.search.forms import Form
+from rvopt.isel.search.vocabulary import RAREST
+from rvopt.rewrite.term import Term, postorder, substitute, var
 
 
 class Goal:

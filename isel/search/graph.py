@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from isel.region import Root
-from isel.search.efforts import Effort
-from isel.search.meanings import Meanings
-from isel.search.window import Window
-from rewrite.facts import Analysis
-from rewrite.term import Term, mask, postorder, substitute, transform, var
+from rvopt.isel.region import Root
+from rvopt.isel.search.efforts import Effort
+from rvopt.isel.search.meanings import Meanings
+from rvopt.isel.search.window import Window
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.term import Term, mask, postorder, substitute, transform, var
 
 MAX_VALUES = 13  # With the inputs. Each one doubles the size of a table.
 MAX_NEIGHBOURS = 12  # Of a value's users, those that are looked at.

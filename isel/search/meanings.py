@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cache, lru_cache
 from hashlib import blake2b
 
-from isel.costs import Costs
-from rewrite.facts import Analysis
-from rewrite.simplify import operand_demands
-from rewrite.term import Term, mask, postorder, select, substitute, transform, var
+from rvopt.isel.costs import Costs
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.simplify import operand_demands
+from rvopt.rewrite.term import Term, mask, postorder, select, substitute, transform, var
 
 
 class Meanings:
@@ -37,7 +37,7 @@ class Meanings:
         operands = [var(each, self.width) for each in (row.operands if row else ("rs1", "rs2", "rs3"))]
         meaning = row.meaning(*operands) if row else select(*operands)
         if any(term.width != self.width for term in postorder([meaning])):
-            from isel.rulebook import legalizer
+            from rvopt.isel.rulebook import legalizer
 
             (meaning,) = legalizer(self.costs.target).split(meaning)
         return operands, meaning

@@ -13,20 +13,20 @@ from itertools import product
 from operator import and_, or_
 from typing import Literal
 
-from isel.costs import Costs
-from isel.instruction import Instruction
-from isel.region import Root
-from isel.search.driver import meanings_for
-from isel.search.forms import forms_of
-from isel.search.vectors import MAX_INPUTS, Vectors
-from isel.search.window import Window
-from rewrite.evaluate import evaluate, fold
-from rewrite.facts import Analysis
-from rewrite.operators import to_primitives
-from rewrite.term import Term, apply, compare, const, mask, postorder, resize, select, transform, var
-from verify.direct import Direct
-from verify.goal import Budget, Goal
-from verify.prove import prove
+from rvopt.isel.costs import Costs
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.region import Root
+from rvopt.isel.search.driver import meanings_for
+from rvopt.isel.search.forms import forms_of
+from rvopt.isel.search.vectors import MAX_INPUTS, Vectors
+from rvopt.isel.search.window import Window
+from rvopt.rewrite.evaluate import evaluate, fold
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.operators import to_primitives
+from rvopt.rewrite.term import Term, apply, compare, const, mask, postorder, resize, select, transform, var
+from rvopt.verify.direct import Direct
+from rvopt.verify.goal import Budget, Goal
+from rvopt.verify.prove import prove
 
 MAX_LENGTH = 2  # Of the sequences ruled out. Z3 rarely finishes with longer ones.
 FIRST_EXAMPLES = 3

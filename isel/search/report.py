@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from isel.search.window import assumptions
-from rewrite.facts import Facts
-from rewrite.term import Term
+from rvopt.isel.search.window import assumptions
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term
 
 
 @dataclass(frozen=True)

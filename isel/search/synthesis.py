@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from isel.constants import build
-from isel.search.bank import Bank, Room
-from isel.search.efforts import Effort, Pass
-from isel.search.finish import Finisher
-from isel.search.forms import Forms, forms_of
-from isel.search.goal import Goal, ending_goals, inner_goals
-from isel.search.meanings import Meanings
-from isel.search.vectors import Vectors
-from isel.search.vocabulary import Vocabulary
-from isel.search.window import LEAST_SAVING, Window
-from rewrite.term import Term, const, mask, postorder
-from verify.prove import prove
+from rvopt.isel.constants import build
+from rvopt.isel.search.bank import Bank, Room
+from rvopt.isel.search.efforts import Effort, Pass
+from rvopt.isel.search.finish import Finisher
+from rvopt.isel.search.forms import Forms, forms_of
+from rvopt.isel.search.goal import Goal, ending_goals, inner_goals
+from rvopt.isel.search.meanings import Meanings
+from rvopt.isel.search.vectors import Vectors
+from rvopt.isel.search.vocabulary import Vocabulary
+from rvopt.isel.search.window import LEAST_SAVING, Window
+from rvopt.rewrite.term import Term, const, mask, postorder
+from rvopt.verify.prove import prove
 
 
 def search_window(window: Window, meanings: Meanings, effort: Effort) -> Term | None:

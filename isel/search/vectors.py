@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from isel.search.arrays import Array, Words, noise
-from isel.search.forms import Forms
-from isel.search.window import Window
-from rewrite.facts import Facts
-from rewrite.term import Term, const, mask, postorder
+from rvopt.isel.search.arrays import Array, Words, noise
+from rvopt.isel.search.forms import Forms
+from rvopt.isel.search.window import Window
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term, const, mask, postorder
 
 _DECISIONS = ("eq", "ult", "slt", "umin", "umax", "smin", "smax", "select")
 MAX_STEERED = 6

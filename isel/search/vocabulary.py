@@ -8,9 +8,9 @@ from __future__ import annotations
 from bisect import bisect_right
 from itertools import permutations
 
-from isel.search.forms import Form, Forms
-from isel.search.window import Window
-from rewrite.term import mask, signed
+from rvopt.isel.search.forms import Form, Forms
+from rvopt.isel.search.window import Window
+from rvopt.rewrite.term import mask, signed
 
 RAREST = 10
 _FORMS = (

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from isel.costs import UNIT, Costs
-from rewrite.facts import Facts
-from rewrite.term import Term, const, postorder
+from rvopt.isel.costs import UNIT, Costs
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term, const, postorder
 
 LEAST_SAVING = UNIT // 4  # Smaller differences in cost only break ties.
 

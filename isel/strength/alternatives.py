@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
-from isel.costs import Costs
-from isel.strength import cones, counting, division, fitting, idioms
-from isel.strength.division import Candidate, Staged, Stepped
-from isel.strength.estimate import Estimator, estimator_for, is_low_word
-from rewrite.evaluate import Program
-from rewrite.facts import Analysis, Facts
-from rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
-from verify.prove import prove
+from rvopt.isel.costs import Costs
+from rvopt.isel.strength import cones, counting, division, fitting, idioms
+from rvopt.isel.strength.division import Candidate, Staged, Stepped
+from rvopt.isel.strength.estimate import Estimator, estimator_for, is_low_word
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
+from rvopt.verify.prove import prove
 
 IDIOM = 4  # The fewest operators that are worth matching with an idiom.
 EFFORT = 0.2

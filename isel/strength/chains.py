@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from isel.strength.magic import low_zeros, shl
-from rewrite.term import Term
+from rvopt.isel.strength.magic import low_zeros, shl
+from rvopt.rewrite.term import Term
 
 SEARCHED = 5  # The longest chain that the full search looks for.
 

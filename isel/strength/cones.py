@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from rewrite.facts import Facts
-from rewrite.term import Term, mask, postorder, signed
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term, mask, postorder, signed
 
 DEPTH = 10  # Operands further down are not looked for.
 SIZE = 48  # The most operators and constants between a term and its operand.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from isel.strength.estimate import WORD
-from isel.strength.magic import lshr
-from rewrite.term import Term, apply, mask
+from rvopt.isel.strength.estimate import WORD
+from rvopt.isel.strength.magic import lshr
+from rvopt.rewrite.term import Term, apply, mask
 
 PARITIES = sum((index.bit_count() & 1) << index for index in range(32))
 

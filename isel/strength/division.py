@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from isel.strength import magic
-from isel.strength.estimate import WORD, is_low_word
-from isel.strength.magic import low_zeros, lshr, plus, shl
-from rewrite.term import Term, apply, compare, mask
+from rvopt.isel.strength import magic
+from rvopt.isel.strength.estimate import WORD, is_low_word
+from rvopt.isel.strength.magic import low_zeros, lshr, plus, shl
+from rvopt.rewrite.term import Term, apply, compare, mask
 
 
 class Staged(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import cache
 
-from isel.constants import price, provides, setting
-from isel.costs import Costs
-from isel.strength.chains import Chains
-from isel.timing import MNEMONICS
-from rewrite.term import Term, mask, signed, substitute, var
+from rvopt.isel.constants import price, provides, setting
+from rvopt.isel.costs import Costs
+from rvopt.isel.strength.chains import Chains
+from rvopt.isel.timing import MNEMONICS
+from rvopt.rewrite.term import Term, mask, signed, substitute, var
 
 WORD = mask(32)
 _WITH_IMMEDIATE = {

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import combinations
 
-from isel.strength import magic
-from isel.strength.magic import ashr, plus, shl
-from rewrite.term import Term, apply, compare, const, mask
+from rvopt.isel.strength import magic
+from rvopt.isel.strength.magic import ashr, plus, shl
+from rvopt.rewrite.term import Term, apply, compare, const, mask
 
 Column = Sequence[int]  # Signed values, one for each value of the operand, which ascend.
 

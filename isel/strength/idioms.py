@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 
-from isel.strength.estimate import WORD
-from isel.strength.magic import lshr
-from rewrite.evaluate import Program
-from rewrite.facts import Facts
-from rewrite.term import Term, apply, compare, mask, signed, substitute
+from rvopt.isel.strength.estimate import WORD
+from rvopt.isel.strength.magic import lshr
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term, apply, compare, mask, signed, substitute
 
 MAGNITUDES = 5
 

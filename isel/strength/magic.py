@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fractions import Fraction
 
-from rewrite.term import Term, apply, compare, mask
+from rvopt.rewrite.term import Term, apply, compare, mask
 
 LUI_SHIFT = 12
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, permutations
 from math import gcd
 
-from isel.costs import Costs
-from isel.strength.estimate import Estimator, estimator_for
-from isel.strength.magic import plus, shl
-from rewrite.term import Term, postorder, signed, substitute, transform, var
-from verify.prove import prove
+from rvopt.isel.costs import Costs
+from rvopt.isel.strength.estimate import Estimator, estimator_for
+from rvopt.isel.strength.magic import plus, shl
+from rvopt.rewrite.term import Term, postorder, signed, substitute, transform, var
+from rvopt.verify.prove import prove
 
 FEWEST_OPERATIONS = 3
 MOST_PRODUCTS = 16  # Of monomials, in multiplying out one product.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cache, reduce
 from operator import add
 
-from isel.strength import magic
-from isel.strength.chains import Chains
-from isel.target import Options, Target
-from rewrite.term import Term, apply, compare, concat, mask, postorder, resize, substitute, var
-from verify.prove import prove
+from rvopt.isel.strength import magic
+from rvopt.isel.strength.chains import Chains
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite.term import Term, apply, compare, concat, mask, postorder, resize, substitute, var
+from rvopt.verify.prove import prove
 
 Equality = tuple[Term, Term]
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from isel.lower.context import Context
-from isel.vector.conflicts import Conflicts, is_copy, without_dead_steps
-from isel.vector.steps import Item, Program, Scalar, Step, access
-from isel.vector.unit import Unit
-from rewrite.lanes import bit_count
-from rewrite.term import Term
+from rvopt.isel.lower.context import Context
+from rvopt.isel.vector.conflicts import Conflicts, is_copy, without_dead_steps
+from rvopt.isel.vector.steps import Item, Program, Scalar, Step, access
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.lanes import bit_count
+from rvopt.rewrite.term import Term
 
 _PREFERRED = (*range(8, 32), *range(1, 8), 0)  # v0 is for masks.
 _SLOT_ALIGN = 8

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from isel.constants import price
-from isel.costs import UNIT, Costs
-from isel.emit import pool_symbol
-from isel.vector.rules import written_out
-from isel.vector.table import Row, rows
-from isel.vector.unit import Unit
-from rewrite.extract import Choice, Node, cheapest_trees, extract, total_cost
-from rewrite.snapshot import ENode, Snapshot
-from rewrite.term import Term, const, resize, signed, symbol
+from rvopt.isel.constants import price
+from rvopt.isel.costs import UNIT, Costs
+from rvopt.isel.emit import pool_symbol
+from rvopt.isel.vector.rules import written_out
+from rvopt.isel.vector.table import Row, rows
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.extract import Choice, Node, cheapest_trees, extract, total_cost
+from rvopt.rewrite.snapshot import ENode, Snapshot
+from rvopt.rewrite.term import Term, const, resize, signed, symbol
 
 _COPY = 2 * UNIT // 5  # The chance that an operand which the result replaces must first be copied.
 _ROUNDING = 9 * UNIT // 10  # Setting vxrm, which others may share.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import combinations
 
-from isel.vector.steps import Item, Program, Scalar, Step
-from rewrite.flow import successors
-from rewrite.term import Term
+from rvopt.isel.vector.steps import Item, Program, Scalar, Step
+from rvopt.rewrite.flow import successors
+from rvopt.rewrite.term import Term
 
 
 def is_copy(item: Item) -> bool:

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
 
-from isel.emit import pooled_bytes
-from isel.vector.table import Row, row_of
-from rewrite.claim import Claim
-from rewrite.evaluate import fold
-from rewrite.lanes import Lanes, bit_count, by_lanes, combined, indexed, recut
-from rewrite.term import Term, compare, const, postorder, resize, select, transform, var
+from rvopt.isel.emit import pooled_bytes
+from rvopt.isel.vector.table import Row, row_of
+from rvopt.rewrite.claim import Claim
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.lanes import Lanes, bit_count, by_lanes, combined, indexed, recut
+from rvopt.rewrite.term import Term, compare, const, postorder, resize, select, transform, var
 
 IDEMPOTENT = ("and", "or", "umin", "umax", "smin", "smax")
 

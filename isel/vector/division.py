@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from isel.strength.division import quotients
-from rewrite.facts import Analysis, Facts
-from rewrite.term import Term, apply, compare, mask, postorder, select, substitute, transform, var
+from rvopt.isel.strength.division import quotients
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.term import Term, apply, compare, mask, postorder, select, substitute, transform, var
 
 _QUOTIENTS = {"udiv": "udiv", "urem": "udiv", "sdiv": "sdiv", "srem": "sdiv"}
 _FORMS = 3
@@ -21,7 +21,7 @@ def _by_mask(term: Term) -> Term:
 
 @lru_cache(maxsize=1 << 8)
 def _forms(quotient: Term, least: int, most: int) -> list[Term]:
-    from verify.prove import prove
+    from rvopt.verify.prove import prove
 
     x, divisor = quotient.args
     number = divisor.signed_value if quotient.op == "sdiv" else divisor.value

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from isel.machine import Op, VectorFields
-from isel.vector.table import Row, rows
-from rewrite.term import mask, signed
+from rvopt.isel.machine import Op, VectorFields
+from rvopt.isel.vector.table import Row, rows
+from rvopt.rewrite.term import mask, signed
 
 _OP_V, _LOAD, _STORE, _SYSTEM = 0x57, 0x07, 0x27, 0x73
 _UNMASKED = 1 << 25

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.vector.conflicts import is_copy
-from isel.vector.steps import Item, Need, Program, Step
-from isel.vector.unit import Unit
-from rewrite.term import Term, variables
+from rvopt.isel.vector.conflicts import is_copy
+from rvopt.isel.vector.steps import Item, Need, Program, Step
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.term import Term, variables
 
 _LOOKAHEAD = 24
 _MOST_MOVED = 6  # Registers, for each change of setting.

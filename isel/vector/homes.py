@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
 
-from isel.costs import Costs
-from isel.lower.context import all_terms
-from isel.lower.edges import use_counts
-from isel.lower.shape import Shape
-from isel.vector.choices import Leaf
-from isel.vector.selector import LaneTrace, select_lanes
-from isel.vector.table import row_of
-from rewrite.function import Function, Load, operands
-from rewrite.term import Term, postorder, transform
+from rvopt.isel.costs import Costs
+from rvopt.isel.lower.context import all_terms
+from rvopt.isel.lower.edges import use_counts
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.vector.choices import Leaf
+from rvopt.isel.vector.selector import LaneTrace, select_lanes
+from rvopt.isel.vector.table import row_of
+from rvopt.rewrite.function import Function, Load, operands
+from rvopt.rewrite.term import Term, postorder, transform
 
 
 def is_planned(term: Term) -> bool:

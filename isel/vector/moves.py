@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from isel.emit import pool_symbol
-from isel.vector.unit import Unit, power_of_two
-from rewrite.evaluate import fold
-from rewrite.lanes import bit_count, lane, recut
-from rewrite.term import Term, apply, compare, concat, const, mask, resize, select, signed, symbol
+from rvopt.isel.emit import pool_symbol
+from rvopt.isel.vector.unit import Unit, power_of_two
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.lanes import bit_count, lane, recut
+from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, select, signed, symbol
 
 Picks = Sequence[
     Term | None

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from isel.lower.context import Context, VectorEffect, all_terms, has_vectors
-from isel.lower.edges import add_entrances, redirected
-from isel.lower.shape import Shape
-from isel.machine import VectorFields
-from isel.vector.allocate import Allocation, allocate
-from isel.vector.conflicts import is_copy
-from isel.vector.forms import forms
-from isel.vector.grouping import group_steps
-from isel.vector.homes import Homes
-from isel.vector.passing import pass_vectors
-from isel.vector.pieces import cut_vectors
-from isel.vector.scalars import scalarize
-from isel.vector.selector import LaneTrace
-from isel.vector.sequence import sequence
-from isel.vector.settings import place_settings
-from isel.vector.steps import Item, Program, Scalar, Step
-from isel.vector.stores import mask_stores
-from isel.vector.unit import Unit
-from rewrite.function import Block, Edge, Effect, Function, Jump, Slot, Store, edges
-from rewrite.term import Term, resize
+from rvopt.isel.lower.context import Context, VectorEffect, all_terms, has_vectors
+from rvopt.isel.lower.edges import add_entrances, redirected
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.machine import VectorFields
+from rvopt.isel.vector.allocate import Allocation, allocate
+from rvopt.isel.vector.conflicts import is_copy
+from rvopt.isel.vector.forms import forms
+from rvopt.isel.vector.grouping import group_steps
+from rvopt.isel.vector.homes import Homes
+from rvopt.isel.vector.passing import pass_vectors
+from rvopt.isel.vector.pieces import cut_vectors
+from rvopt.isel.vector.scalars import scalarize
+from rvopt.isel.vector.selector import LaneTrace
+from rvopt.isel.vector.sequence import sequence
+from rvopt.isel.vector.settings import place_settings
+from rvopt.isel.vector.steps import Item, Program, Scalar, Step
+from rvopt.isel.vector.stores import mask_stores
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.function import Block, Edge, Effect, Function, Jump, Slot, Store, edges
+from rvopt.rewrite.term import Term, resize
 
 # The most registers in a piece, and whether alignment may show that accesses are apart. The next is tried
 # while values are spilled.

@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from isel.lower.addresses import alignment_at, displaced
-from isel.lower.context import Context, Writer, expand_effects
-from isel.lower.convention import Convention
-from isel.lower.references import word_count
-from isel.vector.unit import LARGEST_GROUP, Unit, power_of_two
-from rewrite.errors import UnsupportedError
-from rewrite.function import Block, Call, Effect, Function, Layout, Load, Passed, Return, Store, map_operands
-from rewrite.lanes import bit_count, lane, vector_of
-from rewrite.term import Term, const, resize, transform
+from rvopt.isel.lower.addresses import alignment_at, displaced
+from rvopt.isel.lower.context import Context, Writer, expand_effects
+from rvopt.isel.lower.convention import Convention
+from rvopt.isel.lower.references import word_count
+from rvopt.isel.vector.unit import LARGEST_GROUP, Unit, power_of_two
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.function import (
+    Block,
+    Call,
+    Effect,
+    Function,
+    Layout,
+    Load,
+    Passed,
+    Return,
+    Store,
+    map_operands,
+)
+from rvopt.rewrite.lanes import bit_count, lane, vector_of
+from rvopt.rewrite.term import Term, const, resize, transform
 
 _FIRST, _END = 8, 24  # The registers that hold arguments, but for the first mask's v0.
 _LEAST_VLEN = 64

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from isel.lower.context import Context, all_terms, definitions
-from isel.lower.edges import use_counts
-from isel.vector.plain import plain
-from isel.vector.plans import Crossing, crosses_lanes, is_move, proved
-from isel.vector.scalars import accesses
-from isel.vector.unit import Unit
-from rewrite.function import (
+from rvopt.isel.lower.context import Context, all_terms, definitions
+from rvopt.isel.lower.edges import use_counts
+from rvopt.isel.vector.plain import plain
+from rvopt.isel.vector.plans import Crossing, crosses_lanes, is_move, proved
+from rvopt.isel.vector.scalars import accesses
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.function import (
     Block,
     Call,
     Edge,
@@ -25,7 +25,7 @@ from rewrite.function import (
     operands,
     results,
 )
-from rewrite.term import Term, postorder, substitute, transform, var
+from rvopt.rewrite.term import Term, postorder, substitute, transform, var
 
 _BYTE_INDICES = 256
 

@@ -8,15 +8,15 @@ from functools import cached_property, lru_cache, reduce
 from itertools import accumulate
 from operator import mul
 
-from isel.vector.crossing import IDEMPOTENT, Meanings, claims
-from isel.vector.moves import Mover, instruction, view
-from isel.vector.table import rows
-from isel.vector.unit import Unit
-from rewrite.claim import Claim
-from rewrite.errors import UnsupportedError
-from rewrite.lanes import combined, indexed, lane
-from rewrite.operators import CROSS_LANE
-from rewrite.term import Term, apply, compare, const, resize, select, substitute, var, variables
+from rvopt.isel.vector.crossing import IDEMPOTENT, Meanings, claims
+from rvopt.isel.vector.moves import Mover, instruction, view
+from rvopt.isel.vector.table import rows
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.claim import Claim
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.lanes import combined, indexed, lane
+from rvopt.rewrite.operators import CROSS_LANE
+from rvopt.rewrite.term import Term, apply, compare, const, resize, select, substitute, var, variables
 
 _EFFORT = 20
 _ON_BITS = {"add": "xor", "mul": "and", "umin": "and", "smax": "and", "umax": "or", "smin": "or"}
@@ -62,7 +62,7 @@ class Crossing:
 
 @lru_cache(maxsize=1 << 10)
 def _status(left: Term, right: Term, given: Term) -> str:
-    from verify.prove import prove
+    from rvopt.verify.prove import prove
 
     return prove(left, right, given, _EFFORT).status
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from isel.vector.table import Row, row_of, rows
-from isel.vector.unit import WIDTHS, Unit
-from rewrite import library
-from rewrite.egglog_text import Table
-from rewrite.facts import Analysis, Facts, Transfer
-from rewrite.match import computed_parts
-from rewrite.operators import COMPARISONS
-from rewrite.rule import Instance, Rule, is_constant_variable, parse_rules
-from rewrite.term import (
+from rvopt.isel.vector.table import Row, row_of, rows
+from rvopt.isel.vector.unit import WIDTHS, Unit
+from rvopt.rewrite import library
+from rvopt.rewrite.egglog_text import Table
+from rvopt.rewrite.facts import Analysis, Facts, Transfer
+from rvopt.rewrite.match import computed_parts
+from rvopt.rewrite.operators import COMPARISONS
+from rvopt.rewrite.rule import Instance, Rule, is_constant_variable, parse_rules
+from rvopt.rewrite.term import (
     Term,
     compare,
     const,
@@ -26,7 +26,7 @@ from rewrite.term import (
     var,
     variables,
 )
-from rewrite.widths import FACTS
+from rvopt.rewrite.widths import FACTS
 
 _LOGIC = frozenset({"and", "or", "xor"})
 

@@ -10,13 +10,23 @@ from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
-from isel.lower.addresses import alignment_at, displaced
-from isel.lower.context import Context
-from isel.vector.unit import Unit
-from rewrite.function import Block, Call, Edge, Effect, Function, Load, Store, map_edges, map_own_operands
-from rewrite.lanes import Lanes, by_lanes, lane, vector_of
-from rewrite.operators import CROSS_LANE
-from rewrite.term import Term, postorder, variables
+from rvopt.isel.lower.addresses import alignment_at, displaced
+from rvopt.isel.lower.context import Context
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.function import (
+    Block,
+    Call,
+    Edge,
+    Effect,
+    Function,
+    Load,
+    Store,
+    map_edges,
+    map_own_operands,
+)
+from rvopt.rewrite.lanes import Lanes, by_lanes, lane, vector_of
+from rvopt.rewrite.operators import CROSS_LANE
+from rvopt.rewrite.term import Term, postorder, variables
 
 _ON_MASKS = CROSS_LANE | {"and", "or", "xor", "select", "zext", "sext"}
 

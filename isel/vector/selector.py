@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from isel.costs import Costs
-from isel.vector.choices import Choices, Leaf
-from isel.vector.division import quotient_equalities
-from isel.vector.rules import LaneAnalysis, Rulebook
-from isel.vector.unit import Unit
-from rewrite.egraph import Budget, EGraph, Problem
-from rewrite.errors import UnsupportedError
-from rewrite.snapshot import ENode, Snapshot
-from rewrite.term import Term, postorder, transform, var
+from rvopt.isel.costs import Costs
+from rvopt.isel.vector.choices import Choices, Leaf
+from rvopt.isel.vector.division import quotient_equalities
+from rvopt.isel.vector.rules import LaneAnalysis, Rulebook
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.snapshot import ENode, Snapshot
+from rvopt.rewrite.term import Term, postorder, transform, var
 
 # For each level: rounds, nodes beyond those for each term, explosive matches, and rounds of extraction.
 _EFFORTS = ((0, 0, 0, 0), (3, 200, 50, 1), (7, 600, 200, 3), (10, 2500, 800, 9))

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from isel.lower.addresses import split_offset
-from isel.lower.context import Context, definitions
-from isel.lower.loads import may_overlap
-from isel.lower.shape import Shape
-from isel.vector.choices import rounding_of
-from isel.vector.forms import forms
-from isel.vector.homes import Homes, is_planned
-from isel.vector.passing import InVector
-from isel.vector.steps import Item, Need, Program, Scalar, Step, access, copy
-from isel.vector.stores import MASKED
-from isel.vector.table import row_of
-from rewrite.facts import Facts
-from rewrite.function import (
+from rvopt.isel.lower.addresses import split_offset
+from rvopt.isel.lower.context import Context, definitions
+from rvopt.isel.lower.loads import may_overlap
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.vector.choices import rounding_of
+from rvopt.isel.vector.forms import forms
+from rvopt.isel.vector.homes import Homes, is_planned
+from rvopt.isel.vector.passing import InVector
+from rvopt.isel.vector.steps import Item, Need, Program, Scalar, Step, access, copy
+from rvopt.isel.vector.stores import MASKED
+from rvopt.isel.vector.table import row_of
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.function import (
     Block,
     Call,
     Edge,
@@ -35,7 +35,7 @@ from rewrite.function import (
     map_own_operands,
     operands,
 )
-from rewrite.term import Term, postorder, variables
+from rvopt.rewrite.term import Term, postorder, variables
 
 _FILLED = {"rv.vmset": "vmxnor.mm", "rv.vmclr": "vmxor.mm"}
 

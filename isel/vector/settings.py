@@ -8,12 +8,12 @@ from functools import cache
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
-from isel.lower.shape import Shape
-from isel.vector.forms import vtype
-from isel.vector.steps import Item, Need, Program, Scalar, Step
-from isel.vector.table import rows
-from isel.vector.unit import Unit
-from rewrite.term import Term, const
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.vector.forms import vtype
+from rvopt.isel.vector.steps import Item, Need, Program, Scalar, Step
+from rvopt.isel.vector.table import rows
+from rvopt.isel.vector.unit import Unit
+from rvopt.rewrite.term import Term, const
 
 _LONGEST_IMMEDIATE = 31
 _SINGLE_VTYPES = frozenset(kind for kind in range(256) if kind & 7 not in (1, 2, 3))

@@ -6,15 +6,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from isel.vector.crossing import count_claims
-from isel.vector.plain import plain
-from isel.vector.plans import Crossing
-from isel.vector.rules import algebra, borrowed_instance, lane_rules, own_instances, row_rules, written_out
-from isel.vector.unit import WIDTHS, Unit
-from rewrite.claim import Claim, Statement, claim_of
-from rewrite.lanes import by_lanes, vector_of
-from rewrite.rule import Instance, Rule
-from rewrite.term import Term, apply, const, postorder, resize, transform, var, variables
+from rvopt.isel.vector.crossing import count_claims
+from rvopt.isel.vector.plain import plain
+from rvopt.isel.vector.plans import Crossing
+from rvopt.isel.vector.rules import (
+    algebra,
+    borrowed_instance,
+    lane_rules,
+    own_instances,
+    row_rules,
+    written_out,
+)
+from rvopt.isel.vector.unit import WIDTHS, Unit
+from rvopt.rewrite.claim import Claim, Statement, claim_of
+from rvopt.rewrite.lanes import by_lanes, vector_of
+from rvopt.rewrite.rule import Instance, Rule
+from rvopt.rewrite.term import Term, apply, const, postorder, resize, transform, var, variables
 
 _LANES, _COUNTED_LANES = 6, 16
 _UNITS = (Unit(32, 128, 64, True), Unit(64, 128, 64, True))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rewrite.function import Call, Effect, Function
-from rewrite.term import Term
+from rvopt.rewrite.function import Call, Effect, Function
+from rvopt.rewrite.term import Term
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.addresses import split_offset
-from isel.lower.loads import may_overlap
-from rewrite.function import Effect, Function, Load, Store
-from rewrite.term import Term
+from rvopt.isel.lower.addresses import split_offset
+from rvopt.isel.lower.loads import may_overlap
+from rvopt.rewrite.function import Effect, Function, Load, Store
+from rvopt.rewrite.term import Term
 
 MASKED = "rv.masked"  # Only as a stored value: the lanes to write, and the mask that chooses them.
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from rewrite.errors import read_text
-from rewrite.term import Term
+from rvopt.rewrite.errors import read_text
+from rvopt.rewrite.term import Term
 
 _SCALES = {"s": 1, "x": 1, "w": 2, "h": 1 / 2, "q": 1 / 4, "e": 1 / 8}
 

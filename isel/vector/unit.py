@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from isel.target import Target
-from rewrite.term import Term
+from rvopt.isel.target import Target
+from rvopt.rewrite.term import Term
 
 WIDTHS = (8, 16, 32, 64)
 LARGEST_GROUP = 8

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from rewrite.flow import reverse_postorder, successors
-from rewrite.function import Function
-from rewrite.tidy.dead import remove_dead
-from rewrite.tidy.merge import flatten, merge_blocks
-from rewrite.tidy.propagate import propagate
-from rewrite.tidy.thread import thread_jumps
+from rvopt.rewrite.flow import reverse_postorder, successors
+from rvopt.rewrite.function import Function
+from rvopt.rewrite.tidy.dead import remove_dead
+from rvopt.rewrite.tidy.merge import flatten, merge_blocks
+from rvopt.rewrite.tidy.propagate import propagate
+from rvopt.rewrite.tidy.thread import thread_jumps
 
 _MOST_ROUNDS = 8
 

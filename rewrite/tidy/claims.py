@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import permutations, product
 
-from rewrite.claim import Claim
-from rewrite.term import Term, compare, const, resize, select, var
-from rewrite.tidy.propagate import simplify_step
+from rvopt.rewrite.claim import Claim
+from rvopt.rewrite.term import Term, compare, const, resize, select, var
+from rvopt.rewrite.tidy.propagate import simplify_step
 
 _WIDTHS = (1, 8, 32, 64)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rewrite.function import Block, Edge, Effect, Function, Load, edges, map_edges, own_operands
-from rewrite.term import Term
+from rvopt.rewrite.function import Block, Edge, Effect, Function, Load, edges, map_edges, own_operands
+from rvopt.rewrite.term import Term
 
 
 def _is_optional(effect: Effect) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
-from rewrite.flow import Dominators, successors
-from rewrite.function import (
+from rvopt.rewrite.flow import Dominators, successors
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Edge,
@@ -22,8 +22,8 @@ from rewrite.function import (
     map_edges,
     operands,
 )
-from rewrite.term import Term, compare, postorder, select, var
-from rewrite.tidy.propagate import invert, propagate
+from rvopt.rewrite.term import Term, compare, postorder, select, var
+from rvopt.rewrite.tidy.propagate import invert, propagate
 
 # The most work, in simple instructions, that two arms may hold and still become selects. Where both
 # run every time, only the smallest pay; but a function of one block is searched as a whole.

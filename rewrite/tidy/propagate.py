@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rewrite.evaluate import fold
-from rewrite.flow import predecessors, reverse_postorder, successors
-from rewrite.function import (
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.flow import predecessors, reverse_postorder, successors
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Edge,
@@ -20,7 +20,7 @@ from rewrite.function import (
     map_block_operands,
     map_edges,
 )
-from rewrite.term import Term, compare, resize
+from rvopt.rewrite.term import Term, compare, resize
 
 
 def invert(bit: Term) -> Term:

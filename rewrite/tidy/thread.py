@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from rewrite.flow import predecessors, successors
-from rewrite.function import Block, Branch, Edge, Function, edges, map_edges, operands
-from rewrite.term import Term, postorder
+from rvopt.rewrite.flow import predecessors, successors
+from rvopt.rewrite.function import Block, Branch, Edge, Function, edges, map_edges, operands
+from rvopt.rewrite.term import Term, postorder
 
 
 def _is_candidate(block: Block) -> bool:

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from rewrite.errors import InputError
 from rvopt import llvm, source
+from rvopt.rewrite.errors import InputError
 from rvopt.settings import CodeModel, Objective, Settings
 from rvopt.workers import processors
 

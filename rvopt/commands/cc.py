@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 
-from rewrite.errors import InputError, UnsupportedError
 from rvopt import llvm
 from rvopt.cc1 import GENERATING, Cc1
 from rvopt.clang import find_clang
@@ -21,6 +20,7 @@ from rvopt.llvm.canonical import is_bitcode
 from rvopt.middle_end import has_marked_function, make_ir
 from rvopt.output import write_output
 from rvopt.plan import Plan, default_target, expand_response_files, make_plan
+from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.source import from_unit
 from rvopt.workers import processors
 

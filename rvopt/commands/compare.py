@@ -7,9 +7,9 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from rewrite.errors import InputError
 from rvopt.commands import DONE, REFUTED, arguments
 from rvopt.output import check_output, write_output
+from rvopt.rewrite.errors import InputError
 
 _EXAMPLES = """
 rvopt compare kernel.c --march rv32imc --html report.html

@@ -6,9 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from rewrite.errors import InputError
 from rvopt.commands import DONE, UNDECIDED, arguments
 from rvopt.output import check_output, write_output
+from rvopt.rewrite.errors import InputError
 from rvopt.source import from_expression
 
 _FORMATS = {

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rewrite.errors import InputError
 from rvopt.commands.arguments import read_source, warn
 from rvopt.compare.cutouts import find_cutouts
 from rvopt.compare.measure import custom_usage, measure
 from rvopt.compare.peers import PEERS
 from rvopt.compare.report import Report, Usage
+from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings, choose_options
 from rvopt.source import C_SUFFIXES, Source
 

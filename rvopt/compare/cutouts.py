@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from isel.target import Target
 from rvopt.compare.cutting import Expression, expressions
 from rvopt.compare.measure import bodies, measure
 from rvopt.compare.peers import PEERS, features, module_header
 from rvopt.compare.report import Cutout, Row, visible
+from rvopt.isel.target import Target
 from rvopt.settings import Settings, choose_options
 from rvopt.source import Source, from_ir
 

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from isel.emit import write_object
-from isel.target import Options
-from rewrite.errors import InputError, UnsupportedError
-from rewrite.flow import Dominators, Loops, successors
-from rewrite.function import Function
-from rewrite.module import Module
 from rvopt.compare.peers import PEERS, Job
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Row, Skipped, Usage
+from rvopt.isel.emit import write_object
+from rvopt.isel.target import Options
 from rvopt.llvm.tokens import unquote_text
 from rvopt.llvm.unit import Entity
 from rvopt.pipeline import Compiled, compile_function
+from rvopt.rewrite.errors import InputError, UnsupportedError
+from rvopt.rewrite.flow import Dominators, Loops, successors
+from rvopt.rewrite.function import Function
+from rvopt.rewrite.module import Module
 from rvopt.settings import Settings
 from rvopt.source import Source
 from rvopt.workers import run_all

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from isel.emit.assembly import assembler_extensions
-from isel.extensions import in_canonical_order, without_implied
-from isel.target import Target
-from rewrite.errors import InputError
 from rvopt.clang import clang_flags, find_clang
+from rvopt.isel.emit.assembly import assembler_extensions
+from rvopt.isel.extensions import in_canonical_order, without_implied
+from rvopt.isel.target import Target
 from rvopt.llvm.types import RISCV_LAYOUTS
 from rvopt.processes import end_with
+from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
 
 GCC_NAMES = tuple(

@@ -7,14 +7,14 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import Any
 
-from isel.emit import decode
-from isel.emit.code import CALL_COST, POOL_ENTRY_BYTES, cycles
-from isel.emit.elf_file import RELOCATIONS
-from isel.emit.syntax import MODIFIERS, REGISTER_NAMES, op_text, plus
-from isel.machine import RA
-from isel.target import Options, Target
-from isel.vector import forms
 from rvopt.compare.report import Priced
+from rvopt.isel.emit import decode
+from rvopt.isel.emit.code import CALL_COST, POOL_ENTRY_BYTES, cycles
+from rvopt.isel.emit.elf_file import RELOCATIONS
+from rvopt.isel.emit.syntax import MODIFIERS, REGISTER_NAMES, op_text, plus
+from rvopt.isel.machine import RA
+from rvopt.isel.target import Options, Target
+from rvopt.isel.vector import forms
 
 ADDED_BRANCH_COST = (
     3  # Stands for mispredictions, so that rvopt gets no credit for trading work for a branch.

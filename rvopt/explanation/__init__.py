@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from isel.costs import UNIT, Costs
-from isel.emit import Code, cost
-from isel.lower import Lowered
-from isel.selector import Trace, select
-from isel.target import Options, Target
-from rewrite.facts import Analysis
-from rewrite.term import postorder
 from rvopt.explanation.drawing import draw
 from rvopt.explanation.story import Story, stories
+from rvopt.isel.costs import UNIT, Costs
+from rvopt.isel.emit import Code, cost
+from rvopt.isel.lower import Lowered
+from rvopt.isel.selector import Trace, select
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.term import postorder
 
 _MOST_STEPS = 60  # A function with more has its rules counted, not shown one by one.
 
@@ -101,7 +101,7 @@ def _endings(traces: list[Trace], level: int) -> list[str]:
 
 
 def _minimality(lowered: Lowered, traces: list[Trace], code: Code, costs: Costs) -> str:
-    from isel.search.minimal import Minimality, minimality
+    from rvopt.isel.search.minimal import Minimality, minimality
 
     blocks = list(lowered.words.blocks.values())
     if len(traces) > 1 or len(blocks) > 1 or blocks[0].effects:

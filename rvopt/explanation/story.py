@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from isel.selector import Trace
-from isel.vector.selector import LaneTrace
-from rewrite.derivation import Derivation, Step, Vertex
-from rewrite.snapshot import ENode
-from rewrite.term import Term, postorder, show, substitute, var
+from rvopt.isel.selector import Trace
+from rvopt.isel.vector.selector import LaneTrace
+from rvopt.rewrite.derivation import Derivation, Step, Vertex
+from rvopt.rewrite.snapshot import ENode
+from rvopt.rewrite.term import Term, postorder, show, substitute, var
 
 _BY_CONSTANT = ("mul", "udiv", "sdiv", "urem", "srem")
 _DEPTH = 6

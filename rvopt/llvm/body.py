@@ -6,9 +6,18 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from rewrite.errors import InputError, UnsupportedError
-from rewrite.flow import reverse_postorder
-from rewrite.function import (
+from rvopt.llvm import operations
+from rvopt.llvm.builder import Builder, is_hint, variables
+from rvopt.llvm.intrinsics import intrinsic_name, pure_intrinsic
+from rvopt.llvm.limits import check
+from rvopt.llvm.signature import Scope, check_convention
+from rvopt.llvm.tokens import Attributes, Cursor
+from rvopt.llvm.types import VOID, Type
+from rvopt.llvm.unit import NAME
+from rvopt.llvm.values import Value
+from rvopt.rewrite.errors import InputError, UnsupportedError
+from rvopt.rewrite.flow import reverse_postorder
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Call,
@@ -21,16 +30,7 @@ from rewrite.function import (
     Terminator,
     Unreachable,
 )
-from rewrite.term import Term, compare, const, resize, select
-from rvopt.llvm import operations
-from rvopt.llvm.builder import Builder, is_hint, variables
-from rvopt.llvm.intrinsics import intrinsic_name, pure_intrinsic
-from rvopt.llvm.limits import check
-from rvopt.llvm.signature import Scope, check_convention
-from rvopt.llvm.tokens import Attributes, Cursor
-from rvopt.llvm.types import VOID, Type
-from rvopt.llvm.unit import NAME
-from rvopt.llvm.values import Value
+from rvopt.rewrite.term import Term, compare, const, resize, select
 
 _LABEL = re.compile(rf"({NAME}):")
 _PHI = re.compile(rf"%{NAME} = phi ")

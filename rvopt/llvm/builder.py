@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from rewrite.errors import UnsupportedError
-from rewrite.evaluate import fold
-from rewrite.function import Effect, Intrinsic, Load, Slot, Store
-from rewrite.term import Term, const, resize, slot, var
 from rvopt.llvm.limits import check
 from rvopt.llvm.operations import bitcast, displace
 from rvopt.llvm.signature import Scope
 from rvopt.llvm.types import Type, round_up
 from rvopt.llvm.values import Value
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.function import Effect, Intrinsic, Load, Slot, Store
+from rvopt.rewrite.term import Term, const, resize, slot, var
 
 _HINTS = {
     "lifetime.start", "lifetime.end", "assume", "experimental.noalias.scope.decl", "prefetch", "donothing",

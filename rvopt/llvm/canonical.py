@@ -10,10 +10,10 @@ import os
 import re
 import tempfile
 
-from rewrite.errors import InputError
 from rvopt import processes
 from rvopt.llvm.limits import LIMITS
 from rvopt.llvm.nesting import check_named_types
+from rvopt.rewrite.errors import InputError
 
 _BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _TEXT, _MESSAGE = b"\0", b"\1"  # The last byte of the child's answer. A host may hide its exit status.

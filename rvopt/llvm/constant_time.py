@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from rewrite.errors import InputError
 from rvopt.llvm.unit import NAME, Unit
+from rvopt.rewrite.errors import InputError
 
 ATTRIBUTE = '"constant-time"'
 _STRING = re.compile(rf'^(@{NAME}) = .* c"constant[-_]time\\00", section "llvm.metadata"', re.M)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from rewrite.errors import UnsupportedError
-from rewrite.module import Address
-from rewrite.term import Term, mask, postorder, signed
 from rvopt.llvm.limits import check
 from rvopt.llvm.tokens import Cursor, unquote
 from rvopt.llvm.types import Type
 from rvopt.llvm.values import Operands
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.module import Address
+from rvopt.rewrite.term import Term, mask, postorder, signed
 
 _BLANK = ("zeroinitializer", "undef", "poison", "null")
 

@@ -6,11 +6,11 @@ import re
 from functools import cached_property
 from typing import Literal
 
-from rewrite.errors import UnsupportedError
-from rewrite.module import Comdat, Symbol
 from rvopt.llvm import known
 from rvopt.llvm.tokens import Cursor, unquote_text
 from rvopt.llvm.unit import Unit
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.module import Comdat, Symbol
 
 _BINDINGS: dict[str, Literal["weak", "common", "local", "private"]] = {
     "private": "private", "internal": "local", "common": "common", "weak": "weak", "weak_odr": "weak",

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from rewrite.evaluate import fold
-from rewrite.term import Term, apply, compare, const, mask, resize, select
 from rvopt.llvm.operations import shift, shuffle, vector
 from rvopt.llvm.types import Type
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.term import Term, apply, compare, const, mask, resize, select
 
 _OPERATORS = {
     "umin": "umin", "umax": "umax", "smin": "smin", "smax": "smax", "uadd.sat": "uaddsat",

@@ -9,8 +9,8 @@ from fnmatch import translate
 from functools import cache
 from pathlib import Path
 
-from rewrite.errors import UnsupportedError
 from rvopt.llvm.tokens import Attributes, unquote_text
+from rvopt.rewrite.errors import UnsupportedError
 
 # What users know some of the refused things as.
 _MEANINGS = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rewrite.errors import UnsupportedError
+from rvopt.rewrite.errors import UnsupportedError
 
 MOST_BYTES = 256 << 20
 LIMITS = {

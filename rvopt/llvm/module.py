@@ -6,9 +6,6 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rewrite.errors import InputError, UnsupportedError
-from rewrite.function import Function
-from rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
 from rvopt.llvm import known
 from rvopt.llvm.body import Body
 from rvopt.llvm.data import as_address, read_contents
@@ -17,6 +14,9 @@ from rvopt.llvm.poison import ExactBody
 from rvopt.llvm.signature import Scope
 from rvopt.llvm.tokens import unquote_text
 from rvopt.llvm.unit import Unit
+from rvopt.rewrite.errors import InputError, UnsupportedError
+from rvopt.rewrite.function import Function
+from rvopt.rewrite.module import Address, Alias, Comdat, Data, Module, Symbol
 
 _CALLED_LISTS = {"@llvm.global_ctors": ".init_array", "@llvm.global_dtors": ".fini_array"}
 _LAST_PRIORITY = 65535

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from graphlib import CycleError, TopologicalSorter
 
-from rewrite.errors import UnsupportedError
 from rvopt.llvm.limits import LIMITS, check
+from rvopt.rewrite.errors import UnsupportedError
 
 _NAME = r'%(?:"[^"]*"|[-\w.$]+)'
 _GAP = r"(?:\s|;.*)*+"

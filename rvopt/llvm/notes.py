@@ -17,11 +17,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rewrite.function import Intrinsic, Load, Store
-from rewrite.term import Term, compare, const, resize
 from rvopt.llvm.body import Body, Computed
 from rvopt.llvm.tokens import Attributes, Cursor
 from rvopt.llvm.values import FALSE, Value
+from rvopt.rewrite.function import Intrinsic, Load, Store
+from rvopt.rewrite.term import Term, compare, const, resize
 
 NOTES = (
     "promised", "promised_in_c", "defined", "typed", "restrict", "aligned", "blank", "padding",

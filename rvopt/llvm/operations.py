@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from rewrite.evaluate import fold
-from rewrite.term import Term, apply, const, resize
 from rvopt.llvm.types import Type, power_of_two_above
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.term import Term, apply, const, resize
 
 SHIFTS = ("shl", "lshr", "ashr")
 DIVISIONS = ("udiv", "sdiv", "urem", "srem")

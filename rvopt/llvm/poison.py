@@ -10,9 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import reduce
 
-from rewrite.errors import UnsupportedError
-from rewrite.function import Intrinsic
-from rewrite.term import Term, apply, compare, resize, select, var
 from rvopt.llvm import notes
 from rvopt.llvm.body import Body, Computed
 from rvopt.llvm.builder import variables
@@ -22,6 +19,9 @@ from rvopt.llvm.signature import Scope
 from rvopt.llvm.tokens import Attributes, Cursor
 from rvopt.llvm.types import Type
 from rvopt.llvm.values import FALSE, TRUE, Operands, Value
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.function import Intrinsic
+from rvopt.rewrite.term import Term, apply, compare, resize, select, var
 
 _UNSPECIFIED = "\0unspecified"
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rewrite.errors import UnsupportedError
-from rewrite.function import Extension, Layout, Passed
 from rvopt.llvm import known
 from rvopt.llvm.tokens import Attributes, Cursor
 from rvopt.llvm.types import RISCV_LAYOUTS, Type, Types
 from rvopt.llvm.unit import Unit
 from rvopt.llvm.values import Operands, Value
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.function import Extension, Layout, Passed
 
 # LLVM's private conventions are for calls within a module, where the standard one serves as well.
 _CONVENTIONS = ("ccc", "fastcc", "coldcc")

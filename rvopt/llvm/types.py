@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from rewrite.errors import UnsupportedError
 from rvopt.llvm.limits import check
 from rvopt.llvm.tokens import Cursor
+from rvopt.rewrite.errors import UnsupportedError
 
 RISCV_LAYOUTS = {32: "e-m:e-p:32:32-i64:64-n32-S128", 64: "e-m:e-p:64:64-i64:64-i128:128-n32:64-S128"}
 _LLVM_DEFAULTS = "p:64:64-i1:8-i8:8-i16:16-i32:32-i64:32"

@@ -8,12 +8,12 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
-from rewrite.errors import InputError, UnsupportedError
 from rvopt.llvm import known
 from rvopt.llvm.canonical import canonical_text, is_bitcode
 from rvopt.llvm.limits import MOST_BYTES
 from rvopt.llvm.tokens import Cursor, unquote_text
 from rvopt.llvm.types import RISCV_LAYOUTS, pointer_bits
+from rvopt.rewrite.errors import InputError, UnsupportedError
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _GLOBAL = re.compile(rf'"[^"]*"|(@{NAME})')

@@ -6,12 +6,12 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rewrite.errors import UnsupportedError
-from rewrite.term import Term, const, mask, symbol
 from rvopt.llvm import operations
 from rvopt.llvm.limits import check
 from rvopt.llvm.tokens import Cursor, unquote
 from rvopt.llvm.types import Type, Types
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.term import Term, const, mask, symbol
 
 FALSE, TRUE = const(0, 1), const(1, 1)
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from isel.machine import A0, RA, SP
-from isel.target import Target
-from rewrite.evaluate import fold
-from rewrite.function import Function, Layout, Passed, Return
-from rewrite.term import Term, apply, concat, const, resize
+from rvopt.isel.machine import A0, RA, SP
+from rvopt.isel.target import Target
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.function import Function, Layout, Passed, Return
+from rvopt.rewrite.term import Term, apply, concat, const, resize
 from rvopt.verification.machine import Registers, Unknown
 
 REGISTER_NAMES = (

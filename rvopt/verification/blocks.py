@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from isel.lower.tables import table_name
-from isel.lower.words import register_of
-from isel.machine import RA, SP
-from rewrite.function import (
+from rvopt.isel.lower.tables import table_name
+from rvopt.isel.lower.words import register_of
+from rvopt.isel.machine import RA, SP
+from rvopt.rewrite.function import (
     Call,
     Effect,
     Intrinsic,
@@ -26,7 +26,7 @@ from rewrite.function import (
     edges,
     results,
 )
-from rewrite.term import Term, postorder, resize, var
+from rvopt.rewrite.term import Term, postorder, resize, var
 from rvopt.verification import abi
 from rvopt.verification.guards import TRUE, choose, negated, truth
 from rvopt.verification.invariants import Invariant
@@ -36,9 +36,9 @@ from rvopt.verification.paths import FinishedError, Follower, Path
 from rvopt.verification.proof import UnprovedError
 from rvopt.verification.routines import call_routine
 from rvopt.verification.words import Scope, Words
-from verify.goal import Budget
-from verify.prove import EFFORT
-from verify.session import Session
+from rvopt.verify.goal import Budget
+from rvopt.verify.prove import EFFORT
+from rvopt.verify.session import Session
 
 _EFFORT = 6
 _EFFORT_FOR_A_BYTE = 0.01

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-from isel.extensions import VERSIONS
-from rewrite.errors import InputError, UnsupportedError
-from rewrite.function import Effect, Function, Slot, own_operands
-from rewrite.promote import promote
-from rewrite.term import Term
+from rvopt.isel.extensions import VERSIONS
 from rvopt.llvm.notes import is_note
 from rvopt.llvm.tokens import Cursor
 from rvopt.llvm.types import RISCV_LAYOUTS, Types
+from rvopt.rewrite.errors import InputError, UnsupportedError
+from rvopt.rewrite.function import Effect, Function, Slot, own_operands
+from rvopt.rewrite.promote import promote
+from rvopt.rewrite.term import Term
 from rvopt.settings import Settings
 from rvopt.source import Source
 from rvopt.verification.image import Image

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from isel.emit import Code
-from isel.lower import Lowered
-from isel.machine import Listing
-from isel.target import Target
-from rewrite.function import Function
-from rewrite.module import Module
-from rewrite.term import var
+from rvopt.isel.emit import Code
+from rvopt.isel.lower import Lowered
+from rvopt.isel.machine import Listing
+from rvopt.isel.target import Target
+from rvopt.rewrite.function import Function
+from rvopt.rewrite.module import Module
+from rvopt.rewrite.term import var
 from rvopt.verification.blocks import prove_blocks
 from rvopt.verification.image import image_of
 from rvopt.verification.invariants import Invariants

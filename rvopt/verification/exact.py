@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from rewrite.evaluate import fold
-from rewrite.function import (
+from rvopt.llvm.notes import NOTES
+from rvopt.llvm.poison import is_unspecified
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.function import (
     Branch,
     Call,
     Edge,
@@ -23,9 +25,7 @@ from rewrite.function import (
     Terminator,
     Unreachable,
 )
-from rewrite.term import Term, const, mask, postorder, signed
-from rvopt.llvm.notes import NOTES
-from rvopt.llvm.poison import is_unspecified
+from rvopt.rewrite.term import Term, const, mask, postorder, signed
 from rvopt.verification.interpreter import LIKELY_SIZE, Interpreter, Programs
 from rvopt.verification.subject import BULK, Subject, symbols_of
 from rvopt.verification.world import END, MOST_BULK_BYTES, SLOTS, StoppedError, UndefinedError, World

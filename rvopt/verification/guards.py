@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from rewrite.evaluate import fold
-from rewrite.term import Term, compare, const, select
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.term import Term, compare, const, select
 
 Guard = tuple[Term, ...]  # Bits that are all 1, in the order of the branches that tested them.
 TRUE, FALSE = const(1, 1), const(0, 1)

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from isel.emit import Code, pooled_value
-from isel.target import Target
-from rewrite.module import Module
-from rewrite.term import mask
+from rvopt.isel.emit import Code, pooled_value
+from rvopt.isel.target import Target
+from rvopt.rewrite.module import Module
+from rvopt.rewrite.term import mask
 
 # No symbol of a user's holds a null.
 GOT = "\0got."  # Before a name: the word that holds its address.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
-from rewrite.function import (
+from rvopt.rewrite.function import (
     Block,
     Call,
     Edge,
@@ -19,7 +19,7 @@ from rewrite.function import (
     map_block_operands,
     map_edges,
 )
-from rewrite.term import Term, slot, transform, var
+from rvopt.rewrite.term import Term, slot, transform, var
 
 _MOST_CALLS = 200
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rewrite.evaluate import Program
-from rewrite.function import (
+from rvopt.llvm.notes import is_note
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.function import (
     Branch,
     Call,
     Edge,
@@ -21,8 +22,7 @@ from rewrite.function import (
     Switch,
     Terminator,
 )
-from rewrite.term import Term, const, mask, postorder, signed
-from rvopt.llvm.notes import is_note
+from rvopt.rewrite.term import Term, const, mask, postorder, signed
 from rvopt.verification import abi
 from rvopt.verification.image import CODE
 from rvopt.verification.machine import Machine
@@ -37,7 +37,7 @@ from rvopt.verification.world import (
     World,
     call_results,
 )
-from verify.goal import is_input
+from rvopt.verify.goal import is_input
 
 _MOST_SLOT_BYTES = 1 << 26
 LIKELY_SIZE = 64  # Of data that is defined elsewhere.

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from isel.emit import pooled_value
-from isel.lower import Lowered
-from isel.lower.addresses import INCOMING, OUTGOING
-from isel.machine import (
+from rvopt.isel.emit import pooled_value
+from rvopt.isel.lower import Lowered
+from rvopt.isel.lower.addresses import INCOMING, OUTGOING
+from rvopt.isel.machine import (
     A0,
     FP,
     RA,
@@ -27,8 +27,8 @@ from isel.machine import (
     Step,
     SymbolPart,
 )
-from isel.table import instructions
-from rewrite.term import Term, const, slot, symbol
+from rvopt.isel.table import instructions
+from rvopt.rewrite.term import Term, const, slot, symbol
 from rvopt.verification import abi
 from rvopt.verification.guards import choose, truth
 from rvopt.verification.machine import low_part, meaning, tidy

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from isel.emit import decode, pooled_value
-from isel.instruction import Instruction
-from isel.machine import RA, Op
-from isel.target import Target
-from rewrite.evaluate import Program, fold
-from rewrite.operators import to_primitives
-from rewrite.term import Term, apply, const, postorder, resize, var
+from rvopt.isel.emit import decode, pooled_value
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.machine import RA, Op
+from rvopt.isel.target import Target
+from rvopt.rewrite.evaluate import Program, fold
+from rvopt.rewrite.operators import to_primitives
+from rvopt.rewrite.term import Term, apply, const, postorder, resize, var
 from rvopt.verification.image import CODE, GOT, Fixup, Image, TableEntry
 from rvopt.verification.proof import UnprovedError
 

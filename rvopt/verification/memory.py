@@ -7,13 +7,13 @@ from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
-from rewrite.evaluate import fold
-from rewrite.term import Term, apply, compare, concat, const, mask, resize, signed, var
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, signed, var
 from rvopt.verification.guards import FALSE, TRUE, Guard, all_of, beyond, choose, implies
 from rvopt.verification.image import Runs
 from rvopt.verification.machine import split_sum, tidy
 from rvopt.verification.proof import UnprovedError
-from verify.session import Session
+from rvopt.verify.session import Session
 
 _MOST_TABLE_BYTES = 2048
 _MOST_PAIRS = 200_000

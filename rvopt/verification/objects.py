@@ -13,8 +13,8 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
-from rewrite.errors import InputError
-from rewrite.module import Module
+from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.module import Module
 from rvopt.verification.image import CODE, SECTION, Fixup, Image, TableEntry, fixups_of
 
 MOST_BYTES = 256 << 20

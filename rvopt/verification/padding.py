@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from rewrite.term import mask
+from rvopt.rewrite.term import mask
 from rvopt.verification.subject import Padding
 from rvopt.verification.world import MOST_BULK_BYTES
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from rewrite.facts import Facts
-from rewrite.function import (
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.function import (
     Branch,
     Edge,
     Effect,
@@ -15,12 +15,12 @@ from rewrite.function import (
     own_operands,
     results,
 )
-from rewrite.term import Term, resize
+from rvopt.rewrite.term import Term, resize
 from rvopt.verification.guards import FALSE, TRUE, Guard, all_of, negated, truth
 from rvopt.verification.machine import Registers, tidy
 from rvopt.verification.proof import UnprovedError
 from rvopt.verification.words import Scope, Words
-from verify.session import Session
+from rvopt.verify.session import Session
 
 _MOST_VISITS = 4  # To one block, on one path.
 

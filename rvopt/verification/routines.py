@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from isel.machine import A0
-from isel.target import Target
-from rewrite.evaluate import fold
-from rewrite.operators import to_primitives
-from rewrite.term import Term, apply, compare, concat, resize, select, transform
+from rvopt.isel.machine import A0
+from rvopt.isel.target import Target
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.operators import to_primitives
+from rvopt.rewrite.term import Term, apply, compare, concat, resize, select, transform
 from rvopt.verification.abi import clobber, words_of
 from rvopt.verification.machine import Registers, Unknown
 

@@ -9,19 +9,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from isel.instruction import Instruction
-from isel.rulebook import XLENS
-from isel.statements import builtin_statements, row_statements
-from isel.table import read_custom
-from isel.target import parse_target
-from isel.user_rules import file_rules, file_statements
-from rewrite.claim import Claim, Statement
-from rewrite.evaluate import evaluate
-from rewrite.rule import Rule
 from rvopt.errors import InputError, RefutedError, UndecidedError
+from rvopt.isel.instruction import Instruction
+from rvopt.isel.rulebook import XLENS
+from rvopt.isel.statements import builtin_statements, row_statements
+from rvopt.isel.table import read_custom
+from rvopt.isel.target import parse_target
+from rvopt.isel.user_rules import file_rules, file_statements
+from rvopt.rewrite.claim import Claim, Statement
+from rvopt.rewrite.evaluate import evaluate
+from rvopt.rewrite.rule import Rule
 from rvopt.settings import FileName
+from rvopt.verify.prove import prove
 from rvopt.workers import run_all
-from verify.prove import prove
 
 _EFFORT = 20
 

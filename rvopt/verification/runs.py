@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from isel.machine import A0, RA, SP
-from rewrite.evaluate import fold
-from rewrite.flow import reverse_postorder, successors
-from rewrite.function import (
+from rvopt.isel.machine import A0, RA, SP
+from rvopt.llvm.notes import NOTES
+from rvopt.llvm.poison import is_unspecified
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.flow import reverse_postorder, successors
+from rvopt.rewrite.function import (
     Branch,
     Call,
     Edge,
@@ -22,10 +24,8 @@ from rewrite.function import (
     Switch,
     Terminator,
 )
-from rewrite.operators import to_primitives
-from rewrite.term import Term, compare, const, postorder, resize, transform, var
-from rvopt.llvm.notes import NOTES
-from rvopt.llvm.poison import is_unspecified
+from rvopt.rewrite.operators import to_primitives
+from rvopt.rewrite.term import Term, compare, const, postorder, resize, transform, var
 from rvopt.verification import abi
 from rvopt.verification.guards import (
     FALSE,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from isel.target import Target
-from rewrite.function import Function, operands, results
-from rewrite.module import Address, Module
-from rewrite.term import Term, postorder
+from rvopt.isel.target import Target
+from rvopt.rewrite.function import Function, operands, results
+from rvopt.rewrite.module import Address, Module
+from rvopt.rewrite.term import Term, postorder
 from rvopt.verification.image import Image
 
 BULK = ("memcpy", "memmove", "memset")

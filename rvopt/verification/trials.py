@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from isel.machine import A0, RA, SP
-from rewrite.function import (
+from rvopt.isel.machine import A0, RA, SP
+from rvopt.rewrite.function import (
     Call,
     Intrinsic,
     Passed,
     Return,
     operands,
 )
-from rewrite.term import const, mask, postorder
+from rvopt.rewrite.term import const, mask, postorder
 from rvopt.verification import abi
 from rvopt.verification.exact import ExactInterpreter
 from rvopt.verification.image import CODE

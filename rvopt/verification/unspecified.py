@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from rewrite.evaluate import fold
-from rewrite.function import Function, Store
-from rewrite.term import Term, slot
 from rvopt.llvm.poison import unspecified
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.function import Function, Store
+from rvopt.rewrite.term import Term, slot
 from rvopt.verification.guards import choose, truth
 
 _MOST_BLANK_BYTES = 64

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
-from isel.machine import A0, RA
-from rewrite.evaluate import evaluate, fold
-from rewrite.term import Term, postorder, resize, var
+from rvopt.isel.machine import A0, RA
+from rvopt.rewrite.evaluate import evaluate, fold
+from rvopt.rewrite.term import Term, postorder, resize, var
 from rvopt.verification import abi
 from rvopt.verification.guards import FALSE, TRUE, all_of, any_of, beyond, implies
 from rvopt.verification.machine import Machine
@@ -19,9 +19,9 @@ from rvopt.verification.subject import Subject, has_vectors
 from rvopt.verification.trials import trial
 from rvopt.verification.unspecified import is_zero
 from rvopt.verification.world import World
-from verify.goal import Budget, Verdict, is_input
-from verify.prove import EFFORT
-from verify.session import Session
+from rvopt.verify.goal import Budget, Verdict, is_input
+from rvopt.verify.prove import EFFORT
+from rvopt.verify.session import Session
 
 _VARIATIONS = 12
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from isel.lower import Lowered
-from isel.lower.addresses import INCOMING, OUTGOING
-from isel.lower.words import register_of
-from isel.machine import A0, RA, SP
-from rewrite.facts import Facts
-from rewrite.function import Call, Effect, Intrinsic, Load, Store, operands
-from rewrite.operators import to_primitives
-from rewrite.term import Term, mask, postorder, resize, transform, var
+from rvopt.isel.lower import Lowered
+from rvopt.isel.lower.addresses import INCOMING, OUTGOING
+from rvopt.isel.lower.words import register_of
+from rvopt.isel.machine import A0, RA, SP
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.function import Call, Effect, Intrinsic, Load, Store, operands
+from rvopt.rewrite.operators import to_primitives
+from rvopt.rewrite.term import Term, mask, postorder, resize, transform, var
 from rvopt.verification import abi
 from rvopt.verification.machine import Machine, split_sum, tidy
 from rvopt.verification.proof import UnprovedError
 from rvopt.verification.subject import has_vectors
-from verify.conditions import Interval, bits_for
+from rvopt.verify.conditions import Interval, bits_for
 
 
 class Words:

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from isel.target import Target
-from rewrite.function import (
+from rvopt.isel.target import Target
+from rvopt.rewrite.function import (
     Call,
 )
-from rewrite.term import Term, const, mask
+from rvopt.rewrite.term import Term, const, mask
 
 _SYMBOLS, _HEAP, OWNED, SLOTS, STACK, END = (at << 24 for at in (0x10, 0x40, 0x70, 0x74, 0x7E, 0x7F))
 _SYMBOL_BYTES = 1 << 20

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from rewrite.errors import InputError
 from rvopt.clang import clang_flags, find_clang
+from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings, choose_target
 from rvopt.source import Source, from_file
 from rvopt.verification.padding import DebugTypes

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from isel.lower.context import Context, all_terms
-from isel.lower.edges import add_entrances
-from isel.lower.loops.alignment import version_by_alignment
-from isel.lower.loops.counters import LoopView, Workspace
-from isel.lower.loops.exits import retire_counters, step_before_testing
-from isel.lower.loops.narrow import widen_counters
-from isel.lower.loops.strength import reduce_addresses, reduce_products
-from isel.lower.loops.unrolling import unroll
-from isel.lower.shape import Shape
-from isel.lower.words import simplify_words
-from rewrite import flow
-from rewrite.function import Function, map_operands
-from rewrite.simplify import tidier
-from rewrite.term import Term, transform
-from rewrite.tidy.dead import remove_dead
-from rewrite.tidy.propagate import propagate
+from rvopt.isel.lower.context import Context, all_terms
+from rvopt.isel.lower.edges import add_entrances
+from rvopt.isel.lower.loops.alignment import version_by_alignment
+from rvopt.isel.lower.loops.counters import LoopView, Workspace
+from rvopt.isel.lower.loops.exits import retire_counters, step_before_testing
+from rvopt.isel.lower.loops.narrow import widen_counters
+from rvopt.isel.lower.loops.strength import reduce_addresses, reduce_products
+from rvopt.isel.lower.loops.unrolling import unroll
+from rvopt.isel.lower.shape import Shape
+from rvopt.isel.lower.words import simplify_words
+from rvopt.rewrite import flow
+from rvopt.rewrite.function import Function, map_operands
+from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.term import Term, transform
+from rvopt.rewrite.tidy.dead import remove_dead
+from rvopt.rewrite.tidy.propagate import propagate
 
 # These keep the work in proportion to the function's size.
 _MOST_COUNTERS = 16

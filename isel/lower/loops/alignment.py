@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from isel.lower.addresses import alignment_at
-from isel.lower.loops.copying import Trip, is_simple, twin
-from isel.lower.loops.counters import LoopView
-from rewrite.function import Block, Branch, Edge, Jump, Load, Store, edges
-from rewrite.term import Term
+from rvopt.isel.lower.addresses import alignment_at
+from rvopt.isel.lower.loops.copying import Trip, is_simple, twin
+from rvopt.isel.lower.loops.counters import LoopView
+from rvopt.rewrite.function import Block, Branch, Edge, Jump, Load, Store, edges
+from rvopt.rewrite.term import Term
 
 _MOST_POINTERS = 3
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from isel.lower.context import Context
-from rewrite.function import (
+from rvopt.isel.lower.context import Context
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Call,
@@ -19,7 +19,7 @@ from rewrite.function import (
     map_own_operands,
     results,
 )
-from rewrite.term import Term, transform
+from rvopt.rewrite.term import Term, transform
 
 
 def is_simple(block: Block) -> bool:

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from isel.lower.context import Context, VectorEffect, definitions
-from isel.lower.linear import Linear, LinearForms
-from isel.lower.shape import Shape
-from rewrite.evaluate import fold
-from rewrite.facts import Analysis
-from rewrite.flow import Loop
-from rewrite.function import (
+from rvopt.isel.lower.context import Context, VectorEffect, definitions
+from rvopt.isel.lower.linear import Linear, LinearForms
+from rvopt.isel.lower.shape import Shape
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.flow import Loop
+from rvopt.rewrite.function import (
     Block,
     Branch,
     Edge,
@@ -26,7 +26,7 @@ from rewrite.function import (
     operands,
     own_operands,
 )
-from rewrite.term import Term, apply, compare, postorder, transform, variables
+from rvopt.rewrite.term import Term, apply, compare, postorder, transform, variables
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from isel.lower.addresses import displaced, split_offset
-from isel.lower.linear import Linear
-from isel.lower.loops.counters import ExitTest, LoopView
-from rewrite.function import Load, Store, edges, own_operands
-from rewrite.term import Term, apply, compare
+from rvopt.isel.lower.addresses import displaced, split_offset
+from rvopt.isel.lower.linear import Linear
+from rvopt.isel.lower.loops.counters import ExitTest, LoopView
+from rvopt.rewrite.function import Load, Store, edges, own_operands
+from rvopt.rewrite.term import Term, apply, compare
 
 _RARELY = 0.1  # Runs in a trip.
 _PAGE = 4096

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from isel.lower.loops.counters import LoopView
-from isel.lower.loops.exits import count_down, other_uses
-from rewrite.simplify import tidier
-from rewrite.term import Term, apply, mask, transform
+from rvopt.isel.lower.loops.counters import LoopView
+from rvopt.isel.lower.loops.exits import count_down, other_uses
+from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.term import Term, apply, mask, transform
 
 
 def widen_counters(view: LoopView) -> None:

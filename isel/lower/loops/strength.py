@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from isel.lower.addresses import fits_immediate
-from isel.lower.context import VectorEffect
-from isel.lower.linear import Linear
-from isel.lower.loops.counters import LoopView
-from isel.lower.loops.exits import may_retire, other_uses
-from rewrite.evaluate import fold
-from rewrite.function import Load, Store
-from rewrite.term import Term
+from rvopt.isel.lower.addresses import fits_immediate
+from rvopt.isel.lower.context import VectorEffect
+from rvopt.isel.lower.linear import Linear
+from rvopt.isel.lower.loops.counters import LoopView
+from rvopt.isel.lower.loops.exits import may_retire, other_uses
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.function import Load, Store
+from rvopt.rewrite.term import Term
 
 _MOST_POINTERS = 8
 _OFTEN = 0.9  # Runs in a trip.

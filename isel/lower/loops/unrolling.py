@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isel.lower.context import Writer
-from isel.lower.loops.copying import Trip, twin
-from isel.lower.loops.counters import LoopView
-from rewrite.function import Block, Branch, Call, Edge, Effect, Jump, Load, Store, edges
-from rewrite.term import Term, compare
+from rvopt.isel.lower.context import Writer
+from rvopt.isel.lower.loops.copying import Trip, twin
+from rvopt.isel.lower.loops.counters import LoopView
+from rvopt.rewrite.function import Block, Branch, Call, Edge, Effect, Jump, Load, Store, edges
+from rvopt.rewrite.term import Term, compare
 
 _MOST_CYCLES = 56  # Of the unrolled body, roughly,
 _CYCLES_FOR_A_MOVE = 16  # and more for each value that a trip only hands from one variable to another.

@@ -13,19 +13,19 @@ from operator import and_
 
 import numpy as np
 
-from isel.search.arrays import Array, noise, words_of
-from isel.search.meanings import Meanings
-from isel.search.report import Replacement
-from isel.search.window import assumptions
-from rewrite.errors import read_text
-from rewrite.evaluate import evaluate, fold
-from rewrite.facts import Analysis, Facts
-from rewrite.library import FOLDER
-from rewrite.rule import Rule, parse_rules
-from rewrite.simplify import tidier
-from rewrite.term import Term, compare, mask, postorder, show, substitute, transform, var, variables
-from rewrite.widths import FACTS
-from verify.prove import prove
+from rvopt.isel.search.arrays import Array, noise, words_of
+from rvopt.isel.search.meanings import Meanings
+from rvopt.isel.search.report import Replacement
+from rvopt.isel.search.window import assumptions
+from rvopt.rewrite.errors import read_text
+from rvopt.rewrite.evaluate import evaluate, fold
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.library import FOLDER
+from rvopt.rewrite.rule import Rule, parse_rules
+from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.term import Term, compare, mask, postorder, show, substitute, transform, var, variables
+from rvopt.rewrite.widths import FACTS
+from rvopt.verify.prove import prove
 
 VALUES, CONSTANTS = "xyzw", "cde"
 MAX_OPERATORS = 6  # On the left side. Longer ones seldom match.

@@ -6,20 +6,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from isel.costs import Costs
-from isel.region import Region, Root
-from isel.rulebook import WIDTHS
-from isel.search.driver import Sweeper, meanings_for
-from isel.search.efforts import MINING
-from isel.search.mining.generalise import Example, as_rule, essence
-from isel.search.report import Report
-from isel.search.window import LEAST_SAVING
-from isel.selector import select
-from isel.target import Options, Target
-from rewrite.claim import claim_of
-from rewrite.facts import Analysis, Facts
-from rewrite.term import Term, postorder, substitute, var
-from verify.prove import prove
+from rvopt.isel.costs import Costs
+from rvopt.isel.region import Region, Root
+from rvopt.isel.rulebook import WIDTHS
+from rvopt.isel.search.driver import Sweeper, meanings_for
+from rvopt.isel.search.efforts import MINING
+from rvopt.isel.search.mining.generalise import Example, as_rule, essence
+from rvopt.isel.search.report import Report
+from rvopt.isel.search.window import LEAST_SAVING
+from rvopt.isel.selector import select
+from rvopt.isel.target import Options, Target
+from rvopt.rewrite.claim import claim_of
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.term import Term, postorder, substitute, var
+from rvopt.verify.prove import prove
 
 OPTIONS = Options(level=2, mining=True)
 MAX_WINDOWS = 100  # For a region.

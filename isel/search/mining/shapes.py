@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import combinations_with_replacement, product
 
-from isel.region import Region, Root
-from isel.search.mining.generalise import as_rule
-from rewrite.facts import Analysis, Facts
-from rewrite.simplify import tidier
-from rewrite.term import Term, transform, var
+from rvopt.isel.region import Region, Root
+from rvopt.isel.search.mining.generalise import as_rule
+from rvopt.rewrite.facts import Analysis, Facts
+from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.term import Term, transform, var
 
 # {c} and {n} stand for a constant and a shift count.
 _TESTS = (
