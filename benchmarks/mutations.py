@@ -12,18 +12,17 @@ from typing import NamedTuple
 import unicorn
 from unicorn.riscv_const import UC_RISCV_REG_PC, UC_RISCV_REG_X0
 
-from rvopt.isel.emit import decode
-from rvopt.isel.emit.encoding import encode
-from rvopt.isel.table import instructions
-from rvopt.isel.target import Target
-from rvopt.rewrite.function import Function, Return
+from rvopt.frontend.source import from_file
+from rvopt.ir.function import Function, Return
+from rvopt.isel.riscv.encoding import decode, encode
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import mask, signed
 from rvopt.settings import Settings
-from rvopt.source import from_file
-from rvopt.verification.check import check_subject
-from rvopt.verification.image import Image
-from rvopt.verification.objects import ObjectFile
-from rvopt.verification.subject import Globals, Subject
+from rvopt.validate.check import check_subject
+from rvopt.validate.image import Image
+from rvopt.validate.objects import ObjectFile
+from rvopt.validate.subject import Globals, Subject
 
 _PROMISES = re.compile(r" (?:nsw|nuw|exact|disjoint|nneg|samesign|noundef|range\([^)]*\))(?=[ ,)])")
 _CODE, _RETURN, _STACK = 0x10000, 0x8000, 0x80000

@@ -9,9 +9,9 @@ from itertools import combinations
 from math import inf
 
 from rvopt.isel import constants
-from rvopt.isel.costs import UNIT, Costs
 from rvopt.isel.meaning import OFFSET, in_field
 from rvopt.isel.region import Region
+from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.rewrite.extract import Choice, Node
 from rvopt.rewrite.snapshot import ENode, Snapshot
 from rvopt.rewrite.term import Term, postorder

@@ -11,9 +11,9 @@ from functools import cache, cached_property, lru_cache
 from itertools import product, repeat
 from typing import NamedTuple
 
-from rvopt.isel.costs import Costs
-from rvopt.isel.instruction import Instruction
-from rvopt.isel.table import all_instructions
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.instruction import Instruction
+from rvopt.isel.riscv.table import all_instructions
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.operators import PRIMITIVES, to_primitives
 from rvopt.rewrite.term import Term, const, mask, postorder, signed, var

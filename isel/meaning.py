@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rvopt.isel.instruction import ImmediateField, Instruction
-from rvopt.isel.table import instructions
-from rvopt.isel.target import Target
+from rvopt.isel.riscv.instruction import ImmediateField, Instruction
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, apply, mask, select, transform
 

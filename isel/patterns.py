@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from rvopt.isel.instruction import ImmediateField, Instruction
 from rvopt.isel.meaning import in_field
+from rvopt.isel.riscv.instruction import ImmediateField, Instruction
 from rvopt.rewrite.egglog_text import pattern_parts
 from rvopt.rewrite.evaluate import evaluate
 from rvopt.rewrite.match import computed_parts

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import permutations, product
 
-from rvopt.isel.instruction import Instruction
-from rvopt.isel.table import instructions
-from rvopt.isel.target import Target
+from rvopt.isel.riscv.instruction import Instruction
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.egglog_text import USES
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.operators import ARITY, PRIMITIVES

@@ -7,19 +7,19 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from rvopt.isel.instruction import Instruction
 from rvopt.isel.meaning import PSEUDO_OPERANDS, routines, write_out
 from rvopt.isel.patterns import operands_of, selection_rules
 from rvopt.isel.recognition import is_too_large
-from rvopt.isel.table import all_instructions, instructions
-from rvopt.isel.target import Options, Target
+from rvopt.isel.riscv.instruction import Instruction
+from rvopt.isel.riscv.table import all_instructions, instructions
+from rvopt.isel.riscv.target import Options, Target
 from rvopt.rewrite import library
 from rvopt.rewrite.claim import Claim, claim_of
 from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.legalize import Legalizer
 from rvopt.rewrite.match import computed_parts
 from rvopt.rewrite.rule import Instance, Rule
 from rvopt.rewrite.term import Term, apply, const, postorder, var
-from rvopt.rewrite.words import Legalizer
 
 FOLDER = Path(__file__).with_name("rules")
 MINED = FOLDER / "mined.rules"

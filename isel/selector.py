@@ -8,13 +8,13 @@ from functools import lru_cache
 
 from rvopt.isel import search, strength
 from rvopt.isel.choices import Choices, Offer, machine_terms
-from rvopt.isel.costs import Costs
 from rvopt.isel.meaning import meaning_of
-from rvopt.isel.pieces import batches, cut
+from rvopt.isel.partition import batches, cut
 from rvopt.isel.recognition import recognized
 from rvopt.isel.region import Region, Root
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.rulebook import Rulebook, legalizer
-from rvopt.isel.target import Options, Target
 from rvopt.isel.timing import without_multiplier
 from rvopt.isel.user_rules import user_instances
 from rvopt.rewrite.egraph import Budget, EGraph, Problem

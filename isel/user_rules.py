@@ -7,8 +7,11 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
-from rvopt.isel.instruction import Instruction
 from rvopt.isel.meaning import meaning_of
+from rvopt.isel.obligations import rule_claims, statement_of
+from rvopt.isel.riscv.instruction import Instruction
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Target
 from rvopt.isel.rulebook import (
     WIDTHS,
     XLENS,
@@ -18,9 +21,6 @@ from rvopt.isel.rulebook import (
     require,
     rows_with,
 )
-from rvopt.isel.statements import rule_claims, statement_of
-from rvopt.isel.table import instructions
-from rvopt.isel.target import Target
 from rvopt.rewrite import library
 from rvopt.rewrite.claim import Statement
 from rvopt.rewrite.egglog_text import pattern_parts

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rvopt.compilation import Compilation, CompiledFunction
     from rvopt.errors import InputError, RefutedError, UndecidedError, UnsupportedError
     from rvopt.settings import Settings
-    from rvopt.verification.rules import RuleProof, verify_rules
+    from rvopt.validate.rules import RuleProof, verify_rules
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,7 +33,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         """Loads the public names on first use, so that each command imports only what it needs."""
         if name in __all__:
-            for home in ("errors", "settings", "compilation", "api", "verification.rules"):
+            for home in ("errors", "settings", "compilation", "api", "validate.rules"):
                 if hasattr(module := import_module(f"rvopt.{home}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'rvopt' has no attribute {name!r}")

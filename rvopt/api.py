@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rvopt import source
 from rvopt.compilation import Compilation
+from rvopt.frontend import source
 from rvopt.settings import FileName, Settings
 
 _DEFAULT = Settings()

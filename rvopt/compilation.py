@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from rvopt import diagnostics
+from rvopt import diagnostics, emit
 from rvopt.errors import InputError, RefutedError
-from rvopt.isel import emit
+from rvopt.frontend.source import Source
 from rvopt.isel.user_rules import unused_warnings
+from rvopt.options import choose_options
 from rvopt.pipeline import compile_functions
-from rvopt.settings import Settings, choose_options
-from rvopt.source import Source
+from rvopt.settings import Layout, Settings
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Compilation:
     """Made by `compile_file`, `compile_ir` and `compile_expression`."""
 
     def __init__(
-        self, source: Source, settings: Settings, title: str = "", layout: emit.Layout | None = None
+        self, source: Source, settings: Settings, title: str = "", layout: Layout | None = None
     ) -> None:
-        self._source, self._layout = source, layout or emit.Layout()
+        self._source, self._layout = source, layout or Layout()
         self._options = choose_options(settings, source.target)
         self._compiled = compile_functions(source, self._options, settings, title)
         self._codes = [each.code for each in self._compiled]
@@ -103,7 +103,7 @@ class Compilation:
         return emit.write_hex(self._source.module, self._codes, self._source.target)
 
     def to_dot(self) -> str:
-        from rvopt.explanation.drawing import dot_file
+        from rvopt.explain.drawing import dot_file
 
         if not self._options.explain:
             raise InputError("a drawing needs the setting explain=True")

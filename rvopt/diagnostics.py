@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rvopt.isel.emit import Code
-from rvopt.llvm import LazyBody
+from rvopt.emit import Code
+from rvopt.frontend.llvm import LazyBody
+from rvopt.frontend.source import Source
 from rvopt.rewrite.errors import InputError, UnsupportedError
-from rvopt.source import Source
 
 _PAGE = 4096
 

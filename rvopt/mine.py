@@ -7,17 +7,17 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from rvopt.isel.lower import lower
+from rvopt.frontend.source import from_file
+from rvopt.isel.riscv.target import parse_target
 from rvopt.isel.rulebook import MINED
 from rvopt.isel.search.mining.miner import OPTIONS, Finding, findings, mined_rules
 from rvopt.isel.search.mining.shapes import shapes
-from rvopt.isel.target import parse_target
-from rvopt.output import check_output, write_output
+from rvopt.lower import lower
+from rvopt.midend.mem2reg import promote
+from rvopt.midend.simplify_cfg import tidy
 from rvopt.rewrite.errors import InputError
-from rvopt.rewrite.promote import promote
-from rvopt.rewrite.tidy import tidy
 from rvopt.settings import Settings
-from rvopt.source import from_file
+from rvopt.support.output import check_output, write_output
 
 TARGETS = ("rv32im", "rv32im_zba_zbb_zbs_zicond")
 HEADER = "# Made by `python -m rvopt.mine`, which docs/search.md describes. Do not edit.\n\n"

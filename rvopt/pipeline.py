@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rvopt.isel.allocate import finish
-from rvopt.isel.emit import Code, assemble
-from rvopt.isel.lower import lower
-from rvopt.isel.target import Options
-from rvopt.llvm import LazyBody
-from rvopt.llvm.constant_time import constant_time_functions
+from rvopt.codegen.regalloc import finish
+from rvopt.emit import Code, assemble
+from rvopt.frontend.llvm import LazyBody
+from rvopt.frontend.llvm.constant_time import constant_time_functions
+from rvopt.frontend.source import Source
+from rvopt.isel.riscv.target import Options
+from rvopt.lower import lower
+from rvopt.midend.mem2reg import promote
+from rvopt.midend.simplify_cfg import tidy
 from rvopt.rewrite.errors import InputError
-from rvopt.rewrite.promote import promote
-from rvopt.rewrite.tidy import tidy
 from rvopt.settings import Settings
-from rvopt.source import Source
-from rvopt.workers import run_all
+from rvopt.support.workers import run_all
 
 if TYPE_CHECKING:
-    from rvopt.verification.proof import Proof
+    from rvopt.validate.proof import Proof
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ def compile_function(name: str, source: Source, options: Options, settings: Sett
         code, (f"{place}: warning: {loads} stack memory that nothing wrote",) if unwritten else ()
     )
     if settings.verify:
-        from rvopt.verification.compiled import verify_function
+        from rvopt.validate.compiled import verify_function
 
         proof = verify_function(function, lowered, listing, code, source.module, target)
         compiled = replace(compiled, proof=proof)
     if settings.explain:
-        from rvopt.explanation import explain
+        from rvopt.explain import explain
 
         lines, rules, drawing = explain(lowered, code, target, options)
         compiled = replace(compiled, explanation=lines, rules=rules, drawing=drawing)

@@ -1,6 +1,6 @@
 """Compiles random C programs with rvopt, and runs them under QEMU beside clang's unoptimized build.
 
-python tests/fuzz.py --first 1000 --count 200
+python -m tests.fuzz --first 1000 --count 200
 """
 
 import argparse
@@ -12,11 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import tools
-from native import SOURCES, Toolchain
-from random_c import RandomProgram
-
 import rvopt
+from tests.support import tools
+from tests.support.native import SOURCES, Toolchain
+from tests.support.random_c import RandomProgram
 
 
 class Build(NamedTuple):

@@ -1,10 +1,10 @@
 import pytest
-import tools
 
 from benchmarks import report, results, slices, toolchain
 from benchmarks.kernels import Row, check_functions, prices
 from benchmarks.results import Quality, Run, Time
 from benchmarks.toolchain import Target
+from tests.support import tools
 
 ROWS = [
     Row("wins", 6, {"llvm": 10, "gcc": 8}),

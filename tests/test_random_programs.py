@@ -3,14 +3,14 @@
 import random
 
 import pytest
-from fuzz import Build, Runner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from random_c import RandomProgram
-from random_programs import RandomFunction, run_and_compare
 
 import rvopt
-from rvopt.isel.target import parse_target
+from rvopt.isel.riscv.target import parse_target
+from tests.fuzz import Build, Runner
+from tests.support.random_c import RandomProgram
+from tests.support.random_programs import RandomFunction, run_and_compare
 
 TARGETS = (
     "rv32i",

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from functools import lru_cache
 
-from rvopt.isel.costs import Costs
 from rvopt.isel.region import Root
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.search.cache import remembered
 from rvopt.isel.search.efforts import STAGES, Effort
 from rvopt.isel.search.graph import Cut, Graph
 from rvopt.isel.search.meanings import Meanings
 from rvopt.isel.search.report import Replacement, Report
 from rvopt.isel.search.window import Window
-from rvopt.isel.target import Options, Target
 from rvopt.rewrite.facts import Analysis
 from rvopt.rewrite.term import Term
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from rvopt.isel.costs import Costs
-from rvopt.isel.instruction import ImmediateField
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.instruction import ImmediateField
 from rvopt.isel.search.arrays import Array, Operation, Words, noise, words_of
 from rvopt.isel.search.meanings import Meanings
 from rvopt.rewrite.operators import COMPARISONS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache, lru_cache
 from hashlib import blake2b
 
-from rvopt.isel.costs import Costs
+from rvopt.isel.riscv.costs import Costs
 from rvopt.rewrite.facts import Analysis
 from rvopt.rewrite.simplify import operand_demands
 from rvopt.rewrite.term import Term, mask, postorder, select, substitute, transform, var

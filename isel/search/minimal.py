@@ -13,9 +13,9 @@ from itertools import product
 from operator import and_, or_
 from typing import Literal
 
-from rvopt.isel.costs import Costs
-from rvopt.isel.instruction import Instruction
 from rvopt.isel.region import Root
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.search.driver import meanings_for
 from rvopt.isel.search.forms import forms_of
 from rvopt.isel.search.vectors import MAX_INPUTS, Vectors

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from rvopt.isel.costs import UNIT, Costs
+from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, const, postorder
 

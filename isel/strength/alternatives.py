@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
-from rvopt.isel.costs import Costs
+from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.strength import cones, counting, division, fitting, idioms
 from rvopt.isel.strength.division import Candidate, Staged, Stepped
 from rvopt.isel.strength.estimate import Estimator, estimator_for, is_low_word

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from functools import cache
 
 from rvopt.isel.constants import price, provides, setting
-from rvopt.isel.costs import Costs
+from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.strength.chains import Chains
 from rvopt.isel.timing import MNEMONICS
 from rvopt.rewrite.term import Term, mask, signed, substitute, var

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, permutations
 from math import gcd
 
-from rvopt.isel.costs import Costs
+from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.strength.estimate import Estimator, estimator_for
 from rvopt.isel.strength.magic import plus, shl
 from rvopt.rewrite.term import Term, postorder, signed, substitute, transform, var

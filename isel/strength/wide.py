@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache, reduce
 from operator import add
 
+from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.strength import magic
 from rvopt.isel.strength.chains import Chains
-from rvopt.isel.target import Options, Target
 from rvopt.rewrite.term import Term, apply, compare, concat, mask, postorder, resize, substitute, var
 from rvopt.verify.prove import prove
 

@@ -1,1 +1,1 @@
-"""RVV 1.0. `isel/vector/passes.py` has the passes in order; docs/vectors.md describes them."""
+"""RVV 1.0. `rvopt/lower/vector/__init__.py` has the passes in order; docs/vectors.md describes them."""

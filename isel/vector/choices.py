@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rvopt.isel.constants import price
-from rvopt.isel.costs import UNIT, Costs
-from rvopt.isel.emit import pool_symbol
+from rvopt.isel.riscv.costs import UNIT, Costs
+from rvopt.isel.riscv.pool import pool_symbol
+from rvopt.isel.riscv.vector.table import Row, rows
+from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.vector.rules import written_out
-from rvopt.isel.vector.table import Row, rows
-from rvopt.isel.vector.unit import Unit
 from rvopt.rewrite.extract import Choice, Node, cheapest_trees, extract, total_cost
 from rvopt.rewrite.snapshot import ENode, Snapshot
 from rvopt.rewrite.term import Term, const, resize, signed, symbol

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
 
-from rvopt.isel.emit import pooled_bytes
-from rvopt.isel.vector.table import Row, row_of
+from rvopt.isel.riscv.pool import pooled_bytes
+from rvopt.isel.riscv.vector.table import Row, row_of
 from rvopt.rewrite.claim import Claim
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.lanes import Lanes, bit_count, by_lanes, combined, indexed, recut

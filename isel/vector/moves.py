@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from rvopt.isel.emit import pool_symbol
-from rvopt.isel.vector.unit import Unit, power_of_two
+from rvopt.isel.riscv.pool import pool_symbol
+from rvopt.isel.riscv.vector.unit import Unit, power_of_two
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.lanes import bit_count, lane, recut
 from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, select, signed, symbol

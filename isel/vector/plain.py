@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from rvopt.isel.vector.unit import WIDTHS
+from rvopt.isel.riscv.vector.unit import WIDTHS
 from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.legalize import KEPT_OPERATORS
 from rvopt.rewrite.operators import DEFINITIONS, define
 from rvopt.rewrite.term import Term, compare, const, resize, select, transform
 from rvopt.rewrite.widths import truth
-from rvopt.rewrite.words import KEPT_OPERATORS
 
 _KEPT = KEPT_OPERATORS | {"uaddsat", "usubsat", "saddsat", "ssubsat"}
 

@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache, reduce
 from itertools import accumulate
 from operator import mul
 
+from rvopt.isel.riscv.vector.table import rows
+from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.vector.crossing import IDEMPOTENT, Meanings, claims
 from rvopt.isel.vector.moves import Mover, instruction, view
-from rvopt.isel.vector.table import rows
-from rvopt.isel.vector.unit import Unit
 from rvopt.rewrite.claim import Claim
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.lanes import combined, indexed, lane

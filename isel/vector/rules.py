@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from rvopt.isel.vector.table import Row, row_of, rows
-from rvopt.isel.vector.unit import WIDTHS, Unit
+from rvopt.isel.riscv.vector.table import Row, row_of, rows
+from rvopt.isel.riscv.vector.unit import WIDTHS, Unit
 from rvopt.rewrite import library
 from rvopt.rewrite.egglog_text import Table
 from rvopt.rewrite.facts import Analysis, Facts, Transfer
@@ -43,7 +43,7 @@ def row_rules() -> dict[str, Rule]:
         for row in rows().values()
         if row.meaning
     )
-    rules = parse_rules("\n".join(lines), "isel/vector/table.toml", dict(lane_rules()[0].definitions))
+    rules = parse_rules("\n".join(lines), "isel/riscv/vector/table.toml", dict(lane_rules()[0].definitions))
     return {rule.name: rule for rule in rules}
 
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rvopt.isel.costs import Costs
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.vector.choices import Choices, Leaf
 from rvopt.isel.vector.division import quotient_equalities
 from rvopt.isel.vector.rules import LaneAnalysis, Rulebook
-from rvopt.isel.vector.unit import Unit
 from rvopt.rewrite.egraph import Budget, EGraph, Problem
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.snapshot import ENode, Snapshot

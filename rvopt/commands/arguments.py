@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import sys
-from collections.abc import Iterable
-from pathlib import Path
 from typing import NoReturn, get_args
 
-from rvopt import llvm, source
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import CodeModel, Objective, Settings
-from rvopt.workers import processors
+from rvopt.support.workers import processors
 
 
 class Parser(argparse.ArgumentParser):
@@ -116,15 +112,3 @@ def settings_from(given: argparse.Namespace) -> Settings:
     if efforts and not efforts[-1].isdigit():
         chosen.setdefault("objective", "size")
     return Settings(**chosen)
-
-
-def read_source(name: str, settings: Settings, exact: bool = False) -> source.Source:
-    """A file or, for `-`, IR on standard input."""
-    if name == "-":
-        return source.from_ir(sys.stdin.buffer.read(llvm.MOST_BYTES + 1), "<stdin>", settings, exact)
-    return source.from_file(Path(name), settings, exact)
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(warning, file=sys.stderr)

@@ -12,17 +12,17 @@ from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 
-from rvopt import llvm
-from rvopt.cc1 import GENERATING, Cc1
-from rvopt.clang import find_clang
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
-from rvopt.llvm.canonical import is_bitcode
-from rvopt.middle_end import has_marked_function, make_ir
-from rvopt.output import write_output
-from rvopt.plan import Plan, default_target, expand_response_files, make_plan
+from rvopt.frontend import llvm
+from rvopt.frontend.clang.cc1 import GENERATING, Cc1
+from rvopt.frontend.clang.driver import Plan, default_target, expand_response_files, make_plan
+from rvopt.frontend.clang.middle_end import has_marked_function, make_ir
+from rvopt.frontend.clang.run import find_clang
+from rvopt.frontend.llvm.canonical import is_bitcode
+from rvopt.frontend.source import from_unit
 from rvopt.rewrite.errors import InputError, UnsupportedError
-from rvopt.source import from_unit
-from rvopt.workers import processors
+from rvopt.support.output import warn, write_output
+from rvopt.support.workers import processors
 
 _DESCRIPTION = """\
 Stand in for clang in a build: clang is the front end and runs the linker, and rvopt is the back end.
@@ -109,7 +109,7 @@ def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], Plan]:
         wanted, clang = True, [*clang[:end], "-fno-lto", *clang[end:]]
         plan = make_plan(clang, folder)
     if wanted:
-        arguments.warn(["rvopt: warning: -flto is ignored, since it would leave the code to LLVM"])
+        warn(["rvopt: warning: -flto is ignored, since it would leave the code to LLVM"])
     return clang, plan
 
 
@@ -135,7 +135,7 @@ def _run(command: list[str], text: bytes | None = None) -> int:
 def _fall_back(error: UnsupportedError, given: argparse.Namespace, instead: str) -> None:
     if given.no_fallback:
         raise error
-    arguments.warn([f"rvopt: warning: {str(error).splitlines()[0]}; {instead}"])
+    warn([f"rvopt: warning: {str(error).splitlines()[0]}; {instead}"])
 
 
 def _announce_bitcode(command: list[str], given: argparse.Namespace) -> None:
@@ -188,7 +188,7 @@ def _compile(cc1: Cc1, given: argparse.Namespace) -> int:
         return _run(cc1.words, text)
     finally:
         sys.stderr.write(os.fsdecode(b"".join(said)))
-    arguments.warn(cc1.shown([*warnings, *compilation.warnings]))
+    warn(cc1.shown([*warnings, *compilation.warnings]))
     if cc1.stack_usage_file:
         write_output(cc1.stack_usage_file, compilation.to_stack_usage())
     write_output(cc1.output, contents)

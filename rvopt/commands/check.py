@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvopt.commands import DONE, REFUTED, UNDECIDED, arguments
-from rvopt.output import write_output
-from rvopt.source import C_SUFFIXES
-from rvopt.verification.check import check_functions, settings_for
-from rvopt.verification.objects import ObjectFile
-from rvopt.verification.written import WrittenC
+from rvopt.frontend.source import C_SUFFIXES, from_argument
+from rvopt.support.output import warn, write_output
+from rvopt.validate.check import check_functions, settings_for
+from rvopt.validate.objects import ObjectFile
+from rvopt.validate.written import WrittenC
 
 _DESCRIPTION = """\
 Prove that the loop-free functions of an ELF object, from any compiler or assembler, compute what their
@@ -33,11 +33,11 @@ def main(words: list[str]) -> int:
     given = parser.parse_args(words)
     file = ObjectFile(given.object)
     settings = settings_for(file, arguments.settings_from(given))
-    source = arguments.read_source(given.source, settings, exact=True)
-    arguments.warn(source.warnings)
+    source = from_argument(given.source, settings, exact=True)
+    warn(source.warnings)
     forms, written = [source], None
     if Path(given.source).suffix.lower() in C_SUFFIXES:
-        forms.append(arguments.read_source(given.source, replace(settings, level=0), exact=True))
+        forms.append(from_argument(given.source, replace(settings, level=0), exact=True))
         written = WrittenC(Path(given.source), settings)
     proofs = check_functions(forms, file, settings.jobs, "Checking", written)
     counts = Counter[str](proof.status for proof in proofs.values())

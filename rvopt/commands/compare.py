@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvopt.commands import DONE, REFUTED, arguments
-from rvopt.output import check_output, write_output
 from rvopt.rewrite.errors import InputError
+from rvopt.support.output import check_output, write_output
 
 _EXAMPLES = """
 rvopt compare kernel.c --march rv32imc --html report.html

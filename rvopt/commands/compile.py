@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from rvopt.commands import DONE, UNDECIDED, arguments
-from rvopt.output import check_output, write_output
+from rvopt.frontend.source import from_argument, from_expression
 from rvopt.rewrite.errors import InputError
-from rvopt.source import from_expression
+from rvopt.support.output import check_output, warn, write_output
 
 _FORMATS = {
     "asm": "to_assembly",
@@ -64,19 +64,17 @@ def main(words: list[str]) -> int:
     source = (
         from_expression(given.expression, settings)
         if given.file is None
-        else arguments.read_source(given.file, settings)
+        else from_argument(given.file, settings)
     )
     if not source.module.functions and not source.module.data:
-        arguments.warn([f"{source.name}: warning: no function or data is defined"])
+        warn([f"{source.name}: warning: no function or data is defined"])
     from rvopt.compilation import Compilation  # The back end is slow to load, and bad input needs none.
 
     compilation = Compilation(source, settings, "Compiling")
-    arguments.warn(compilation.warnings)
+    warn(compilation.warnings)
     write_output(given.output, getattr(compilation, _FORMATS[given.emit])())
     if settings.explain and given.emit not in ("asm", "json", "dot"):
-        arguments.warn(
-            line for each in compilation.functions for line in (f"{each.name}:", *each.explanation)
-        )
+        warn(line for each in compilation.functions for line in (f"{each.name}:", *each.explanation))
     return (
         UNDECIDED
         if settings.verify and any(each.proof != "proved" for each in compilation.functions)

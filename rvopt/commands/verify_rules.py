@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rvopt.commands import BAD_INPUT, DONE, REFUTED, UNDECIDED, arguments
-from rvopt.output import write_output
-from rvopt.verification.rules import RuleProof, prove_rules
+from rvopt.support.output import write_output
+from rvopt.validate.rules import RuleProof, prove_rules
 
 _DESCRIPTION = (
     "Prove rules at every width where they are used: those in the files named, or else the built-in."

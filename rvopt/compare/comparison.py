@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rvopt.commands.arguments import read_source, warn
 from rvopt.compare.cutouts import find_cutouts
 from rvopt.compare.measure import custom_usage, measure
 from rvopt.compare.peers import PEERS
 from rvopt.compare.report import Report, Usage
+from rvopt.frontend.source import C_SUFFIXES, Source, from_argument
+from rvopt.options import choose_options
 from rvopt.rewrite.errors import InputError
-from rvopt.settings import Settings, choose_options
-from rvopt.source import C_SUFFIXES, Source
+from rvopt.settings import Settings
+from rvopt.support.output import warn
 
 
 def compare(files: Sequence[str], settings: Settings, peers: Sequence[str], cutouts: Path | None) -> Report:
@@ -54,7 +55,7 @@ def _read(files: Sequence[str], settings: Settings) -> list[Source]:
     sources: list[Source] = []
     wanted, settings = settings.functions, replace(settings, functions=(), level=2)
     for name in files:
-        sources.append(read_source(name, settings))
+        sources.append(from_argument(name, settings))
         settings = replace(settings, march=sources[0].target.march, mabi=sources[0].target.abi)
     for name in wanted:
         if not any(name in source.module.functions for source in sources):

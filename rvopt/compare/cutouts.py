@@ -11,9 +11,10 @@ from rvopt.compare.cutting import Expression, expressions
 from rvopt.compare.measure import bodies, measure
 from rvopt.compare.peers import PEERS, features, module_header
 from rvopt.compare.report import Cutout, Row, visible
-from rvopt.isel.target import Target
-from rvopt.settings import Settings, choose_options
-from rvopt.source import Source, from_ir
+from rvopt.frontend.source import Source, from_ir
+from rvopt.isel.riscv.target import Target
+from rvopt.options import choose_options
+from rvopt.settings import Settings
 
 MOST_SHRUNK = 40  # Of the winning expressions, those that save most.
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from rvopt.llvm.unit import NAME
+from rvopt.frontend.llvm.unit import NAME
 
 MOST_OPERATIONS = 16
 MOST_INPUTS = 6  # All arrive in registers, so that the calling convention plays no part.

@@ -11,18 +11,18 @@ from pathlib import Path
 from rvopt.compare.peers import PEERS, Job
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Row, Skipped, Usage
-from rvopt.isel.emit import write_object
-from rvopt.isel.target import Options
-from rvopt.llvm.tokens import unquote_text
-from rvopt.llvm.unit import Entity
+from rvopt.emit import write_object
+from rvopt.frontend.llvm.tokens import unquote_text
+from rvopt.frontend.llvm.unit import Entity
+from rvopt.frontend.source import Source
+from rvopt.ir.cfg import Dominators, Loops, successors
+from rvopt.ir.function import Function
+from rvopt.ir.module import Module
+from rvopt.isel.riscv.target import Options
 from rvopt.pipeline import Compiled, compile_function
 from rvopt.rewrite.errors import InputError, UnsupportedError
-from rvopt.rewrite.flow import Dominators, Loops, successors
-from rvopt.rewrite.function import Function
-from rvopt.rewrite.module import Module
 from rvopt.settings import Settings
-from rvopt.source import Source
-from rvopt.workers import run_all
+from rvopt.support.workers import run_all
 
 _C_NOISE = re.compile(
     r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|^[ \t]*#(?:\\\r?\n|[^\n])*""", re.S | re.M

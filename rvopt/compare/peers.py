@@ -15,14 +15,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from rvopt.clang import clang_flags, find_clang
-from rvopt.isel.emit.assembly import assembler_extensions
-from rvopt.isel.extensions import in_canonical_order, without_implied
-from rvopt.isel.target import Target
-from rvopt.llvm.types import RISCV_LAYOUTS
-from rvopt.processes import end_with
+from rvopt.emit.assembly import assembler_extensions
+from rvopt.frontend.clang.run import clang_flags, find_clang
+from rvopt.frontend.llvm.types import RISCV_LAYOUTS
+from rvopt.isel.riscv.extensions import in_canonical_order, without_implied
+from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
+from rvopt.support.processes import end_with
 
 GCC_NAMES = tuple(
     f"riscv{xlen}-{system}-gcc"

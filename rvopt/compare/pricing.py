@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rvopt.compare.report import Priced
-from rvopt.isel.emit import decode
-from rvopt.isel.emit.code import CALL_COST, POOL_ENTRY_BYTES, cycles
-from rvopt.isel.emit.elf_file import RELOCATIONS
-from rvopt.isel.emit.syntax import MODIFIERS, REGISTER_NAMES, op_text, plus
-from rvopt.isel.machine import RA
-from rvopt.isel.target import Options, Target
-from rvopt.isel.vector import forms
+from rvopt.emit.code import CALL_COST, cycles
+from rvopt.emit.elf_file import RELOCATIONS
+from rvopt.emit.syntax import MODIFIERS, REGISTER_NAMES, op_text, plus
+from rvopt.isel.riscv.encoding import decode
+from rvopt.isel.riscv.op import RA
+from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
+from rvopt.isel.riscv.target import Options, Target
+from rvopt.isel.riscv.vector import forms
 
 ADDED_BRANCH_COST = (
     3  # Stands for mispredictions, so that rvopt gets no credit for trading work for a branch.

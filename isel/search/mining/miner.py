@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rvopt.isel.costs import Costs
 from rvopt.isel.region import Region, Root
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.rulebook import WIDTHS
 from rvopt.isel.search.driver import Sweeper, meanings_for
 from rvopt.isel.search.efforts import MINING
@@ -15,7 +16,6 @@ from rvopt.isel.search.mining.generalise import Example, as_rule, essence
 from rvopt.isel.search.report import Report
 from rvopt.isel.search.window import LEAST_SAVING
 from rvopt.isel.selector import select
-from rvopt.isel.target import Options, Target
 from rvopt.rewrite.claim import claim_of
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.term import Term, postorder, substitute, var

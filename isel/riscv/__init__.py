@@ -1,0 +1,1 @@
+"""The target: extensions, instruction tables, encoding and decoding, and the cost model."""

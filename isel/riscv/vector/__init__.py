@@ -1,0 +1,1 @@
+"""The vector unit: its instruction table, encodings and register groups."""

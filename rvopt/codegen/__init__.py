@@ -1,0 +1,1 @@
+"""Machine IR in SSA form to finished machine code."""

@@ -1,0 +1,187 @@
+"""A listing as bytes: pseudo-instructions expanded, short forms chosen, branches made to reach."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate, count
+
+from rvopt.emit.code import Code, Placed, Reference, ReferenceKind
+from rvopt.ir.module import Symbol, needs_got
+from rvopt.isel.riscv.compressed import compress, copy_as_addi
+from rvopt.isel.riscv.encoding import encode
+from rvopt.isel.riscv.op import RA, T1, ZERO, Op, SymbolPart, VectorFields
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Target
+from rvopt.isel.riscv.vector import forms
+from rvopt.mir.function import BranchTo, Condition, FrameNote, Label, Line, Listing
+from rvopt.rewrite.term import signed
+
+OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
+REACH: dict[ReferenceKind, int] = {
+    "rvc_branch": 1 << 8,
+    "rvc_jump": 1 << 11,
+    "branch": 1 << 12,
+    "jal": 1 << 20,
+}
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    op: Op
+    data: bytes
+    reference: Reference | None = None
+
+
+@dataclass
+class _Branch:
+    op: Op
+    label: int
+    kind: ReferenceKind
+
+
+_Item = _Encoded | _Branch | Label | FrameNote
+
+
+def word_load(target: Target) -> str:
+    return "lw" if target.xlen == 32 else "ld"
+
+
+def assemble(listing: Listing, target: Target, symbols: Mapping[str, Symbol]) -> Code:
+    return _Assembler(listing, target, symbols).run()
+
+
+def _size(item: _Item) -> int:
+    if isinstance(item, _Branch):
+        return 2 if item.kind.startswith("rvc") else 4
+    return len(item.data) if isinstance(item, _Encoded) else 0
+
+
+class _Assembler:
+    def __init__(self, listing: Listing, target: Target, symbols: Mapping[str, Symbol]) -> None:
+        self.listing, self.target, self.symbols = listing, target, symbols
+        self.table = instructions(target)
+        lowest = min((line.number for line in listing.lines if isinstance(line, Label)), default=0)
+        self.fresh_labels = count(min(lowest, 0) - 1, -1)
+
+    def run(self) -> Code:
+        items = [item for line in self.listing.lines for item in self._expand(line)]
+        settled = False
+        while not settled:  # Branches only ever grow, so this ends.
+            offsets = list(accumulate(map(_size, items), initial=0))
+            labels = {
+                item.number: at for item, at in zip(items, offsets, strict=False) if isinstance(item, Label)
+            }
+            items, settled = self._lengthen(items, offsets, labels)
+
+        data, placed, notes = bytearray(), [], []
+        for item in items:
+            if isinstance(item, _Branch):
+                op = replace(item.op, immediate=labels[item.label] - len(data))
+                item = self._encode(op, Reference(item.kind, item.label), short=_size(item) == 2)
+            if isinstance(item, _Encoded):
+                placed.append(Placed(len(data), len(item.data), item.op, item.reference))
+                data += item.data
+            elif isinstance(item, FrameNote):
+                notes.append((len(data), item))
+        listing = self.listing
+        return Code(
+            listing.name, bytes(data), tuple(placed), labels, tuple(notes), listing.tables, listing.stack
+        )
+
+    def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
+        if isinstance(op.immediate, VectorFields):
+            return _Encoded(op, forms.encode(op).to_bytes(4, "little"))
+        if op.name not in self.table:
+            raise ValueError(f"{self.listing.name}: {op} is not an instruction of {self.target.march}")
+        word = encode(self.table[op.name], op)  # Even for a short form, since it checks the operands.
+        if short and (compressed := compress(op, self.target)):
+            _, op, half = compressed
+            return _Encoded(op, half.to_bytes(2, "little"), reference)
+        return _Encoded(op, word.to_bytes(4, "little"), reference)
+
+    def _expand(self, line: Line) -> Iterator[_Item]:
+        if isinstance(line, BranchTo):
+            yield self._branch(line.condition, line.label)
+        elif not isinstance(line, Op):
+            yield line
+        elif not isinstance(line.immediate, SymbolPart):
+            yield self._encode(copy_as_addi(line), short=True)
+        elif line.immediate.part == "whole":
+            yield from self._pc_relative(line, line.immediate.symbol, signed(line.immediate.offset, 64))
+        else:
+            low: ReferenceKind = "lo12_s" if self.table[line.name].kind == "store" else "lo12_i"
+            part = line.immediate
+            reference = Reference("hi20" if part.part == "hi" else low, part.symbol, signed(part.offset, 32))
+            yield self._encode(replace(line, immediate=0), reference)
+
+    def _pc_relative(self, op: Op, symbol: str, offset: int) -> Iterator[_Item]:
+        if op.name in ("call", "tail"):
+            base, link = (RA, RA) if op.name == "call" else (T1, ZERO)
+            yield self._encode(Op("auipc", base, (), 0), Reference("call_plt", symbol, offset))
+            yield self._encode(Op("jalr", link, (base,), 0))
+            return
+        assert op.result is not None
+        through_got = symbol not in self.listing.tables and needs_got(symbol, self.symbols, self.target)
+        if through_got and op.name != "la":
+            raise ValueError(f"{self.listing.name}: {op} needs the GOT")
+        second = word_load(self.target) if through_got else "addi" if op.name == "la" else op.name
+        label = next(self.fresh_labels)
+        yield Label(label)
+        high = Reference("got_hi20", symbol) if through_got else Reference("pcrel_hi20", symbol, offset)
+        yield self._encode(Op("auipc", op.result, (), 0), high)
+        yield self._encode(Op(second, op.result, (op.result,), 0), Reference("pcrel_lo12_i", label))
+        if through_got and offset:
+            yield self._encode(Op("addi", op.result, (op.result,), offset), short=True)
+
+    def _branch(self, condition: Condition | None, label: int) -> _Branch:
+        """In its shortest form."""
+        if condition is None:
+            return _Branch(Op("jal", ZERO, (), 0), label, "rvc_jump" if self.target.has("zca") else "jal")
+        op = Op(condition.name, None, (condition.left, condition.right), 0)
+        compressed = compress(op, self.target)
+        return _Branch(compressed[1], label, "rvc_branch") if compressed else _Branch(op, label, "branch")
+
+    def _lengthen(
+        self, items: list[_Item], offsets: list[int], labels: dict[int, int]
+    ) -> tuple[list[_Item], bool]:
+        """Takes each branch that falls short to its next form. Also says whether all reached."""
+        changes: dict[int, list[_Item]] = {}
+        too_far = []
+        for index, item in enumerate(items):
+            if not isinstance(item, _Branch):
+                continue
+            distance = labels[item.label] - offsets[index]
+            if -REACH[item.kind] <= distance < REACH[item.kind]:
+                continue
+            if item.kind == "jal":
+                too_far.append((index, item, distance))
+            elif item.kind == "branch":
+                past = next(self.fresh_labels)
+                skip = self._branch(Condition(OPPOSITE[item.op.name], *item.op.sources), past)
+                changes[index] = [skip, self._branch(None, item.label), Label(past)]
+            else:
+                changes[index] = [replace(item, kind="jal" if item.kind == "rvc_jump" else "branch")]
+        for index, item, distance in too_far:
+            # No register is free for auipc, so the jump goes by way of another, set among the code between.
+            middle = bisect_left(
+                offsets, offsets[index] + (REACH["jal"] // 2 if distance > 0 else -REACH["jal"] // 2)
+            )
+            middle = next(at for at in range(middle, len(items)) if not _is_second_half(items, at))
+            island, past = next(self.fresh_labels), next(self.fresh_labels)
+            hop: list[_Item] = [
+                self._branch(None, past),
+                Label(island),
+                self._branch(None, item.label),
+                Label(past),
+            ]
+            changes[middle] = hop + changes.get(middle, [items[middle]])
+            item.label = island
+        return [new for index, item in enumerate(items) for new in changes.get(index) or (item,)], not changes
+
+
+def _is_second_half(items: list[_Item], index: int) -> bool:
+    """Whether the item must directly follow the one before it: a label's auipc, or what follows an auipc."""
+    pair = items[index - 1 : index + 1]
+    return any(isinstance(item, _Encoded) and item.op.name == "auipc" for item in pair)

@@ -1,0 +1,240 @@
+"""Writes assembly that both GNU as (2.40 on) and llvm-mc accept."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from rvopt.emit.assembler import word_load
+from rvopt.emit.code import Code, Placed
+from rvopt.emit.sections import Contents, Definition, Image, Section
+from rvopt.emit.syntax import REGISTER_NAMES, insn_directive, plus, statements, used_labels
+from rvopt.ir.module import Address, Module, Symbol, needs_got
+from rvopt.isel.riscv.compressed import compress
+from rvopt.isel.riscv.extensions import versioned_isa, without_implied
+from rvopt.isel.riscv.op import RA
+from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Target
+from rvopt.mir.function import FrameNote
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.settings import Layout
+
+# GNU as 2.40 refuses the name of any later extension, so the rows of those use `.insn`.
+ASSEMBLER_EXTENSIONS = re.compile(r"[iemafdqcv]|zicsr|zifencei|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b")
+BYTES_A_LINE = 32
+_BYTE_TEXT = [chr(n) if 32 <= n < 127 and chr(n) not in '"\\' else f"\\{n:03o}" for n in range(256)]
+_BYTE_TEXT[ord("\n")] = "\\n"
+
+
+def write_assembly(
+    module: Module,
+    codes: Sequence[Code],
+    target: Target,
+    layout: Layout | None = None,
+    comments: Mapping[str, Sequence[str]] | None = None,
+) -> str:
+    """`comments` are lines of any text, to go above the function of that name."""
+    layout = layout or Layout()
+    writer = _Writer(Image(module, codes, target, layout), module.symbols, target, comments or {})
+    try:
+        return "".join(f"{line}\n" for line in writer.file(layout))
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{module.source_name}: {error}") from error
+
+
+def assembler_extensions(target: Target) -> frozenset[str]:
+    return frozenset(filter(ASSEMBLER_EXTENSIONS.fullmatch, target.extensions))
+
+
+def _architecture(target: Target) -> Iterator[str]:
+    """Names the target's extensions. GNU as is told only of those that its version 2.40 knows."""
+
+    def attribute(names: frozenset[str]) -> str:
+        return _line(f'.attribute arch, "{versioned_isa(target.xlen, names)}"')
+
+    known = assembler_extensions(target)
+    if known.issuperset(without_implied(target.extensions, target.xlen)):
+        yield attribute(known)
+        return
+    yield from (_line(".ifndef .gasversion."), attribute(target.extensions))
+    yield from (_line(".else"), attribute(known))
+    if _has_only_zca(target):
+        yield from (_line(".option push"), _line(".option rvc"))
+    yield _line(".endif")
+
+
+def _has_only_zca(target: Target) -> bool:
+    """GNU as 2.40 then compresses under an option, which must end before the file for C to stay unnamed."""
+    return target.has("zca") and not target.has("c")
+
+
+def stack_alignment(target: Target) -> int:
+    return target.word_bytes if target.abi.endswith("e") else 16
+
+
+def _quoted(name: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f\udc80-\udcff]", name) or name == ".":
+        raise UnsupportedError(f"assemblers do not agree on how to write the name {name!r}: use --emit obj")
+    if re.fullmatch(r"\.?[A-Za-z_][\w.$]*", name, re.ASCII):
+        return name
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"'
+
+
+def _line(text: str) -> str:
+    return "\t" + text.replace(" ", "\t", 1)
+
+
+def _comment(text: str) -> Iterator[str]:
+    for line in text.splitlines() or [""]:
+        printable = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+        yield f"\t# {printable}".rstrip()  # Indented, since `# 1 "file"` at the margin is a directive.
+
+
+def _note(note: FrameNote) -> str:
+    operands = [str(operand) for operand in note.operands]
+    if note.operands and note.name != "def_cfa_offset":
+        operands[0] = REGISTER_NAMES[note.operands[0]]
+    return _line(f".cfi_{note.name} {', '.join(operands)}".rstrip())
+
+
+def _linkage(symbol: Symbol) -> Iterator[str]:
+    if symbol.binding != "private" and symbol.name.startswith(".L"):
+        raise UnsupportedError(f"to an assembler the name {symbol.name!r} is that of a label: use --emit obj")
+    if symbol.binding in ("global", "weak"):
+        yield _line(f"{'.weak' if symbol.binding == 'weak' else '.globl'} {_quoted(symbol.name)}")
+    if symbol.visibility != "default":
+        yield _line(f".{symbol.visibility} {_quoted(symbol.name)}")
+
+
+def _section(section: Section) -> str:
+    if section.name in (".text", ".data") and not section.group and len(section.flags) == 2:
+        return _line(section.name)
+    parts = [_quoted(section.name), f'"{section.flags}{"G" if section.group else ""}"', f"@{section.type}"]
+    parts += [str(POOL_ENTRY_BYTES)] * ("M" in section.flags)
+    parts += [_quoted(section.group.name), *["comdat"] * section.group.deduplicates] if section.group else []
+    return _line(f".section {','.join(parts)}")
+
+
+def _data(contents: Contents) -> Iterator[str]:
+    for part in contents:
+        if isinstance(part, Address):
+            base = f"-{_quoted(part.base)}" if part.base else ""
+            yield _line(f".{part.size}byte {plus(_quoted(part.symbol) + base, part.addend)}")
+        elif isinstance(part, int) or not part.strip(b"\0"):
+            if part:
+                yield _line(f".zero {part if isinstance(part, int) else len(part)}")
+        else:
+            for start in range(0, len(part), BYTES_A_LINE):
+                yield _line(
+                    f'.ascii "{"".join(_BYTE_TEXT[byte] for byte in part[start : start + BYTES_A_LINE])}"'
+                )
+
+
+class _Writer:
+    def __init__(
+        self,
+        image: Image,
+        symbols: Mapping[str, Symbol],
+        target: Target,
+        comments: Mapping[str, Sequence[str]],
+    ) -> None:
+        self.image, self.symbols, self.target, self.comments = image, symbols, target, comments
+        self.table = instructions(target)
+        self.extensions = assembler_extensions(target)
+
+    def file(self, layout: Layout) -> Iterator[str]:
+        yield from _architecture(self.target)
+        yield _line(f".attribute stack_align, {stack_alignment(self.target)}")
+        yield _line(f".option {'relax' if self.target.relax else 'norelax'}")
+        if not layout.unwind_tables:
+            yield _line(".cfi_sections .debug_frame")
+        for section in self.image.sections:
+            yield from ("", _section(section))
+            for number, definition in enumerate(section.definitions):
+                yield from [""] * bool(number)
+                yield from self._definition(definition)
+        yield ""
+        for common in self.image.commons:
+            yield from _linkage(common.symbol)
+            yield _line(f".comm {_quoted(common.symbol.name)}, {max(common.size, 1)}, {common.symbol.align}")
+        for symbol, alias in self.image.aliases:
+            yield from _linkage(symbol)
+            yield _line(f".type {_quoted(symbol.name)}, @{symbol.kind}")
+            yield _line(f".set {_quoted(symbol.name)}, {plus(_quoted(alias.target), alias.offset)}")
+        for symbol in self.image.undefined:
+            if symbol.binding == "weak" or symbol.visibility != "default":
+                yield from _linkage(symbol)
+        yield _line('.section .note.GNU-stack,"",@progbits')
+        if _has_only_zca(self.target):
+            yield from map(_line, (".ifdef .gasversion.", ".option pop", ".endif"))
+
+    def _definition(self, definition: Definition) -> Iterator[str]:
+        symbol, body = definition.symbol, definition.body
+        name = _quoted(symbol.name)
+        for text in self.comments.get(body.name, ()) if isinstance(body, Code) else ():
+            yield from _comment(text)
+        yield from _linkage(symbol)
+        if symbol.align > 1:
+            yield _line(f".p2align {symbol.align.bit_length() - 1}")
+        yield _line(f".type {name}, @{symbol.kind}")
+        yield f"{name}:"
+        yield from self._function(body) if isinstance(body, Code) else _data(body)
+        yield _line(f".size {name}, .-{name}")
+
+    def _function(self, code: Code) -> Iterator[str]:
+        def name(symbol: str | int) -> str:
+            spelled = _quoted(self.image.referent(symbol, code))
+            if "\\" in spelled:
+                raise UnsupportedError(
+                    f"GNU as cannot read the name {symbol!r} in an instruction: use --emit obj"
+                )
+            return spelled
+
+        before = {
+            offset: [f"{name(label)}:" for label in labels] for offset, labels in used_labels(code).items()
+        }
+        for offset, note in code.notes:
+            before.setdefault(offset, []).append(_note(note))
+        yield _line(".cfi_startproc")
+        for placed, text in statements(code, self.target, name):
+            yield from before.get(placed.offset, ())
+            if text.startswith(('call "', 'tail "')):
+                yield from self._quoted_call(placed, code)
+            elif directive := self._directive(placed, code):
+                yield f"{_line(directive)}\t# {text}"
+            else:
+                yield _line(text)
+        yield from before.get(len(code.data), ())
+        yield _line(".cfi_endproc")
+
+    def _quoted_call(self, placed: Placed, code: Code) -> Iterator[str]:
+        """llvm-mc takes no quoted name after `call` or `tail`, so this spells out a pc-relative address."""
+        assert placed.reference and isinstance(placed.reference.symbol, str)
+        label, callee = (
+            self.image.label(code, f"call{placed.offset}"),
+            _quoted(self.image.referent(placed.reference.symbol, code)),
+        )
+        base, link = ("ra", "ra") if placed.op.result == RA else ("t1", "zero")
+        yield f"{label}:"
+        if needs_got(placed.reference.symbol, self.symbols, self.target):
+            yield _line(f"auipc {base}, %got_pcrel_hi({callee})")
+            yield _line(f"{word_load(self.target)} {base}, %pcrel_lo({label})({base})")
+            yield _line(f"jalr {link}, 0({base})")
+        else:
+            yield _line(f"auipc {base}, %pcrel_hi({callee})")
+            yield _line(f"jalr {link}, %pcrel_lo({label})({base})")
+
+    def _directive(self, placed: Placed, code: Code) -> str | None:
+        """For an instruction whose name the assembler may not know."""
+        if (instruction := self.table.get(placed.op.name)) is None:  # A vector instruction.
+            return None
+        word = int.from_bytes(code.data[placed.offset : placed.offset + placed.size], "little")
+        if placed.size == 2:
+            compressed = compress(placed.op, self.target) if self.target.has("zcb") else None
+            return f".insn 2, {word:#06x}" if compressed and compressed[0].extension == "zcb" else None
+        if instruction.custom or (
+            instruction.extensions and self.extensions.isdisjoint(instruction.extensions)
+        ):
+            return insn_directive(instruction, placed.op, word)
+        return None

@@ -1,0 +1,93 @@
+"""An assembled function, and what it costs."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from rvopt.isel.riscv.op import RA, ZERO, Op
+from rvopt.isel.riscv.pool import pooled_bytes
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Options, Target
+from rvopt.isel.riscv.vector import forms
+from rvopt.mir.function import FrameNote, StackUsage
+
+RETURN = Op("jalr", ZERO, (RA,), 0)
+CALL_COST = 30  # Stands for the callee's work, where a function is priced without running it.
+
+# As the psABI names relocations, less R_RISCV_.
+ReferenceKind = Literal[
+    "hi20", "lo12_i", "lo12_s", "pcrel_hi20", "got_hi20", "pcrel_lo12_i", "call_plt",
+    "branch", "jal", "rvc_branch", "rvc_jump",
+]  # fmt: skip
+BRANCH_KINDS = frozenset({"branch", "jal", "rvc_branch", "rvc_jump"})
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What an immediate refers to. That of `pcrel_lo12_i` is the label on its auipc."""
+
+    kind: ReferenceKind
+    symbol: str | int  # An integer is one of the function's labels.
+    addend: int = 0
+
+    @property
+    def relaxable(self) -> bool:
+        """Whether a linker may shorten or delete the instruction."""
+        return self.kind not in BRANCH_KINDS
+
+
+@dataclass(frozen=True)
+class Placed:
+    offset: int
+    size: int
+    op: Op  # A table row. Its immediate is a number: 0 where the linker supplies it.
+    reference: Reference | None = None
+
+
+@dataclass(frozen=True)
+class Code:
+    name: str
+    data: bytes
+    instructions: tuple[Placed, ...]
+    labels: dict[int, int]  # Their offsets. Those that the assembler adds are negative.
+    notes: tuple[tuple[int, FrameNote], ...]  # With their offsets.
+    tables: dict[str, tuple[int, ...]]
+    stack: StackUsage
+
+    @cached_property
+    def _relaxable_offsets(self) -> list[int]:
+        return [each.offset for each in self.instructions if each.reference and each.reference.relaxable]
+
+    def may_shrink(self, start: int, end: int) -> bool:
+        """Whether linker relaxation can change the distance between two offsets."""
+        return bisect_left(self._relaxable_offsets, start) != bisect_left(self._relaxable_offsets, end)
+
+    @property
+    def callees(self) -> list[str]:
+        """The symbol of each direct call, tail calls included."""
+        references = (each.reference for each in self.instructions)
+        return [str(each.symbol) for each in references if each and each.kind == "call_plt"]
+
+    @property
+    def symbols(self) -> list[str]:
+        """The symbols that it refers to, each once: not its labels or its jump tables."""
+        found = dict.fromkeys(each.reference.symbol for each in self.instructions if each.reference)
+        return [name for name in found if isinstance(name, str) and name not in self.tables]
+
+
+def cycles(ops: Iterable[Op], target: Target, options: Options) -> int:
+    """The sum of the latencies. Returns are free."""
+    table, tuned = instructions(target), dict(options.latencies)
+    rows = ((op.name, table.get(op.name) or forms.forms()[op.name]) for op in ops if op != RETURN)
+    return sum(tuned.get(name, row.latency) for name, row in rows)
+
+
+def cost(code: Code, target: Target, options: Options) -> int:
+    """Cycles with each instruction run once, or for size, bytes with the constants that it loads."""
+    if options.objective == "size":
+        return len(code.data) + sum(len(pooled_bytes(name)) for name in code.symbols)
+    return cycles((each.op for each in code.instructions), target, options) + CALL_COST * len(code.callees)

@@ -1,0 +1,226 @@
+"""Decides the section and the name of everything in a module, for assembly and objects alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from rvopt.emit.code import Code
+from rvopt.ir.module import Address, Alias, Comdat, Data, Module, Symbol
+from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES, pooled_bytes
+from rvopt.isel.riscv.target import Target
+from rvopt.rewrite.errors import InputError
+from rvopt.settings import Layout
+
+Contents = tuple[bytes | int | Address, ...]
+
+# What assemblers and linkers take a section's name to say: (flags, type).
+_CONVENTIONS = {
+    ".text": ("ax", "progbits"),
+    ".data": ("aw", "progbits"),
+    ".sdata": ("aw", "progbits"),
+    ".bss": ("aw", "nobits"),
+    ".sbss": ("aw", "nobits"),
+    ".note": ("a", "note"),
+    **{f".{name}": ("aw", name) for name in ("init_array", "fini_array", "preinit_array")},
+}
+# The attribute by which `#pragma clang section` replaces each section.
+_PRAGMAS = {
+    ".bss": "bss-section",
+    ".data": "data-section",
+    ".rodata": "rodata-section",
+    ".data.rel.ro": "relro-section",
+}
+
+
+@dataclass(frozen=True)
+class Definition:
+    symbol: Symbol
+    body: Code | Contents
+
+    @property
+    def size(self) -> int:
+        if isinstance(self.body, Code):
+            return len(self.body.data)
+        return sum(
+            p.size if isinstance(p, Address) else p if isinstance(p, int) else len(p) for p in self.body
+        )
+
+
+@dataclass
+class Section:
+    name: str
+    flags: str  # As assembly writes them: a, w, x, R to retain, and M for entries that may be merged.
+    type: str
+    group: Comdat | None
+    definitions: list[Definition] = field(default_factory=list)
+
+
+def _unused_prefix(prefix: str, names: Sequence[str]) -> str:
+    while any(name.startswith(prefix) for name in names):
+        prefix += "_"
+    return prefix
+
+
+class Image:
+    """Every symbol here has its name in the output: that of a private one starts with `.L`."""
+
+    def __init__(self, module: Module, codes: Sequence[Code], target: Target, layout: Layout) -> None:
+        self._module, self._target, self._layout = module, target, layout
+        visible = [name for name, symbol in module.symbols.items() if symbol.binding != "private"]
+        self._private_prefix = _unused_prefix(".L", visible)
+        self._label_prefix = _unused_prefix(".LB", [self.name(name) for name in module.symbols])
+        self._numbers = {code.name: number for number, code in enumerate(codes)}
+        self._sections: dict[tuple[str, Comdat | None], Section] = {}
+        self.commons: list[Definition] = []
+
+        for code in codes:
+            self._add_function(code)
+        for data in module.data:
+            self._add_data(data)
+        used = [name for code in codes for name in code.symbols]
+        for name in dict.fromkeys(used):
+            if contents := pooled_bytes(name):
+                entry = Symbol(self.name(name), "object", binding="private", align=POOL_ENTRY_BYTES)
+                place = (".rodata.cst8", "aM") if len(contents) == POOL_ENTRY_BYTES else (".rodata", "a")
+                self._place(*place, entry, (contents,))
+        self.sections = list(self._sections.values())
+        self.definitions = {
+            each.symbol.name: each for section in self.sections for each in section.definitions
+        }
+        self.aliases = [(self._symbol(each.name), self._resolve(each)) for each in module.aliases]
+        self._local_aliases: dict[str, str] = {}
+        for name in dict.fromkeys(used):
+            if target.code_model == "pic" and (symbol := self._symbol(name)).binds_locally:
+                local = self._local_aliases[name] = f"{self._label_prefix}_local{len(self._local_aliases)}"
+                self.aliases.append(
+                    (Symbol(local, symbol.kind, binding="private"), self._resolve(Alias(local, name)))
+                )
+
+        parts = [part for data in module.data for part in data.contents if isinstance(part, Address)]
+        used += [name for part in parts for name in (part.symbol, part.base) if name]
+        defined = {*self.definitions, *(each.symbol.name for each in self.commons)}
+        defined.update(symbol.name for symbol, _ in self.aliases)
+        self.undefined = [
+            self._external(name) for name in dict.fromkeys(used) if self.name(name) not in defined
+        ]
+
+    def name(self, symbol: str | int, code: Code | None = None) -> str:
+        """The name in the output of a symbol, or of a label or a jump table of `code`."""
+        if code is not None and (isinstance(symbol, int) or symbol in code.tables):
+            local = (
+                local_name(symbol) if isinstance(symbol, int) else f"table{list(code.tables).index(symbol)}"
+            )
+            return self.label(code, local)
+        assert isinstance(symbol, str)
+        if contents := pooled_bytes(symbol):
+            return f"{self._label_prefix}_{contents[::-1].hex()}"
+        known = self._module.symbols.get(symbol)
+        return self._private_prefix + symbol if known and known.binding == "private" else symbol
+
+    def referent(self, symbol: str | int, code: Code) -> str:
+        """The name by which an instruction refers to it."""
+        return (isinstance(symbol, str) and self._local_aliases.get(symbol)) or self.name(symbol, code)
+
+    def label(self, code: Code, local: str) -> str:
+        return f"{self._label_prefix}{self._numbers[code.name]}_{local}"
+
+    def _symbol(self, name: str) -> Symbol:
+        return replace(self._module.symbols.get(name) or Symbol(name, "function"), name=self.name(name))
+
+    def _external(self, name: str) -> Symbol:
+        symbol = self._symbol(name)
+        if symbol.binding in ("local", "private"):
+            raise InputError(
+                f"{self._module.source_name}: '{name}' is used, but is local and not in the output"
+            )
+        return replace(
+            symbol, binding="weak" if symbol.binding == "weak" and not symbol.defined else "global"
+        )
+
+    def _resolve(self, alias: Alias) -> Alias:
+        """The alias in terms of a definition, through any others."""
+        others = {each.name: each for each in self._module.aliases}
+        while alias.target in others:
+            inner = others.pop(alias.target)
+            alias = Alias(alias.name, inner.target, alias.offset + inner.offset)
+        if self.name(alias.target) not in self.definitions:
+            raise InputError(
+                f"{self._module.source_name}: the alias '{alias.name}' is for '{alias.target}', "
+                "which is not in the output"
+            )
+        return Alias(self.name(alias.name), self.name(alias.target), alias.offset)
+
+    def _add_function(self, code: Code) -> None:
+        symbol = self._symbol(code.name)
+        symbol = replace(symbol, align=max(symbol.align, instruction_alignment(self._target)))
+        suffix = f".{symbol.name}" if self._layout.function_sections or _is_apart(symbol) else ""
+        chosen = symbol.section or symbol.attributes.get("implicit-section-name")
+        self._place(chosen or ".text" + suffix, "ax", symbol, code)
+        for table, labels in code.tables.items():
+            name = self.name(table, code)
+            base = "" if self._target.code_model == "medlow" else name
+            entries = tuple(Address(self.name(label, code), 0, 4, base) for label in labels)
+            table_symbol = Symbol(name, "object", binding="private", align=4, comdat=symbol.comdat)
+            self._place(".rodata" + suffix, "a", table_symbol, entries)
+
+    def _add_data(self, data: Data) -> None:
+        symbol = self._symbol(data.name)
+        contents = tuple(
+            replace(part, symbol=self.name(part.symbol), base=part.base and self.name(part.base))
+            if isinstance(part, Address)
+            else part
+            for part in data.contents
+        )
+        if symbol.binding == "common":
+            self.commons.append(Definition(symbol, contents))
+            return
+        if not data.constant:
+            name, flags = ".bss" if self._layout.zeros_in_bss and _all_zero(contents) else ".data", "aw"
+        elif self._target.code_model == "pic" and any(
+            isinstance(p, Address) and not p.base for p in contents
+        ):
+            name, flags = ".data.rel.ro", "aw"  # The loader writes the addresses.
+        else:
+            name, flags = ".rodata", "a"
+        suffix = f".{symbol.name}" if self._layout.data_sections or _is_apart(symbol) else ""
+        chosen = symbol.section or symbol.attributes.get(_PRAGMAS[name])
+        kind = "nobits" if name == ".bss" and not symbol.section else "progbits"
+        self._place(chosen or name + suffix, flags, symbol, contents, kind)
+
+    def _place(
+        self, name: str, flags: str, symbol: Symbol, body: Code | Contents, kind: str = "progbits"
+    ) -> None:
+        usual_flags, kind = _CONVENTIONS.get(".".join(name.split(".")[:2]), ("", kind))
+        section = self._sections.setdefault((name, symbol.comdat), Section(name, flags, kind, symbol.comdat))
+        if kind != "nobits":
+            section.type = kind
+        elif isinstance(body, Code) or not _all_zero(body):
+            raise InputError(
+                f"{self._module.source_name}: '{symbol.name}' is in {name}, which holds only zeros"
+            )
+        flags += "R" * symbol.retained
+        merged = "M" if "M" in flags and "M" in section.flags else ""
+        section.flags = (
+            "".join(flag for flag in "awxR" if flag in section.flags + flags + usual_flags) + merged
+        )
+        section.definitions.append(Definition(symbol, body))
+
+
+def local_name(label: int) -> str:
+    return str(label) if label >= 0 else f"x{-label}"
+
+
+def instruction_alignment(target: Target) -> int:
+    return 2 if target.has("zca") else 4
+
+
+def _is_apart(symbol: Symbol) -> bool:
+    """Whether the linker decides its fate by its section."""
+    return bool(symbol.comdat) or symbol.retained
+
+
+def _all_zero(contents: Iterable[bytes | int | Address]) -> bool:
+    return all(
+        isinstance(part, int) or (isinstance(part, bytes) and not part.strip(b"\0")) for part in contents
+    )

@@ -1,0 +1,148 @@
+"""Instructions as text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from rvopt.emit.code import BRANCH_KINDS, Code, Placed
+from rvopt.emit.sections import local_name
+from rvopt.isel.riscv.instruction import FORMATS, Instruction
+from rvopt.isel.riscv.op import RA, Op, Register, VectorFields
+from rvopt.isel.riscv.pool import pooled_value
+from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.target import Target
+from rvopt.isel.riscv.vector import forms
+from rvopt.rewrite.term import mask, signed
+
+REGISTER_NAMES = (
+    *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1"),
+    *(f"a{number}" for number in range(8)),
+    *(f"s{number}" for number in range(2, 12)),
+    *(f"t{number}" for number in range(3, 7)),
+)
+
+# For each instruction: the operands that an alias fixes, and the alias.
+ALIASES: dict[str, tuple[tuple[dict[str, str], str], ...]] = {
+    "addi": (
+        ({"rd": "zero", "rs1": "zero", "imm": "0"}, "nop"),
+        ({"rs1": "zero"}, "li {rd}, {imm}"),
+        ({"imm": "0"}, "mv {rd}, {rs1}"),
+    ),
+    "addiw": (({"imm": "0"}, "sext.w {rd}, {rs1}"),),
+    "add.uw": (({"rs2": "zero"}, "zext.w {rd}, {rs1}"),),
+    "xori": (({"imm": "-1"}, "not {rd}, {rs1}"),),
+    "sub": (({"rs1": "zero"}, "neg {rd}, {rs2}"),),
+    "subw": (({"rs1": "zero"}, "negw {rd}, {rs2}"),),
+    "sltiu": (({"imm": "1"}, "seqz {rd}, {rs1}"),),
+    "sltu": (({"rs1": "zero"}, "snez {rd}, {rs2}"),),
+    "slt": (({"rs2": "zero"}, "sltz {rd}, {rs1}"), ({"rs1": "zero"}, "sgtz {rd}, {rs2}")),
+    "beq": (({"rs2": "zero"}, "beqz {rs1}, {imm}"),),
+    "bne": (({"rs2": "zero"}, "bnez {rs1}, {imm}"),),
+    "blt": (({"rs2": "zero"}, "bltz {rs1}, {imm}"), ({"rs1": "zero"}, "bgtz {rs2}, {imm}")),
+    "bge": (({"rs2": "zero"}, "bgez {rs1}, {imm}"), ({"rs1": "zero"}, "blez {rs2}, {imm}")),
+    "jal": (({"rd": "zero"}, "j {imm}"),),
+    "jalr": (
+        ({"rd": "zero", "rs1": "ra", "imm": "0"}, "ret"),
+        ({"rd": "zero", "imm": "0"}, "jr {rs1}"),
+        ({"rd": "ra", "imm": "0"}, "jalr {rs1}"),
+    ),
+}
+# Other formats list their registers, then their immediate.
+OPERAND_ORDER = {
+    "load": "{rd}, {imm}({rs1})",
+    "store": "{rs2}, {imm}({rs1})",
+    "jump-register": "{rd}, {imm}({rs1})",
+}
+MODIFIERS = {
+    "hi20": "%hi",
+    "lo12_i": "%lo",
+    "lo12_s": "%lo",
+    "pcrel_hi20": "%pcrel_hi",
+    "got_hi20": "%got_pcrel_hi",
+    "pcrel_lo12_i": "%pcrel_lo",
+}
+
+
+def _operands(instruction: Instruction, op: Op) -> dict[str, str]:
+    registers: tuple[Register, ...] = op.sources if op.result is None else (op.result, *op.sources)
+    names = FORMATS[instruction.format].registers
+    operands = {name: REGISTER_NAMES[register] for name, register in zip(names, registers, strict=True)}
+    if isinstance(op.immediate, int):
+        operands["imm"] = hex(op.immediate) if op.name == "lui" and op.immediate > 9 else str(op.immediate)
+    return operands
+
+
+def op_text(instruction: Instruction, op: Op, immediate: str | None = None) -> str:
+    """With the usual aliases. `immediate` stands in for the number."""
+    operands = _operands(instruction, op) | ({} if immediate is None else {"imm": immediate})
+    if not (immediate or "").startswith("%"):
+        for fixed, alias in ALIASES.get(op.name, ()):
+            if fixed.items() <= operands.items():
+                return alias.format_map(operands)
+    order = OPERAND_ORDER.get(instruction.format)
+    return f"{op.name} {order.format_map(operands) if order else ', '.join(operands.values())}".rstrip()
+
+
+def insn_directive(instruction: Instruction, op: Op, word: int) -> str:
+    """The instruction by its fields, for an assembler that does not know its name."""
+    form = FORMATS[instruction.format]
+    fields = [f"{instruction.fixed('opcode'):#04x}"]
+    if instruction.format == "U":
+        return f".insn u {', '.join([*fields, *_operands(instruction, op).values()])}"
+    fields.append(str(instruction.fixed("funct3")))
+    registers = list(_operands(instruction, replace(op, immediate=None)).values())
+    if "rs2" in form.registers:
+        kind, last = ("r4", "funct2") if "rs3" in form.registers else ("r", "funct7")
+        return f".insn {kind} {', '.join([*fields, str(instruction.fixed(last)), *registers])}"
+    return f".insn i {', '.join([*fields, *registers, str(signed(word >> 20 & mask(12), 12))])}"
+
+
+def plus(name: str, addend: int) -> str:
+    return f"{name}{addend:+}" if addend else name
+
+
+def statements(code: Code, target: Target, name: Callable[[str | int], str]) -> Iterator[tuple[Placed, str]]:
+    """A line for each instruction, but one for the two that make a call. `name` spells symbols and labels."""
+    table = instructions(target)
+    remaining = iter(code.instructions)
+    for placed in remaining:
+        op, reference = placed.op, placed.reference
+        if reference is None:
+            is_vector = isinstance(op.immediate, VectorFields)
+            yield placed, forms.text(op, REGISTER_NAMES) if is_vector else op_text(table[op.name], op)
+            continue
+        where = plus(name(reference.symbol), reference.addend)
+        if reference.kind == "call_plt":
+            next(remaining)
+            yield placed, f"{'call' if op.result == RA else 'tail'} {where}"
+        else:
+            immediate = where if reference.kind in BRANCH_KINDS else f"{MODIFIERS[reference.kind]}({where})"
+            yield placed, op_text(table[op.name], op, immediate)
+
+
+def used_labels(code: Code) -> dict[int, list[int]]:
+    """The labels that something refers to, by offset."""
+    used = {each.reference.symbol for each in code.instructions if each.reference}
+    used.update(label for labels in code.tables.values() for label in labels)
+    found: dict[int, list[int]] = {}
+    for label, offset in code.labels.items():
+        if label in used:
+            found.setdefault(offset, []).append(label)
+    return found
+
+
+def instruction_texts(code: Code, target: Target) -> list[str]:
+    """For reports: one line an instruction, with any label in front, and custom instructions by name."""
+
+    def name(symbol: str | int) -> str:
+        if isinstance(symbol, int):
+            return f".L{local_name(symbol)}"
+        value = pooled_value(symbol)
+        return symbol if value is None else f"={value:#x}"
+
+    labels = used_labels(code)
+    return [
+        "".join(f"{name(label)}: " for label in labels.get(placed.offset, ())) + text
+        for placed, text in statements(code, target, name)
+    ]

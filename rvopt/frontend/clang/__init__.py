@@ -1,0 +1,1 @@
+"""Runs clang as the front end for C, and reads its command lines."""

@@ -1,0 +1,78 @@
+"""Asks clang's driver for the commands of a build."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rvopt.frontend.clang.run import library_headers
+
+_WORD = r'"((?:[^"\\]|\\.)*)"'
+_COMMAND = re.compile(rf"^(?: {_WORD})+\n", re.M | re.S)
+_BANNER = re.compile(
+    r"^(.*clang version |(Target|Thread model|InstalledDir|Build config|Configuration file): | \(in-).*\n",
+    re.M,
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    commands: list[list[str]]
+    notes: str  # The driver's own warnings and errors.
+    failed: bool
+
+
+def make_plan(clang: list[str], folder: str) -> Plan:
+    """Temporary files will go in `folder`."""
+    done = subprocess.run(
+        [clang[0], "-###", *clang[1:]],
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+        env=os.environ | {"TMPDIR": folder},
+        check=False,
+    )
+    text = os.fsdecode(done.stderr)
+    commands = [
+        [re.sub(r"\\(.)", r"\1", word) for word in re.findall(_WORD, command[0], re.S)]
+        for command in _COMMAND.finditer(text)
+    ]
+    notes = _BANNER.sub("", _COMMAND.sub("", text))
+    return Plan(commands, notes, bool(done.returncode) or "error: " in notes)
+
+
+def expand_response_files(words: list[str], within: tuple[str, ...] = ()) -> list[str]:
+    """With the words of each `@FILE`, to look at. clang reads the files itself, and reports their faults."""
+    expanded: list[str] = []
+    for word in words:
+        inner = [word]
+        if word.startswith("@") and word not in within and os.path.isfile(word[1:]):
+            with suppress(OSError, ValueError):
+                listed = shlex.split(Path(word[1:]).read_text("utf-8-sig", "surrogateescape"))
+                inner = expand_response_files(listed, (*within, word))
+        expanded += inner
+    return expanded
+
+
+def _last_value(words: list[str], prefix: str) -> str:
+    return next((word.partition("=")[2] for word in words[::-1] if word.startswith(prefix)), "")
+
+
+def default_target(words: list[str]) -> list[str]:
+    """Without a triple: Linux for the one ABI that its C library is built for, and otherwise bare metal."""
+    if any(word == "-target" or word.startswith("--target=") for word in words):
+        return []
+    abi = _last_value(words, "-mabi=")
+    march = _last_value(words, "-march=")
+    if march and not abi and not re.match(r"rv64[a-rt-wy\d]*[gd]|rv[ab]", march):  # rva and rvb are profiles.
+        abi = "lp64" if "64" in march.partition("_")[0] else "ilp32"
+    if abi in ("", "lp64d"):
+        return ["--target=riscv64-linux-gnu"]
+    triple = f"--target=riscv{64 if abi.startswith('lp64') else 32}-unknown-elf"
+    if any(word.startswith(("--sysroot", "-nostdinc", "-nostdlibinc")) for word in words):
+        return [triple]
+    return [triple, "--start-no-unused-arguments", *library_headers(), "--end-no-unused-arguments"]

@@ -1,0 +1,205 @@
+"""Holds LLVM's middle end to passes that keep constant-time code so.
+
+Its usual passes make branches, selects of addresses, tables and multiplications out of masks. So clang makes
+the IR with no passes, and a few safe ones run here. The constant-time functions then become `optnone` and
+`noinline`, and clang's own pipeline runs: it optimizes the others, and adds any instrumentation.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from rvopt.frontend.llvm.canonical import canonical_text
+from rvopt.frontend.llvm.constant_time import ATTRIBUTE, marked_functions, reached_functions
+from rvopt.frontend.llvm.tokens import Cursor
+from rvopt.frontend.llvm.unit import NAME, Entity, Unit
+from rvopt.rewrite.errors import InputError
+
+# For `clang -cc1`. Lifetime markers bring switches that only CFG simplification would remove.
+_NO_PASSES = ("-disable-llvm-passes", "-disable-lifetime-markers")
+
+# None of these makes a branch, an access, a multiplication or a division that depends on other data than
+# before. SROA's product that repeats a byte is the exception, and lowering turns it into shifts.
+_FIRST_PASSES = ("sroa",)
+_INLINING_PASSES = ("always_inliner", "sroa", "sccp")
+_LAST_PASSES = ("sccp", "loop_rotate", "dead_code_elimination", "global_dead_code_eliminate")
+
+# The most instructions that are inlined at each call: of any function, and of one that is declared inline.
+_INLINED_FOR_SPEED, _INLINED_FOR_SIZE = (40, 200), (8, 16)
+_MOST_INLINED = 2000  # At a static function's only call, or where the linker might take another file's copy.
+
+_CALL = re.compile(rf"( +(?:%{NAME} = )?(?:\w+ )?call [^@]*(@{NAME})\(.*\))((?: (#\d+))?(?:, !{NAME} !\d+)*)")
+_IS_CONSTANT = re.compile(rf"( +%{NAME} = )(?:\w+ )?call [^@]*@llvm\.is\.constant\..*")
+_BARRIER = re.compile(rf'( +%{NAME} = )(?:\w+ )?call (i\d+) asm (?:sideeffect )?"", "=r,0"\(\2 ([^()]*)\).*')
+_OVERRULED = re.compile(r'("[^"]*")|\b(?:alwaysinline|inlinehint|minsize|optsize|optdebug)\b')
+_REPLACEABLE = {"weak", "linkonce"}
+_MAY_BE_ELSEWHERE = {"available_externally", "linkonce_odr", "weak_odr"}
+
+
+# Runs clang with more `-cc1` options, on the source or else on the given bitcode. It returns bitcode, or
+# raises InputError.
+Clang = Callable[[tuple[str, ...], bytes | None], bytes]
+
+
+def make_ir(clang: Clang, name: str, everywhere: bool, from_c: bool = True) -> tuple[bytes, list[str]]:
+    """The bitcode, and warnings. `everywhere` asks for constant time in all functions.
+
+    A file with no constant-time function takes one run of clang.
+    """
+    if not everywhere and not has_marked_function(usual := clang((), None), name, from_c):
+        return usual, []
+    restrained = _restrained(clang(_NO_PASSES if everywhere else (*_NO_PASSES, "-w"), None), name, everywhere)
+    try:
+        return clang(("-w",), restrained), []
+    except InputError:
+        cause = "this clang cannot read the IR of LLVM 22, so it neither optimizes nor instruments the file"
+        return restrained, [f"{name}: warning: {cause}"]
+
+
+def has_marked_function(bitcode: bytes, name: str, from_c: bool) -> bool:
+    """C marks functions by annotations alone, so most of its bitcode need not be read."""
+    if from_c and b"llvm.global.annotations" not in bitcode:
+        return False
+    return bool(marked_functions(canonical_text(bitcode, name, ""), name))
+
+
+def _restrained(bitcode: bytes, name: str, everywhere: bool) -> bytes:
+    """From IR made with no passes, IR whose constant-time functions no optimizer will change.
+
+    Those are all, or else the marked ones and what they call.
+    """
+    unit = Unit(name, canonical_text(bitcode, name, ""))
+    marked = set() if everywhere else marked_functions(unit.text, name)
+
+    def held() -> set[str]:
+        return reached_functions(unit, unit.entities if everywhere else marked & unit.entities.keys())
+
+    unit = _optimized(unit, _with_attributes(unit, marked, "noinline"), _FIRST_PASSES)
+    unit = _optimized(unit, _with_calls_marked(unit, held(), marked), _INLINING_PASSES)
+    unit = _optimized(unit, _with_lines(unit, held(), lambda _, line: _settled(line)), _LAST_PASSES)
+    from llvmlite import binding
+
+    frozen = _with_attributes(unit, held(), f"noinline optnone {ATTRIBUTE}")
+    return bytes(binding.parse_assembly(frozen, binding.create_context()).as_bitcode())
+
+
+def _optimized(unit: Unit, text: str, passes: Iterable[str]) -> Unit:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    machine = binding.Target.from_triple(f"riscv{unit.xlen}").create_target_machine()
+    module = binding.parse_assembly(text, binding.create_context())
+    manager = binding.create_new_module_pass_manager()
+    for each in passes:
+        getattr(manager, f"add_{each}_pass")()
+    manager.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+    return Unit(unit.name, str(module))
+
+
+def _with_lines(unit: Unit, functions: Collection[str], change: Callable[[str, str], str]) -> str:
+    """The text with each line of these functions changed. `change` also gets the function's token."""
+    headers = {unit.entities[token].header: token for token in functions}
+    lines, inside = [], None
+    for line in unit.text.split("\n"):
+        inside = None if line == "}" else headers.get(line, inside)
+        lines.append(change(inside, line) if inside else line)
+    return "\n".join(lines)
+
+
+def _with_attributes(unit: Unit, functions: Collection[str], added: str) -> str:
+    """Each function gets an attribute group of its own, without the attributes that the new ones overrule."""
+    first = 1 + max((int(key[1:]) for key in unit.definitions if key[0] == "#"), default=0)
+    groups: list[str] = []
+
+    def change(token: str, line: str) -> str:
+        if not line.startswith("define "):
+            return line
+        place = _attribute_place(line, token)
+        old = re.match(r" (#\d+)", line[place:])
+        kept = _OVERRULED.sub(r"\1", unit.definitions[old[1]]) if old else ""
+        groups.append(f"\nattributes #{first + len(groups)} = {{ {added} {kept} }}")
+        return f"{line[:place]} #{first + len(groups) - 1}{line[place + (old.end() if old else 0) :]}"
+
+    return _with_lines(unit, functions, change) + "".join(groups)
+
+
+def _attribute_place(header: str, token: str) -> int:
+    """Where a definition's attribute group stands, or would."""
+    depth = 0
+    marks = re.compile(r'"[^"]*"|(\()|(\))(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?')
+    for found in marks.finditer(header, header.index(f"{token}(") + len(token)):
+        depth += bool(found[1]) - bool(found[2])
+        if not depth:
+            break
+    return found.end()
+
+
+def _words(unit: Unit, function: Entity) -> set[str]:
+    """Its linkage and attributes, among others."""
+    tokens = Cursor(function.header).tokens
+    groups = (unit.definitions[token] for token in tokens if token[:1] == "#")
+    return set(tokens).union(*(Cursor(group).tokens for group in groups))
+
+
+def _with_calls_marked(unit: Unit, held: set[str], marked: set[str]) -> str:
+    """Marks the calls that are worth inlining. Only a marked function may take in another."""
+    entities = unit.entities
+    words = {token: _words(unit, entities[token]) for token in held}
+    mentions = Counter(token for entity in entities.values() for token in entity.references()[1:])
+    is_interposable = '!"SemanticInterposition", i32 1' in unit.text
+    calls = {
+        token: [call[2] for call in map(_CALL.fullmatch, entities[token].body) if call and call[2] in held]
+        for token in sorted(held)
+    }
+
+    def is_worthwhile(caller: str, callee: str) -> bool:
+        given, is_local = words[callee], bool(words[callee] & {"internal", "private"})
+        if callee not in sizes or given & _REPLACEABLE or "optnone" in given:
+            return False
+        if caller not in marked if callee in marked else "noinline" in given:
+            return False
+        if is_interposable and not is_local and "dso_local" not in given:
+            return False
+        limits = _INLINED_FOR_SIZE if "optsize" in words[caller] else _INLINED_FOR_SPEED
+        is_hinted = bool(given & {"inlinehint", "alwaysinline"})
+        is_urged = given & _MAY_BE_ELSEWHERE or (is_local and mentions[callee] == 1)
+        return sizes[callee] <= (_MOST_INLINED if is_urged else limits[is_hinted])
+
+    sizes: dict[str, int] = {}
+    chosen: set[tuple[str, str]] = set()
+    for caller in _callees_first(calls):
+        inlined = [callee for callee in calls[caller] if is_worthwhile(caller, callee)]
+        chosen.update((caller, callee) for callee in inlined)
+        own = sum(bool(re.match(r"  [%a-z]", line)) for line in entities[caller].body)
+        sizes[caller] = own + sum(sizes[callee] for callee in inlined)
+
+    def change(caller: str, line: str) -> str:
+        call = _CALL.fullmatch(line)
+        if not call or (caller, call[2]) not in chosen or "noinline" in unit.definitions.get(call[4], ""):
+            return line
+        return f"{call[1]} alwaysinline{call[3]}"
+
+    return _with_lines(unit, held, change)
+
+
+def _callees_first(calls: dict[str, list[str]]) -> list[str]:
+    """Cycles are cut anywhere."""
+    graph = {caller: dict.fromkeys(callees) for caller, callees in calls.items()}
+    while True:
+        try:
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            callee, caller = error.args[1][:2]
+            del graph[caller][callee]
+
+
+def _settled(line: str) -> str:
+    """What is not constant by now never is. An empty `asm` that hides an integer has nothing left to stop."""
+    if found := _IS_CONSTANT.fullmatch(line):
+        return f"{found[1]}bitcast i1 false to i1"
+    if found := _BARRIER.fullmatch(line):
+        return f"{found[1]}bitcast {found[2]} {found[3]} to {found[2]}"
+    return line

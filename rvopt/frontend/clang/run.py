@@ -1,0 +1,68 @@
+"""Finds clang, and runs it as the front end for C."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from rvopt.frontend.clang.middle_end import make_ir
+from rvopt.isel.riscv.target import Target
+from rvopt.rewrite.errors import InputError
+
+_READABLE = 22  # The version of LLVM that reads the IR. A later clang may write what it cannot.
+_VERSIONS = (*range(_READABLE - 1, 10, -1), *range(_READABLE + 1, _READABLE + 10))
+_PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf/include"
+
+
+def find_clang() -> str:
+    if chosen := os.environ.get("RVOPT_CLANG"):
+        if path := shutil.which(chosen):
+            return path
+        raise InputError(f"RVOPT_CLANG is {chosen!r}, which is not a program")
+    for name in (f"clang-{_READABLE}", "clang", *(f"clang-{version}" for version in _VERSIONS)):
+        if path := shutil.which(name):
+            return path
+    raise InputError("C needs clang, and there is none on the path: install it, or name it in RVOPT_CLANG")
+
+
+def library_headers() -> list[str]:
+    """Debian's bare-metal C library, if it is there, and with it the host's portable libraries."""
+    return [f"-idirafter{_PICOLIBC}", "-idirafter/usr/include"] if os.path.isdir(_PICOLIBC) else []
+
+
+def clang_flags(target: Target, objective: str, level: int) -> list[str]:
+    """How C is compiled for this target."""
+    return [
+        f"--target=riscv{target.xlen}-unknown-elf",
+        f"-march={target.march}",
+        f"-mabi={target.abi}",
+        {"medlow": "-mcmodel=medlow", "medany": "-mcmodel=medany", "pic": "-fPIC"}[target.code_model],
+        "-O0" if not level else "-Oz" if objective == "size" else "-O2",
+        "-fomit-frame-pointer",  # clang keeps one at -O0, which nobody asked for.
+        # rvopt selects for the vectors that the source has. Those that clang makes are mostly scalable.
+        "-fno-vectorize",
+        "-fno-slp-vectorize",
+        *library_headers(),
+    ]
+
+
+def c_to_ir(path: Path, flags: Sequence[str], constant_time: bool = False) -> tuple[bytes, str]:
+    """The bitcode, and clang's warnings."""
+    name = os.path.join(".", path) if str(path).startswith(("-", "@")) else str(path)
+    warnings = []
+
+    def run(options: Sequence[str], ir: bytes | None) -> bytes:
+        command = [find_clang(), *flags, *(word for option in options for word in ("-Xclang", option))]
+        source = ["c", name] if ir is None else ["ir", "-", "-Qunused-arguments"]
+        command += ["-c", "-emit-llvm", "-o", "-", "-x", *source]
+        done = subprocess.run(command, capture_output=True, input=ir or b"", check=False)
+        warnings.append(done.stderr.decode(errors="replace").strip())
+        if done.returncode or not done.stdout:  # The status is lost in a host that ignores SIGCHLD.
+            raise InputError(f"{path}: clang cannot compile this:\n{warnings[-1]}")
+        return done.stdout
+
+    bitcode, more = make_ir(run, str(path), constant_time)
+    return bitcode, "\n".join(filter(None, [*warnings, *more]))

@@ -1,0 +1,68 @@
+"""Chooses the target from the settings and the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rvopt.frontend.llvm import Unit
+from rvopt.frontend.llvm.tokens import unquote_text
+from rvopt.isel.riscv.extensions import VERSIONS, in_canonical_order, with_implied
+from rvopt.isel.riscv.target import Target, parse_target
+from rvopt.rewrite.errors import InputError, UnsupportedError
+from rvopt.settings import Settings
+
+
+def requested_xlen(settings: Settings) -> int | None:
+    if settings.march is not None:
+        return parse_target(settings.march, settings.mabi).xlen
+    return None if not settings.mabi else 64 if settings.mabi.lower().startswith("lp64") else 32
+
+
+def march_of(features: Iterable[str], xlen: int) -> str:
+    """From LLVM's target features. A vendor's extensions are left out, since rvopt never uses them."""
+    known = {name for name in features if name in VERSIONS}
+    return "_".join([f"rv{xlen}{'e' if 'e' in known else 'i'}", *in_canonical_order(known - {"i", "e"})])
+
+
+def _own_march(unit: Unit | None, xlen: int) -> str:
+    features = unit.features if unit and unit.xlen == xlen else None
+    return f"rv{xlen}im" if features is None else march_of(features, xlen)
+
+
+def require_one_target(unit: Unit, tokens: Iterable[str], target: Target) -> None:
+    """Refuses a function that adds an extension which the target lacks, or removes one that it has."""
+
+    def extensions(features: Iterable[str]) -> frozenset[str]:
+        return with_implied((name for name in features if name in VERSIONS and name != "i"), unit.xlen)
+
+    usual = extensions(unit.features or ())
+    for token in tokens:
+        if (features := unit.function_features[token]) is not None:
+            own = extensions(features)
+            changes = [f"+{name}" for name in in_canonical_order(own - usual - target.extensions)]
+            changes += [f"-{name}" for name in in_canonical_order((usual - own) & target.extensions)]
+            if changes:
+                raise UnsupportedError(
+                    f"{unit.name}: in function '{unquote_text(token)}': a target for one function "
+                    f"({','.join(changes)}) is not supported"
+                )
+
+
+def choose_target(settings: Settings, unit: Unit | None = None) -> Target:
+    """What the settings leave open comes from the IR, if there is any."""
+    march = settings.march or _own_march(unit, requested_xlen(settings) or (unit.xlen if unit else 32))
+    target = parse_target(march, settings.mabi)
+    if unit and unit.abi and not settings.mabi:
+        with suppress(InputError):  # It may have been made for another ISA than the one asked for.
+            target = parse_target(march, unit.abi)
+    model = settings.code_model or (unit.code_model if unit else "medlow")
+    relax = (not unit or unit.allows_relaxation) if settings.relax is None else settings.relax
+    target = replace(target, code_model=model, relax=relax)
+    for path in settings.isa:
+        from rvopt.isel.riscv.table import read_custom
+
+        target = replace(target, custom=target.custom + read_custom(Path(path), target))
+    return target

@@ -1,0 +1,1 @@
+"""The IR: modules of functions, whose blocks order effects over pure terms."""

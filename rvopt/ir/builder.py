@@ -1,0 +1,42 @@
+"""Writes blocks, and rewrites effects into several effects or blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rvopt.ir.function import (
+    Block,
+    Effect,
+    Function,
+    Terminator,
+)
+from rvopt.rewrite.term import Term
+
+
+class Writer:
+    """Writes blocks one effect at a time, so that an effect can grow into several blocks."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[int, Block] = {}
+
+    def start(self, label: int, *parameters: Term) -> None:
+        self._label, self._parameters = label, parameters
+        self._effects: list[Effect] = []
+
+    def add(self, *effects: Effect) -> None:
+        self._effects += effects
+
+    def end(self, terminator: Terminator) -> None:
+        self.blocks[self._label] = Block(self._parameters, tuple(self._effects), terminator)
+
+
+def expand_effects(function: Function, expand: Callable[[Effect, Writer], None]) -> Function:
+    """The function with whatever `expand` writes in the place of each effect."""
+    writer = Writer()
+    for label, block in function.blocks.items():
+        writer.start(label, *block.parameters)
+        for effect in block.effects:
+            expand(effect, writer)
+        writer.end(block.terminator)
+    return replace(function, blocks=writer.blocks)

@@ -1,0 +1,83 @@
+"""A translation unit: functions, data and the symbols that name them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rvopt.ir.function import Function
+from rvopt.isel.riscv.pool import pooled_value
+from rvopt.isel.riscv.target import Target
+
+
+@dataclass(frozen=True)
+class Comdat:
+    """Sections that the linker keeps or drops together."""
+
+    name: str
+    deduplicates: bool = True  # Only one group of this name is kept.
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    kind: Literal["function", "object"]
+    defined: bool = True
+    # A private symbol is left out of the symbol table where it can be.
+    binding: Literal["global", "weak", "common", "local", "private"] = "global"
+    visibility: Literal["default", "hidden", "protected"] = "default"
+    preemptible: bool = False  # Another shared object may supply it.
+    section: str = ""
+    align: int = 1
+    comdat: Comdat | None = None
+    retained: bool = False  # The linker must keep it, even if nothing refers to it.
+    binds_locally: bool = False  # A shared object exports it, yet its own code must use this definition.
+    # The source's requests that are met after code generation, such as "bss-section" and "dontcall-error".
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Address:
+    """`size` bytes that the linker fills with `symbol + addend - base`."""
+
+    symbol: str
+    addend: int
+    size: int
+    base: str = ""
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    contents: tuple[bytes | int | Address, ...]  # An integer is a run of that many zero bytes.
+    constant: bool = False
+
+
+@dataclass(frozen=True)
+class Alias:
+    name: str
+    target: str
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Module:
+    source_name: str
+    symbols: dict[str, Symbol]  # Everything defined or referred to.
+    # Each body is built on demand, so that it is built in the process that compiles it.
+    functions: dict[str, Callable[[], Function]]
+    data: tuple[Data, ...] = ()
+    aliases: tuple[Alias, ...] = field(default_factory=tuple)
+
+
+def needs_got(name: str, symbols: Mapping[str, Symbol], target: Target) -> bool:
+    """Whether auipc may not reach the symbol: in another shared object, or weak, absent and so at 0."""
+    symbol = symbols.get(name)
+    if symbol is None:
+        return (
+            target.code_model == "pic" and pooled_value(name) is None
+        )  # A routine of the C library's or libgcc's.
+    return (symbol.binding == "weak" and not symbol.defined) or (
+        target.code_model == "pic" and symbol.preemptible
+    )

@@ -1,7 +1,0 @@
-"""Reads LLVM IR: `load` parses and verifies it, and `read` turns that into a module for one XLEN."""
-
-from rvopt.llvm.limits import MOST_BYTES
-from rvopt.llvm.module import LazyBody, heads, read
-from rvopt.llvm.unit import Unit, load
-
-__all__ = ["MOST_BYTES", "LazyBody", "Unit", "heads", "load", "read"]

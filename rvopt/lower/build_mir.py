@@ -1,0 +1,384 @@
+"""Blocks over machine terms become machine blocks over virtual registers."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import count
+
+from rvopt.ir.analyses import Shape
+from rvopt.ir.function import (
+    Block,
+    Branch,
+    Call,
+    Edge,
+    Effect,
+    Function,
+    Intrinsic,
+    Jump,
+    Load,
+    Passed,
+    Return,
+    Store,
+    Switch,
+    edges,
+    operands,
+    results,
+)
+from rvopt.isel.riscv.op import A0, FIRST_VIRTUAL, SP, ZERO, FrameAddress, Immediate, Op, Register, SymbolPart
+from rvopt.isel.riscv.pool import pool_symbol, pooled_bytes
+from rvopt.isel.timing import MNEMONICS, is_variable_time, is_variable_time_vector
+from rvopt.lower.jump_tables import table_name
+from rvopt.lower.legalize_types import register_of
+from rvopt.lower.regions import Cut
+from rvopt.midend.addresses import (
+    INCOMING,
+    OUTGOING,
+    fits_immediate,
+    leaf_alignment,
+    split_offset,
+    takes_offset,
+)
+from rvopt.midend.context import Context, VectorEffect
+from rvopt.mir.function import (
+    Binding,
+    CallOp,
+    Condition,
+    Dispatch,
+    Exit,
+    Fork,
+    Goto,
+    Halt,
+    Leave,
+    MachineBlock,
+    MachineFunction,
+    Pick,
+    Step,
+)
+from rvopt.mir.operands import LOADS, STORES
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.term import Term, postorder
+
+_MNEMONICS = {"trap": "unimp", "debugtrap": "ebreak"} | MNEMONICS
+_MOST_SIBLING_WORK = 32  # Terms computed early so that a pick can share another's branch.
+
+
+class Builder:
+    """`registers` has the register of each variable once `build` has run."""
+
+    def __init__(self, function: Function, cut: Cut, shape: Shape, context: Context) -> None:
+        self.function, self.cut, self.shape, self.context = function, cut, shape, context
+        self.costs = context.costs
+        self.registers: dict[Term, Register] = {}
+        self.numbers = count(FIRST_VIRTUAL)
+        self.outgoing_bytes = 0
+        self.fixed = {
+            name: (base, offset)
+            for name, meaning in cut.meanings.items()
+            for base, offset in [split_offset(meaning)]
+            if takes_offset(base, context, offset)
+        }
+        self.terms = {
+            label: postorder([*operands(block), *cut.exports[label].values()])
+            for label, block in cut.blocks.items()
+        }
+        self.mentions = Counter(
+            (label, fixed[0])
+            for label, block in cut.blocks.items()
+            if label not in shape.loops.innermost
+            for operand in operands(block)
+            if (fixed := self._fixed(operand))
+        )
+        self.based = self._based_symbols()
+        # Of the block in hand.
+        self.label = function.entry
+        self.steps: list[Step] = []
+        self.values: dict[Term, Register] = {}
+        self.constants: dict[Op, Register] = {}
+        self.picks: dict[Term, list[Term]] = {}
+        self.routine: CallOp | None = None  # The latest call that stands for an operator.
+
+    def build(self) -> MachineFunction:
+        parameters = self._bind(self.function.parameters)
+        blocks = {}
+        for label in self.shape.dominators.order:
+            self.label = label
+            blocks[self.label] = self._block(self.cut.blocks[self.label])
+        attributes = self.function.attributes
+        calls = any(isinstance(step, CallOp) for block in blocks.values() for step in block.steps)
+        if calls and "frame-pointer-if-calls" in attributes:
+            attributes |= {"frame-pointer"}
+        return MachineFunction(
+            self.function.name,
+            parameters,
+            blocks,
+            tuple(self.context.slots),
+            self.outgoing_bytes,
+            self.context.first_variadic,
+            attributes,
+        )
+
+    def _define(self, variable: Term) -> Register:
+        self.registers[variable] = register = next(self.numbers)
+        return register
+
+    def _bind(self, values: tuple[Passed, ...]) -> tuple[Binding, ...]:
+        return tuple((register_of(value), self._define(value.term)) for value in values)
+
+    def _pass(self, values: tuple[Passed, ...]) -> tuple[Binding, ...]:
+        return tuple((register_of(value), self._value(value.term)) for value in values)
+
+    def _block(self, block: Block) -> MachineBlock:
+        self.steps, self.values, self.constants, self.picks = [], {}, {}, defaultdict(list)
+        for term in self.terms[self.label]:
+            if term.op == "rv.pick":
+                self.picks[term.args[0]].append(term)
+        parameters = tuple(map(self._define, block.parameters))
+        for effect in block.effects:
+            self._effect(effect)
+        for name, term in self.cut.exports[self.label].items():
+            self.registers[name] = self._value(term)
+        end = self._exit(block)
+        return MachineBlock(parameters, tuple(self.steps), end, self.shape.frequency[self.label])
+
+    # Effects and exits.
+
+    def _effect(self, effect: Effect) -> None:
+        match effect:
+            case Load():
+                bases, offset = self._load_address(effect.address)
+                name = LOADS[effect.size, effect.signed or effect.size == self.context.word_bytes]
+                self.steps.append(Op(name, self._define(effect.result), bases, offset, effect.volatile))
+            case Store():
+                value = self._value(effect.value)
+                base, offset = self._address(effect.address)
+                self.steps.append(Op(STORES[effect.size], None, (base, value), offset, effect.volatile))
+                if isinstance(offset, FrameAddress) and offset.area == "outgoing":
+                    self.outgoing_bytes = max(self.outgoing_bytes, offset.offset + effect.size)
+            case Call():
+                callee = effect.callee.name if effect.callee.op == "symbol" else self._value(effect.callee)
+                self._call(CallOp(callee, self._pass(effect.arguments), self._bind(effect.results)))
+            case Intrinsic():
+                sources = tuple(map(self._value, effect.operands))
+                result = next(map(self._define, results(effect)), None)
+                align = max(effect.aligns, default=1) if effect.name == "alloca" else None
+                immediate = effect.fields if isinstance(effect, VectorEffect) else align
+                self.steps.append(Op(self._mnemonic(effect), result, sources, immediate))
+
+    def _mnemonic(self, effect: Intrinsic) -> str:
+        name = _MNEMONICS.get(effect.name, effect.name)
+        if effect.name in MNEMONICS and name not in self.costs.available:
+            raise UnsupportedError(f"constant-time code cannot do without {name}, which this target lacks")
+        is_steady = not isinstance(effect, VectorEffect) or not is_variable_time_vector(name)
+        if self.context.options.constant_time and not is_steady:
+            raise UnsupportedError(f"constant-time code would need {name}, which the source does not have")
+        return name
+
+    def _call(self, call: CallOp) -> None:
+        self.steps.append(call)
+        self.constants = {}  # They are cheaper to make again than to keep in saved registers.
+
+    def _goto(self, edge: Edge) -> Goto:
+        return Goto(edge.target, tuple(map(self._value, edge.arguments)))
+
+    def _condition(self, branch: Term) -> Condition:
+        name, (left, right) = branch.op[3:], map(self._value, branch.args)
+        is_symmetric = name in ("beq", "bne")  # These compress with zero on the right.
+        return Condition(name, right, left) if is_symmetric and left == ZERO else Condition(name, left, right)
+
+    def _exit(self, block: Block) -> Exit:
+        match end := block.terminator:
+            case Jump():
+                return self._goto(end.edge)
+            case Branch():
+                condition, likelihood = (
+                    self._condition(end.condition),
+                    self.shape.probabilities[self.label][0],
+                )
+                return Fork(condition, self._goto(end.then), self._goto(end.otherwise), likelihood)
+            case Switch():
+                table = table_name(self.function.name, self.label)
+                return Dispatch(self._value(end.value), table, tuple(map(self._goto, edges(end))))
+            case Return():
+                return self._leave(self._pass(end.values), block.effects[-1] if block.effects else None)
+        return Halt()
+
+    def _leave(self, values: tuple[Binding, ...], last: Effect | None) -> Leave:
+        call = self.steps[-1] if self.steps else None
+        may_jump = call is self.routine or (isinstance(last, Call) and last.tail)
+        if "no-tail-calls" in self.function.attributes:
+            may_jump = isinstance(last, Call) and last.tail == "must"
+        if may_jump and isinstance(call, CallOp) and set(values) <= set(call.results):
+            self.steps.pop()
+            return Leave(call.arguments, call.callee)
+        if isinstance(last, Call) and last.tail == "must":
+            raise UnsupportedError("the result of a musttail call must be returned as it is")
+        return Leave(values)
+
+    # Values.
+
+    def _operands(self, term: Term) -> list[Term]:
+        if term.op == "rv.pick":
+            return [*term.args[0].args, *term.args[1:]]
+        place = self.costs.immediate_place(term.op[3:])
+        return [arg for index, arg in enumerate(term.args) if index != place]
+
+    def _fixed(self, term: Term) -> tuple[Term, int] | None:
+        """As a symbol or slot and an offset, if it is one."""
+        if term.op in ("rv.addi", "rv.at"):
+            inner = self._fixed(term.args[0]) if not term.args[0].args else None
+            if inner and (takes_offset(inner[0], self.context) or not term.args[1].value):
+                return inner[0], inner[1] + term.args[1].signed_value
+            return None
+        return (term, 0) if term.op in ("symbol", "slot") else self.fixed.get(term)
+
+    def _value(self, root: Term) -> Register:
+        """Writes the instructions that a term still lacks."""
+        pending, register = [root], ZERO
+        while pending:
+            term = pending[-1]
+            if (ready := self._ready(term)) is None:
+                inputs = self._operands(term)
+                if missing := [
+                    arg for arg in inputs if arg.args and arg not in self.values and not self._is_cheap(arg)
+                ]:
+                    pending += missing[::-1]
+                    continue
+                ready = self.values[term] = self._compute(term, tuple(map(self._register, inputs)))
+            register = ready
+            pending.pop()
+        return register
+
+    def _is_cheap(self, term: Term) -> bool:
+        """Whether it is a constant or an address of at most two instructions."""
+        if term.op in ("rv.addi", "rv.addiw") and term.args[0].op == "rv.lui":
+            return True
+        return all(arg.is_const for arg in term.args) or self._fixed(term) is not None
+
+    def _register(self, term: Term) -> Register:
+        register = self._ready(term)
+        assert register is not None
+        return register
+
+    def _ready(self, term: Term) -> Register | None:
+        """The register of a term that is computed already, or is cheap."""
+        if (register := self.values.get(term) or self.registers.get(term)) is not None:
+            return register
+        if term.is_const:
+            assert not term.value, "the selector leaves no constant but zero"
+            return ZERO
+        if fixed := self._fixed(term):
+            base, offset = self._fixed_address(*fixed)
+            return self._constant("addi", base, offset) if offset else base
+        if term.op == "rv.pooled":
+            return self._constant("ld", None, SymbolPart("whole", pool_symbol(term.args[0].value)))
+        if term.op[3:] in self.costs.available and self._is_cheap(term):
+            sources = tuple(map(self._register, self._operands(term)))
+            return self._shared(Op(term.op[3:], None, sources, self._immediate(term)))
+        return None
+
+    def _immediate(self, term: Term) -> int | None:
+        place = self.costs.immediate_place(term.op[3:])
+        if place is None:
+            return None
+        field = self.costs.rows[term.op[3:]].immediate
+        assert field
+        value = term.args[place].value & (1 << field.bits) - 1
+        return value if field.holds(value) else value - (1 << field.bits)
+
+    def _shared(self, op: Op) -> Register:
+        if op not in self.constants:
+            self.constants[op] = next(self.numbers)
+            self.steps.append(replace(op, result=self.constants[op]))
+        return self.constants[op]
+
+    def _constant(self, name: str, base: Register | None, immediate: Immediate) -> Register:
+        return self._shared(Op(name, None, () if base is None else (base,), immediate))
+
+    def _compute(self, term: Term, sources: tuple[Register, ...]) -> Register:
+        name, result = term.op[3:], next(self.numbers)
+        row = self.costs.available.get(name)
+        if self.context.options.constant_time and (not row or is_variable_time(row)):
+            cause = "a branch" if name == "pick" else name
+            raise UnsupportedError(f"constant-time code would need {cause}, which the source does not have")
+        if row:
+            self.steps.append(Op(name, result, sources, self._immediate(term)))
+        elif name == "pick":
+            choices = [(result, sources[2], sources[3]), *self._siblings(term)]
+            self.steps.append(Pick(self._condition(term.args[0]), tuple(choices)))
+        else:
+            self.routine = CallOp(name, tuple(enumerate(sources, A0)), ((A0, result),))
+            self._call(self.routine)
+        return result
+
+    def _siblings(self, pick: Term) -> list[tuple[Register, Register, Register]]:
+        """The other choices that can be made by this pick's branch."""
+        waiting = self.picks[pick.args[0]]
+        waiting[:] = [other for other in waiting if other is not pick and other not in self.values]
+        joining = [other for other in waiting[:_MOST_SIBLING_WORK] if self._is_within_reach(other)]
+        choices = [(next(self.numbers), *map(self._value, other.args[1:])) for other in joining]
+        self.values.update((other, choice[0]) for other, choice in zip(joining, choices, strict=True))
+        return [(result, taken, otherwise) for result, taken, otherwise in choices]
+
+    def _is_within_reach(self, pick: Term) -> bool:
+        pending = list(pick.args[1:])
+        for term in pending:
+            if term in self.values or term in self.registers or term.is_const or self._fixed(term):
+                continue
+            if term.op[3:] not in self.costs.available or len(pending) > _MOST_SIBLING_WORK:
+                return False
+            pending += term.args
+        return True
+
+    # Addresses.
+
+    def _load_address(self, address: Term) -> tuple[tuple[Register, ...], Immediate]:
+        """A lone load of a symbol near the program counter needs no base: it makes its own."""
+        leaf, offset = self._fixed(address) or (address, 0)
+        is_near = leaf.op == "symbol" and takes_offset(leaf, self.context)
+        if is_near and self.context.target.code_model != "medlow" and self.mentions[self.label, leaf] == 1:
+            return (), SymbolPart("whole", leaf.name, offset)
+        base, immediate = self._address(address)
+        return (base,), immediate
+
+    def _address(self, address: Term) -> tuple[Register, Immediate]:
+        if fixed := self._fixed(address):
+            return self._fixed_address(*fixed)
+        if address.op == "rv.at":
+            return self._value(address.args[0]), address.args[1].signed_value
+        return self._value(address), 0
+
+    def _fixed_address(self, leaf: Term, offset: int) -> tuple[Register, Immediate]:
+        """A base register and an immediate, for an access or for `addi`."""
+        if leaf.op == "slot":
+            if leaf.value in (INCOMING, OUTGOING):
+                return SP, FrameAddress("incoming" if leaf.value == INCOMING else "outgoing", 0, offset)
+            return SP, FrameAddress("slot", leaf.value, offset)
+        based = fits_immediate(offset) and (self._scope(self.label), leaf) in self.based
+        if self.context.target.code_model != "medlow" or pooled_bytes(leaf.name):
+            start = 0 if based else offset
+            return self._constant("la", None, SymbolPart("whole", leaf.name, start)), offset - start
+        high = self._constant(
+            "lui", None, SymbolPart("hi", leaf.name, 0 if based else self._page(leaf, offset))
+        )
+        if based:
+            return self._constant("addi", high, SymbolPart("lo", leaf.name)), offset
+        return high, SymbolPart("lo", leaf.name, offset)
+
+    def _page(self, leaf: Term, offset: int) -> int:
+        """An offset with the same %hi: an aligned part of an object does not straddle a change in it."""
+        return offset - offset % min(leaf_alignment(leaf, self.context), 2048)
+
+    def _scope(self, label: int) -> int:
+        loop = self.shape.loops.innermost.get(label)
+        return loop.header if loop and not self.context.for_size else label
+
+    def _based_symbols(self) -> set[tuple[int, Term]]:
+        """In each loop or other block, the symbols whose parts are best reached from one whole address."""
+        pages: dict[tuple[int, Term], set[int]] = defaultdict(set)
+        for label, terms in self.terms.items():
+            for term in terms:
+                if (fixed := self._fixed(term)) and fixed[0].op == "symbol" and fits_immediate(fixed[1]):
+                    medlow = self.context.target.code_model == "medlow"
+                    pages[self._scope(label), fixed[0]].add(self._page(*fixed) if medlow else fixed[1])
+        return {key for key, found in pages.items() if len(found) > 1}

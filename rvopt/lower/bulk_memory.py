@@ -1,0 +1,85 @@
+"""memcpy, memmove and memset: loads and stores where the size is known and it pays, and otherwise calls."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rvopt.ir.builder import Writer, expand_effects
+from rvopt.ir.function import Branch, Edge, Effect, Function, Intrinsic, Jump, Load, Store
+from rvopt.midend.addresses import best_alignment, displaced, pieces
+from rvopt.midend.context import Context
+from rvopt.rewrite.term import Term, compare, mask, resize
+
+# The most stores that stand for a call: for speed, and for size. memmove holds them all in registers.
+_MOST_STORES = {"memcpy": (16, 2), "memmove": (8, 2), "memset": (32, 4)}
+_STORES_A_TRIP = 8
+
+
+def lower_bulk_memory(function: Function, context: Context) -> Function:
+    effects = [effect for block in function.blocks.values() for effect in block.effects]
+    intrinsics = {effect.name for effect in effects if isinstance(effect, Intrinsic)}
+    if intrinsics.isdisjoint(_MOST_STORES):
+        return function
+    frameless = not context.slots and intrinsics.isdisjoint(("alloca", "varargs"))
+
+    def expand(effect: Effect, writer: Writer) -> None:
+        if not isinstance(effect, Intrinsic) or effect.name not in _MOST_STORES:
+            writer.add(effect)
+        elif not _inline(effect, writer, context):
+            arguments = (resize(operand, context.xlen) for operand in effect.operands)
+            call = context.library_call(effect.name, None, *arguments)
+            writer.add(replace(call, tail="may" if frameless else ""))
+
+    return expand_effects(function, expand)
+
+
+def _inline(effect: Intrinsic, writer: Writer, context: Context) -> bool:
+    *operands, size = effect.operands
+    if not size.is_const:
+        return False
+    pointers = [resize(each, context.xlen) for each in operands[: 1 if effect.name == "memset" else 2]]
+    claims = zip(pointers, effect.aligns or (1, 1), strict=False)
+    align = min(best_alignment(pointer, claim, context) for pointer, claim in claims)
+    unit, most, rest = min(align, context.word_bytes), _MOST_STORES[effect.name][context.for_size], size.value
+    is_long = rest > most * unit or len(pieces(rest, align, context.word_bytes)) > most
+    # A library routine cannot know that the memory is aligned, and the smallest ones go by bytes.
+    is_for_library = context.for_size or context.options.constant_time or effect.name == "memmove" or unit < 4
+    if is_long and is_for_library and not effect.inline:
+        return False
+    stride = unit * _STORES_A_TRIP
+    if is_long and rest >= stride and not context.options.constant_time:
+        covered, rest = rest - rest % stride, rest % stride
+        loop, done, moving = context.label(), context.label(), [context.variable() for _ in pointers]
+        writer.end(Jump(Edge(loop, tuple(pointers))))
+        writer.start(loop, *moving)
+        writer.add(*_accesses(effect, moving, stride, unit, context))
+        is_done = compare("eq", moving[0] + stride, displaced(pointers[0], covered))
+        pointers, align = [pointer + stride for pointer in moving], unit
+        writer.end(Branch(is_done, Edge(done), Edge(loop, tuple(pointers))))
+        writer.start(done)
+    writer.add(*_accesses(effect, pointers, rest, align, context))
+    return True
+
+
+def _accesses(
+    effect: Intrinsic, pointers: list[Term], size: int, align: int, context: Context
+) -> list[Effect]:
+    parts = pieces(size, align, context.word_bytes)
+
+    def store(value: Term, offset: int, size: int) -> Effect:
+        return Store(displaced(pointers[0], offset), value, size, size, effect.volatile)
+
+    if effect.name == "memset":
+        width = 8 * parts[0][1] if parts else 8
+        filled = resize(resize(effect.operands[1], 8), width) * (mask(width) // 255)
+        return [store(filled, *part) for part in parts]
+    # Copying two at a time keeps each store away from its load.
+    run = max(len(parts), 1) if effect.name == "memmove" else 2
+    accesses: list[Effect] = []
+    for start in range(0, len(parts), run):
+        values = {part: context.variable(8 * part[1]) for part in parts[start : start + run]}
+        accesses += (
+            Load(values[at, n], displaced(pointers[1], at), n, n, effect.volatile) for at, n in values
+        )
+        accesses += (store(value, *part) for part, value in values.items())
+    return accesses

@@ -1,0 +1,86 @@
+"""In constant-time code, the source's multiplications and divisions become effects.
+
+No algebra then changes their operands, and no pass moves them to a path that did not have them.
+The selector gets no multiplier or divider, so it cannot add one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rvopt.ir.cfg import reverse_postorder, successors
+from rvopt.ir.function import Effect, Function, Intrinsic, all_terms, map_operands
+from rvopt.isel import strength
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.target import Options
+from rvopt.isel.timing import MNEMONICS
+from rvopt.lower.libcalls import anchor
+from rvopt.midend.context import Context
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.term import Term, apply, postorder, transform
+
+_DIVISIONS = ("udiv", "sdiv", "urem", "srem")
+
+
+def pin_arithmetic(function: Function, context: Context) -> Function:
+    """For a function of words. A division by a constant becomes a multiplication first, at every level."""
+    if not context.options.constant_time:
+        return function
+    costs, analysis = Costs(context.target, Options("speed", level=1)), Analysis({})
+
+    def reduced(term: Term) -> Term:
+        forms = strength.alternatives(term, analysis, costs) if term.op in _DIVISIONS else []
+        return next((form for form in forms if not _divides(form, term.args[0])), term)
+
+    function = _rewritten(function, reduced)
+    chosen = {term for term in all_terms(function) if term.op in MNEMONICS}
+    return anchor(function, chosen, context) if chosen else function
+
+
+def chain_products(function: Function, context: Context) -> Function:
+    """The products with constants that the loop passes made become shifts and additions."""
+    if not context.options.constant_time:
+        return function
+
+    def chained(term: Term) -> Term:
+        is_scaling = term.op == "mul" and term.args[1].is_const
+        return (strength.chain(term.args[0], term.args[1], None) if is_scaling else None) or term
+
+    return _rewritten(function, chained)
+
+
+def unpin(function: Function, meanings: dict[Term, Term]) -> tuple[Function, dict[Term, Term]]:
+    """The function with terms in the place of those effects, and what each variable then stands for."""
+    values: dict[Term, Term] = {}
+    named = dict(meanings)
+
+    def written_out(term: Term) -> Term:
+        return transform(term, lambda same: same, values)
+
+    for label in reverse_postorder(successors(function)):
+        for effect in function.blocks[label].effects:
+            if isinstance(effect, Intrinsic) and _is_pinned(effect):
+                values[effect.results[0]] = apply(effect.name, *map(written_out, effect.operands))
+                named[effect.results[0]] = effect.results[0]
+    blocks = {
+        label: replace(block, effects=tuple(each for each in block.effects if not _is_pinned(each)))
+        for label, block in function.blocks.items()
+    }
+    return (
+        map_operands(replace(function, blocks=blocks), written_out),
+        {name: written_out(term) for name, term in named.items()},
+    )
+
+
+def _is_pinned(effect: Effect) -> bool:
+    return isinstance(effect, Intrinsic) and effect.name in MNEMONICS
+
+
+def _divides(form: Term, operand: Term) -> bool:
+    return any(term.op in _DIVISIONS for term in postorder([form], (operand, *operand.args)))
+
+
+def _rewritten(function: Function, step: Callable[[Term], Term]) -> Function:
+    done: dict[Term, Term] = {}
+    return map_operands(function, lambda operand: transform(operand, step, done))

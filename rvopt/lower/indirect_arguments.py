@@ -1,0 +1,104 @@
+"""What the psABI passes through memory: byval copies, and arguments and results of over two words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rvopt.ir.builder import Writer, expand_effects
+from rvopt.ir.function import Block, Call, Effect, Function, Intrinsic, Layout, Load, Passed, Return, Store
+from rvopt.midend.addresses import alignment_at, displaced
+from rvopt.midend.context import Context
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.term import Term, const, resize
+
+
+def word_count(term: Term, xlen: int) -> int:
+    return 0 if term.lanes else -(-term.width // xlen)
+
+
+def pass_by_reference(function: Function, context: Context) -> Function:
+    """Afterwards, each argument and each call's results together fit two registers."""
+    function = expand_effects(function, lambda effect, writer: _call(effect, writer, context))
+    parameters: list[Passed] = []
+    loads: list[Effect] = []
+    for parameter in function.parameters:
+        if _in_memory([parameter], context):
+            parameters.append(Passed(context.variable(name=parameter.term.name)))
+            loads += _Record([parameter], None, context).loads(parameters[-1].term)
+        else:
+            parameters.append(parameter)
+    blocks = dict(function.blocks)
+    entry = blocks[function.entry]
+    blocks[function.entry] = replace(entry, effects=(*loads, *entry.effects))
+    ends = (block.terminator for block in blocks.values())
+    returned = next((end.values for end in ends if isinstance(end, Return)), ())
+    if _in_memory(returned or [Passed(const(0, width)) for width in function.result_widths], context):
+        answer = context.variable(name="result")
+        parameters.insert(0, Passed(answer))
+        for label, block in blocks.items():
+            if isinstance(block.terminator, Return):
+                stores = _Record(block.terminator.values, function.result_layout, context).stores(answer)
+                blocks[label] = Block(block.parameters, (*block.effects, *stores), Return())
+    return replace(function, parameters=tuple(parameters), blocks=blocks)
+
+
+def _in_memory(values: Sequence[Passed], context: Context) -> bool:
+    return sum(word_count(value.term, context.xlen) for value in values) > 2
+
+
+class _Record:
+    """Values in memory. Without a layout, there is one integer."""
+
+    def __init__(self, values: Sequence[Passed], layout: Layout | None, context: Context) -> None:
+        sizes, most = [-(-value.term.width // 8) for value in values], 2 * context.word_bytes
+        layout = layout or Layout((0,), sizes[0] + -sizes[0] % most, most)
+        align = min(layout.align, most)
+        self.members = [
+            (value.term, offset, size, alignment_at(align, offset))
+            for value, offset, size in zip(values, layout.offsets, sizes, strict=True)
+        ]
+        # LLVM's callees take even a packed struct to be aligned to a word.
+        self.size, self.align = layout.size, max(align, context.word_bytes)
+
+    def loads(self, address: Term) -> list[Effect]:
+        return [Load(term, displaced(address, at), size, align) for term, at, size, align in self.members]
+
+    def stores(self, address: Term) -> list[Effect]:
+        return [Store(displaced(address, at), term, size, align) for term, at, size, align in self.members]
+
+
+def _call(call: Effect, writer: Writer, context: Context) -> None:
+    if not isinstance(call, Call):
+        writer.add(call)
+        return
+    slots_before = len(context.slots)
+    arguments = []
+    for argument in call.arguments:
+        if argument.byval_size:
+            align = argument.byval_align
+            copy = context.slot(argument.byval_size, max(align, context.word_bytes))
+            operands = copy, argument.term, context.word(argument.byval_size)
+            writer.add(Intrinsic("memcpy", (), operands, (align, align)))
+            argument = Passed(copy)
+        elif _in_memory([argument], context):
+            if argument.extension:  # It fills the last word, as it would in registers.
+                width = word_count(argument.term, context.xlen) * context.xlen
+                argument = Passed(resize(argument.term, width, argument.extension))
+            record = _Record([argument], None, context)
+            # LLVM reads such an integer as if its width were a power of two.
+            argument = Passed(context.slot(1 << (record.size - 1).bit_length(), record.align))
+            writer.add(*record.stores(argument.term))
+        arguments.append(argument)
+    loads: list[Effect] = []
+    if _in_memory(call.results, context):
+        record = _Record(call.results, call.result_layout, context)
+        answer = context.slot(record.size, record.align)
+        arguments.insert(0, Passed(answer))
+        loads = record.loads(answer)
+        call = replace(call, results=(), fixed=None if call.fixed is None else call.fixed + 1)
+    if len(context.slots) > slots_before:
+        if call.tail == "must":
+            raise UnsupportedError("a musttail call cannot pass or return values through memory")
+        call = replace(call, tail="")
+    writer.add(replace(call, arguments=tuple(arguments)), *loads)

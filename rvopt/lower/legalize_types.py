@@ -1,0 +1,258 @@
+"""Every value becomes words, every access one that the machine has, and every argument finds its place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+
+from rvopt.ir.cfg import reverse_postorder, successors
+from rvopt.ir.function import (
+    Block,
+    Call,
+    Edge,
+    Effect,
+    Function,
+    Intrinsic,
+    Load,
+    Passed,
+    Return,
+    Store,
+    Terminator,
+    map_edges,
+    map_own_operands,
+)
+from rvopt.isel.riscv.op import A0, RA, Register
+from rvopt.isel.selector import legalizer
+from rvopt.lower.indirect_arguments import word_count
+from rvopt.lower.load_extension import signed_loads, usual_extension
+from rvopt.midend.addresses import (
+    INCOMING,
+    OUTGOING,
+    alignment_at,
+    best_alignment,
+    displaced,
+    leaf_alignment,
+    pieces,
+)
+from rvopt.midend.context import Context, VectorEffect
+from rvopt.mir.convention import Convention
+from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.legalize import join
+from rvopt.rewrite.term import Term, apply, resize, slot, transform
+
+
+@dataclass(frozen=True)
+class InRegister(Passed):
+    """A word that the calling convention has placed. `trunc(word)` says that only its low bits matter."""
+
+    register: Register = A0
+
+
+def register_of(value: Passed) -> Register:
+    assert isinstance(value, InRegister)
+    return value.register
+
+
+def to_words(function: Function, context: Context) -> Function:
+    """Stack arguments become loads from the slot INCOMING and stores to the slot OUTGOING."""
+    return _Words(function, context).run()
+
+
+class _Words:
+    def __init__(self, function: Function, context: Context) -> None:
+        self.function, self.context, self.xlen = function, context, context.xlen
+        self.convention = Convention.of(context.target)
+        self.legalizer = legalizer(context.target)
+        self.signed = signed_loads(function, self.xlen)
+        self.joined: dict[Term, Term] = {}  # Each term, over variables that are words.
+        self.effects: list[Effect] = []
+        self.parameters: list[Passed] = []
+        self.attributes = set(function.attributes)
+        self.positions = self._positions(function.parameters)
+
+    def run(self) -> Function:
+        self._receive_parameters()
+        blocks = {}
+        for label in reverse_postorder(successors(self.function)):
+            block = self.function.blocks[label]
+            parameters = tuple(word for each in block.parameters for word in self._define(each))
+            for effect in block.effects:
+                self._effect(effect)
+            blocks[label] = Block(parameters, tuple(self.effects), self._terminator(block.terminator))
+            self.effects = []
+        return replace(
+            self.function,
+            parameters=tuple(self.parameters),
+            blocks={label: blocks[label] for label in self.function.blocks if label in blocks},
+            slots=tuple(self.context.slots),
+            attributes=frozenset(self.attributes),
+        )
+
+    def _define(self, variable: Term, extension: str = "") -> list[Term]:
+        """New variables for the words of this one, the last being known to be so extended."""
+        if variable.width == self.xlen:
+            return [variable]
+        words = [self.context.variable(name=variable.name) for _ in range(word_count(variable, self.xlen))]
+        self.joined[variable] = join(words, variable.width)
+        if extension and variable.width % self.xlen:
+            self.context.promised[words[-1]] = Facts.extended(
+                self.xlen, variable.width % self.xlen, extension
+            )
+        return words
+
+    def _split(self, term: Term, extension: str = "") -> list[Term]:
+        return self.legalizer.split(transform(term, self._note_alignment, self.joined), extension)
+
+    def _note_alignment(self, term: Term) -> Term:
+        if not term.args and (align := leaf_alignment(term, self.context)) > 1:
+            self.context.promised[term] = Facts.unknown(term.width)._replace(zeros=align - 1)
+        return term
+
+    def _word(self, term: Term) -> Term:
+        return self._split(term, "zext")[0]
+
+    def _positions(self, values: Sequence[Passed], fixed: int | None = None) -> list[int]:
+        return self.convention.positions([word_count(value.term, self.xlen) for value in values], fixed)
+
+    def _stack(self, area: int, position: int) -> Term:
+        return displaced(slot(area, self.xlen), self.convention.stack_offset(position))
+
+    def _receive_parameters(self) -> None:
+        size = self.context.word_bytes
+        for parameter, first in zip(self.function.parameters, self.positions, strict=False):
+            width = parameter.term.width
+            if first >= self.convention.registers and width in (8, 16, 32):
+                self._load(Load(parameter.term, self._stack(INCOMING, first), width // 8, size))
+                continue
+            for position, word in enumerate(self._define(parameter.term, parameter.extension), first):
+                if (register := self.convention.register(position)) is not None:
+                    self.parameters.append(InRegister(word, register=register))
+                else:
+                    self.effects.append(Load(word, self._stack(INCOMING, position), size, size))
+
+    def _passed_words(self, value: Passed) -> list[Term]:
+        *low, top = self._split(value.term, value.extension)
+        return [*low, top if value.extension else resize(top, value.term.width % self.xlen or self.xlen)]
+
+    def _effect(self, effect: Effect) -> None:
+        match effect:
+            case Load():
+                self._load(effect)
+            case Store():
+                self._store(effect)
+            case Call():
+                self._call(effect)
+            case VectorEffect():
+                operands = tuple(self._split(operand)[0] for operand in effect.operands)
+                results = tuple(self._define(result, "sext")[0] for result in effect.results)
+                self.effects.append(replace(effect, results=results, operands=operands))
+            case Intrinsic():
+                self._intrinsic(effect)
+
+    def _pieces(self, access: Load | Store) -> list[tuple[Term, int, int, int]]:
+        """The address, offset, size and alignment of each access that the machine makes for this one."""
+        address = self._word(access.address)
+        align = best_alignment(address, access.align, self.context)
+        found = pieces(access.size, align, self.context.word_bytes)
+        return [(displaced(address, at), at, size, alignment_at(align, at)) for at, size in found]
+
+    def _load(self, load: Load) -> None:
+        signed = load.signed if load.result.width > 8 * load.size else load.result in self.signed
+        parts = self._pieces(load)
+        words: list[Term] = []
+        for address, offset, size, align in parts:
+            whole = len(parts) == 1 and load.result.width == self.xlen
+            piece = load.result if whole else self.context.variable(name=load.result.name)
+            is_top = offset + size == load.size and size < self.context.word_bytes
+            self.effects.append(Load(piece, address, size, align, load.volatile, signed and is_top))
+            if shift := 8 * offset % self.xlen:
+                words[-1] |= piece << shift
+            else:
+                words.append(piece)
+        if load.result.width == 1:  # Only a store of one bit may have written it.
+            self.context.promised[words[0]] = Facts.extended(self.xlen, 1, "zext")
+        loaded = join(words, min(load.result.width, len(words) * self.xlen))
+        self.joined[load.result] = resize(loaded, load.result.width, "sext" if load.signed else "zext")
+
+    def _store(self, store: Store) -> None:
+        words = self._split(resize(store.value, max(store.value.width, 8 * store.size)))
+        for address, offset, size, align in self._pieces(store):
+            index, shift = divmod(8 * offset, self.xlen)
+            value = apply("lshr", words[index], shift) if shift else words[index]
+            self.effects.append(Store(address, value, size, align, store.volatile))
+
+    def _call(self, call: Call) -> None:
+        positions = self._positions(call.arguments, call.fixed)
+        tail, area, size = call.tail, OUTGOING, self.context.word_bytes
+        if tail == "must":
+            if self.function.variadic or positions[-1] > max(self.positions[-1], self.convention.registers):
+                raise UnsupportedError("a musttail call cannot pass more than the caller's named arguments")
+            area = INCOMING
+        elif positions[-1] > self.convention.registers or "returns-twice" in self.attributes:
+            tail = ""
+        arguments = []
+        for argument, first in zip(call.arguments, positions, strict=False):
+            for position, word in enumerate(self._passed_words(argument), first):
+                if (register := self.convention.register(position)) is not None:
+                    arguments.append(InRegister(word, register=register))
+                else:
+                    word = word if word.width == self.xlen else word.args[0]
+                    self.effects.append(Store(self._stack(area, position), word, size, size))
+        callee = self._word(call.callee)
+        words = [word for result in call.results for word in self._define(result.term, result.extension)]
+        self.effects.append(Call(_in_registers(words), callee, tuple(arguments), tail=tail))
+
+    def _variadic_bytes(self) -> int:
+        """The saved argument registers lie between the caller's SP and the frame record."""
+        blocks = (self.function.blocks[label] for label in reverse_postorder(successors(self.function)))
+        effects = (effect for block in blocks for effect in block.effects)
+        if not any(isinstance(effect, Intrinsic) and effect.name == "varargs" for effect in effects):
+            return 0
+        words = max(0, self.convention.registers - self.positions[-1])
+        return (words + words % 2) * self.context.word_bytes
+
+    def _intrinsic(self, effect: Intrinsic) -> None:
+        if effect.name == "varargs":
+            self.context.first_variadic = self.convention.register(self.positions[-1])
+            value = self._stack(INCOMING, self.positions[-1])
+        elif effect.name == "alignpair":
+            value = self._pair_at(self._word(effect.operands[0]))
+        elif effect.name == "frameaddress":
+            self.attributes.add("frame-pointer")
+            value = displaced(slot(INCOMING, self.xlen), -self._variadic_bytes())
+        elif effect.name == "returnaddress":
+            if RA not in map(register_of, self.parameters):
+                self.parameters.append(InRegister(self.context.variable(name="ra"), register=RA))
+            value = self.parameters[-1].term
+        else:
+            operands = tuple(map(self._word, effect.operands))
+            if effect.name == "alloca":
+                operands = (operands[0] + 15 & -16,)
+            results = tuple(word for result in effect.results for word in self._define(result))
+            self.effects.append(replace(effect, results=results, operands=operands))
+            return
+        self.joined[effect.results[0]] = resize(value, effect.results[0].width)
+
+    def _pair_at(self, free: Term) -> Term:
+        if self.context.target.abi == "lp64e":  # Its pairs are aligned from an SP that need not be.
+            raise UnsupportedError("va_arg of two words is not supported with the ABI lp64e")
+        size = 2 * self.context.word_bytes
+        return free + (size - 1) & -size if self.convention.aligns_pairs else free
+
+    def _edge(self, edge: Edge) -> Edge:
+        split = (self._split(each, usual_extension(each.width, self.xlen)) for each in edge.arguments)
+        return Edge(edge.target, tuple(word for words in split for word in words))
+
+    def _terminator(self, end: Terminator) -> Terminator:
+        if isinstance(end, Return):
+            return Return(_in_registers([word for value in end.values for word in self._passed_words(value)]))
+        return map_edges(
+            map_own_operands(end, lambda term: reduce(or_, self._split(term, "zext"))), self._edge
+        )
+
+
+def _in_registers(words: Sequence[Term]) -> tuple[Passed, ...]:
+    return tuple(InRegister(word, register=register) for register, word in enumerate(words, A0))

@@ -1,0 +1,28 @@
+"""A call that is followed by a jump to a return gets a return of its own, and so can be a tail call."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from rvopt.ir.function import Block, Call, Function, Jump, Return, map_own_operands, results
+from rvopt.midend.context import Context
+from rvopt.rewrite.term import substitute
+
+
+def return_after_calls(function: Function, context: Context) -> Function:
+    changed: dict[int, Block] = {}
+    for label, block in function.blocks.items():
+        call = block.effects[-1] if block.effects else None
+        if isinstance(call, Call) and call.tail and isinstance(block.terminator, Jump):
+            edge = block.terminator.edge
+            last = function.blocks[edge.target]
+            if not last.effects and isinstance(last.terminator, Return):
+                arguments = dict(zip(last.parameters, edge.arguments, strict=True))
+                end = map_own_operands(last.terminator, partial(substitute, replacements=arguments))
+                if isinstance(end, Return) and all(value.term in results(call) for value in end.values):
+                    changed[label] = replace(block, terminator=end)
+    calls = sum(isinstance(effect, Call) for block in function.blocks.values() for effect in block.effects)
+    if context.for_size and calls > len(changed):
+        return function  # Each tail call would need its own copy of the epilogue.
+    return replace(function, blocks=function.blocks | changed)

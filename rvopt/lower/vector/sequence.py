@@ -1,0 +1,310 @@
+"""Puts each block's vector instructions in order: a value is loaded or computed just before its first use."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from rvopt.ir.analyses import Shape
+from rvopt.ir.function import (
+    Block,
+    Call,
+    Edge,
+    Effect,
+    Function,
+    Load,
+    Passed,
+    Return,
+    Store,
+    Terminator,
+    definitions,
+    edges,
+    map_edges,
+    map_own_operands,
+    operands,
+)
+from rvopt.isel.riscv.vector.forms import forms
+from rvopt.isel.riscv.vector.table import row_of
+from rvopt.isel.vector.choices import rounding_of
+from rvopt.lower.vector.arguments import InVector
+from rvopt.lower.vector.masked_stores import MASKED
+from rvopt.lower.vector.placement import Homes, is_planned
+from rvopt.lower.vector.steps import Item, Need, Program, Scalar, Step, access, copy
+from rvopt.midend.addresses import split_offset
+from rvopt.midend.context import Context
+from rvopt.midend.memory.loads import may_overlap
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term, postorder, variables
+
+_FILLED = {"rv.vmset": "vmxnor.mm", "rv.vmclr": "vmxor.mm"}
+
+
+def sequence(
+    function: Function, shape: Shape, homes: Homes, context: Context, trusts_alignment: bool
+) -> Program:
+    return _Sequencer(function, shape, homes, context, trusts_alignment).run()
+
+
+def _step(term: Term, result: Term, given: list[Term]) -> Step:
+    """The instruction for a term whose operands are `given`. The caller sets a result's old value."""
+    if term.op == "view":
+        return copy(result, given[0])
+    if term.op in _FILLED:
+        return Step(_FILLED[term.op], result, (0, 0), Need(term.lanes))
+    row = row_of(term)
+    if row is None:  # A load from the constant pool.
+        return Step(f"{term.op[3:]}{term.width}.v", result, tuple(given), Need(term.lanes, term.width))
+    named = dict(zip(row.operands, given, strict=False))
+    second = named.get("b")
+    number = row.immediate(second) if second and not second.lanes else None
+    kind = "v" if not second or second.lanes else "x" if number is None else "i"
+    name = f"{row.name}.{row.suffix(kind)}"
+    sources = [
+        named["a"] if field == "vs2" else named["b"] if number is None else number
+        for field in forms()[name].fields[1:]
+    ]
+    sew = row.sew(term)
+    need = Need(
+        given[0].lanes if row.reduces or not term.lanes else term.lanes, sew or 8, "none" if sew else "any"
+    )
+    if row.key in ("vmv_s", "vmv_x"):
+        is_fresh = row.key == "vmv_s" and "c" not in named
+        need = Need(0, sew, "wider" if is_fresh else "none", keeps_tail="c" in named)
+    return Step(
+        name,
+        result,
+        tuple(sources),
+        need,
+        mask=named["c"] if row.reads_v0 else None,
+        keeps=row.reads_result and "c" in named,
+        rounding=rounding_of(row, second),
+        overlap="none" if row.apart else "any" if row.reduces else "by width",
+    )
+
+
+class _Sequencer:
+    def __init__(
+        self, function: Function, shape: Shape, homes: Homes, context: Context, trusts_alignment: bool
+    ) -> None:
+        self.function, self.shape, self.homes, self.context = function, shape, homes, context
+        self.trusts_alignment = trusts_alignment
+        self.items: dict[int, list[Item]] = {label: [] for label in shape.dominators.order}
+        self.fixed: dict[Term, int] = {}
+        self.defined = definitions(function)
+        self.exported: dict[Term, Term] = {}
+        self.hoisted: dict[tuple[int, Term], Term] = {}
+        # Edges write a parameter's twin, so that its old value can outlast them.
+        self.twins = {
+            each: self._like(each)
+            for block in function.blocks.values()
+            for each in block.parameters
+            if each.lanes
+        }
+        # Of the block in hand.
+        self.label = function.entry
+        self.selected: dict[Term, Term] = {}
+        self.values: dict[Term, Term] = {}
+        self.counts: Counter[Term] = Counter()
+        self.heights: dict[Term, int] = {}
+        self.waiting: dict[Term, Load] = {}
+        self.alignments: dict[Term, tuple[int, int]] = {}  # Each base's modulus and remainder.
+
+    def run(self) -> Program:
+        parameters, arriving, copies = self._receive(self.function.parameters)
+        self.items[self.function.entry] += [Scalar(None, [], arriving), *copies]
+        blocks = {label: self._block(label) for label in self.items}
+        for label, block in blocks.items():
+            blocks[label] = replace(block, terminator=self._leave(label, block.terminator))
+        return Program(replace(self.function, parameters=parameters, blocks=blocks), self.items, self.fixed)
+
+    def _like(self, term: Term) -> Term:
+        return self.context.variable(term.width, "v", term.lanes)
+
+    def _pinned(self, like: Term, register: int) -> Term:
+        self.fixed[pinned := self._like(like)] = register
+        return pinned
+
+    def _receive(self, values: Sequence[Passed]) -> tuple[tuple[Passed, ...], list[Term], list[Step]]:
+        pairs = [
+            (each.term, self._pinned(each.term, each.register))
+            for each in values
+            if isinstance(each, InVector)
+        ]
+        scalars = tuple(each for each in values if not isinstance(each, InVector))
+        return scalars, [pinned for _, pinned in pairs], [copy(*pair) for pair in pairs]
+
+    def _send(self, label: int, values: Sequence[Passed]) -> tuple[tuple[Passed, ...], list[Term]]:
+        pairs = [
+            (self._pinned(each.term, each.register), each.term)
+            for each in values
+            if isinstance(each, InVector)
+        ]
+        self.items[label] += [copy(*pair) for pair in pairs]
+        return tuple(each for each in values if not isinstance(each, InVector)), [
+            pinned for pinned, _ in pairs
+        ]
+
+    def _leave(self, label: int, end: Terminator) -> Terminator:
+        if isinstance(end, Return):
+            values, leaving = self._send(label, end.values)
+            self.items[label].append(Scalar(None, leaving))
+            return Return(values)
+        for edge in dict.fromkeys(edges(end)):
+            pairs = zip(self.function.blocks[edge.target].parameters, edge.arguments, strict=True)
+            self.items[label] += [copy(self.twins[each], argument) for each, argument in pairs if each.lanes]
+        return map_edges(
+            end, lambda edge: Edge(edge.target, tuple(each for each in edge.arguments if not each.lanes))
+        )
+
+    def _block(self, label: int) -> Block:
+        block, exports = self.function.blocks[label], self.homes.exports[label][::-1]
+        self.label, self.values, self.alignments = label, {}, {}
+        self.selected = self.homes.select(label, self.exported)
+        roots = [self.selected[each] for each in (*operands(block), *exports) if each in self.selected]
+        self.counts = Counter(roots)
+        for term in postorder(roots):
+            self.counts.update(term.args)
+            self.heights[term] = 1 + max((self.heights[arg] for arg in term.args), default=0)
+        self.items[label] += [copy(each, self.twins[each]) for each in block.parameters if each.lanes]
+        for index, effect in enumerate(block.effects):
+            effect = map_own_operands(effect, self._operand)
+            if isinstance(effect, Load | Store):
+                self._access(effect, block.effects, index)
+            else:
+                self._other_effect(effect)
+        self.exported.update({term: self._operand(term) for term in exports})
+        end = map_edges(
+            map_own_operands(block.terminator, self._operand),
+            lambda edge: Edge(edge.target, tuple(map(self._operand, edge.arguments))),
+        )
+        self._load(list(self.waiting))
+        return Block(tuple(each for each in block.parameters if not each.lanes), (), end)
+
+    def _other_effect(self, effect: Effect) -> None:
+        self._load(list(self.waiting))
+        if not isinstance(effect, Call):
+            self.items[self.label].append(Scalar(effect))
+            return
+        arguments, leaving = self._send(self.label, effect.arguments)
+        results, arriving, copies = self._receive(effect.results)
+        self.items[self.label] += [
+            Scalar(replace(effect, arguments=arguments, results=results), leaving, arriving),
+            *copies,
+        ]
+
+    # Memory.
+
+    def _access(self, effect: Load | Store, effects: Sequence[Effect], index: int) -> None:
+        base, offset = split_offset(effect.address)
+        if self.trusts_alignment and effect.align > self.alignments.get(base, (1, 0))[0]:
+            self.alignments[base] = effect.align, -offset
+        value = effect.result if isinstance(effect, Load) else effect.value
+        if isinstance(effect, Store) and (
+            clashing := [x for x, load in self.waiting.items() if self._clash(load, effect)]
+        ):
+            # The next stores' values take fewer registers than what they are made of.
+            for later in takewhile(lambda each: isinstance(each, Store), effects[index + 1 :]):
+                map_own_operands(later, self._operand)
+            self._load(clashing)
+        if not value.lanes:
+            self.items[self.label].append(Scalar(effect))
+        elif isinstance(effect, Load) and not effect.volatile:
+            self.waiting[value] = effect
+        else:
+            lanes, mask = value.args if value.op == MASKED else (value, None)
+            step = access(lanes, effect.address, isinstance(effect, Store))
+            self._write(replace(step, mask=mask, nature="effect"), lanes)
+
+    def _clash(self, load: Load, store: Store) -> bool:
+        """Alignment can settle it: two 256-byte vectors that are so aligned are the same or apart."""
+        first, second = split_offset(load.address), split_offset(store.address)
+        (modulus, start), (other_modulus, other_start) = (
+            self.alignments.get(base, (1, 0)) for base, _ in (first, second)
+        )
+        modulus = min(modulus, other_modulus)
+        distance = (other_start + second[1] - start - first[1]) % modulus
+        return (
+            may_overlap(first, load.size, second, store.size)
+            and not load.size <= distance <= modulus - store.size
+        )
+
+    def _load(self, results: Sequence[Term]) -> None:
+        for result in results:
+            if load := self.waiting.pop(result, None):
+                self.items[self.label].append(access(result, load.address, is_store=False))
+
+    # Values.
+
+    def _operand(self, source: Term) -> Term:
+        """Writes the instructions that an operand still lacks, and gives its variable or scalar term."""
+        if source not in self.selected:
+            return source
+        pending = [self.selected[source]]
+        while pending:
+            term = pending[-1]
+            if term not in self.values:
+                masked = self._under_mask(term)
+                inputs = [term.args[0], *masked.args, term.args[2]] if masked else list(term.args)
+                if missing := [each for each in inputs if each not in self.values]:
+                    # The deepest first, and a mask last, so that few values wait and v0 is free.
+                    missing.sort(key=lambda each: (each.width == 1, -self.heights[each]))
+                    pending += missing[::-1]
+                    continue
+                self.values[term] = self._masked(term, masked) if masked else self._value(term)
+            pending.pop()
+        return self.values[self.selected[source]]
+
+    def _under_mask(self, term: Term) -> Term | None:
+        """The instruction that can do this merge's work too."""
+        inner = term.args[1] if term.op == "rv.vmerge" else None
+        if inner is None or self.counts[inner] > 1 or inner in self.values:
+            return None
+        if inner in self.waiting:
+            return inner if list(self.homes.users[inner]) == [self.label] else None
+        return inner if (row := row_of(inner)) and row.can_be_masked and inner.args else None
+
+    def _masked(self, merge: Term, inner: Term) -> Term:
+        result = self._like(merge)
+        if load := self.waiting.pop(inner, None):
+            step = access(result, load.address, is_store=False)
+        else:
+            step = _step(inner, result, [self.values[arg] for arg in inner.args])
+        step = replace(
+            step, need=replace(step.need, keeps_masked=True), mask=self.values[merge.args[2]], keeps=True
+        )
+        self._write(step, self.values[merge.args[0]])
+        return result
+
+    def _value(self, term: Term) -> Term:
+        given = [self.values[arg] for arg in term.args]
+        if not is_planned(term) or term.op == MASKED:
+            self._load([term])
+            return term.with_args(given)
+        if term.lanes and not any(each.lanes for each in given) and self.label in self.shape.loops.innermost:
+            return self._invariant(term.with_args(given))
+        result = self._like(term)
+        self.defined[result] = self.label
+        if term.op == "rv.vcpop":
+            self.context.promised[result] = Facts(0, 0, 0, given[0].lanes)
+        self._write(_step(term, result, given), given[-1] if given else result)
+        return result
+
+    def _invariant(self, term: Term) -> Term:
+        """A constant or a splat is made outside the loops that do not change it."""
+        blocks = [self.function.entry, *(self.defined[each] for each in variables(term))]
+        home = self.shape.hoisted(self.label, max(blocks, key=self.shape.dominators.depth.__getitem__))
+        if (home, term) not in self.hoisted:
+            self.hoisted[home, term] = result = self._like(term)
+            self.items[home].append(_step(term, result, list(term.args)))
+        return self.hoisted[home, term]
+
+    def _write(self, step: Step, old: Term) -> None:
+        items = self.items[self.label]
+        if step.keeps and step.result:
+            items.append(copy(step.result, old))
+        if step.mask:
+            items.append(copy(pinned := self._pinned(step.mask, 0), step.mask))
+            step = replace(step, mask=pinned)
+        items.append(step)

@@ -1,0 +1,1 @@
+"""IR to IR: mem2reg, CFG simplification, known bits, memory and loops."""

@@ -1,0 +1,74 @@
+"""What the passes over one function share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING
+
+from rvopt.ir.function import (
+    Call,
+    Function,
+    Intrinsic,
+    Passed,
+    Slot,
+    definitions,
+)
+from rvopt.ir.module import Symbol
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.op import Register, VectorFields
+from rvopt.isel.riscv.target import Options, Target
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term, const, slot, symbol, var
+
+if TYPE_CHECKING:
+    from rvopt.isel.vector.selector import LaneTrace
+
+
+@dataclass(frozen=True)
+class VectorEffect(Intrinsic):
+    """A vector instruction, with its scalar operands and result. It reads only an operand's own bits."""
+
+    fields: VectorFields = field(default_factory=VectorFields)
+    is_access: bool = False  # Its first operand is an address.
+
+
+class Context:
+    """The target, and the supply of new variables, labels and slots."""
+
+    def __init__(
+        self, function: Function, symbols: Mapping[str, Symbol], target: Target, options: Options
+    ) -> None:
+        self.symbols, self.target, self.options = symbols, target, options
+        self.xlen, self.word_bytes = target.xlen, target.word_bytes
+        self.costs = Costs(target, options)
+        self.for_size = options.objective == "size"
+        self.slots = list(function.slots)
+        self.promised: dict[Term, Facts] = {}  # Of words, by the ABI and by the layout of memory.
+        self.known: dict[Term, Facts] = {}  # With what analysis has added.
+        self.first_variadic: Register | None = None  # Set once the function is seen to read them.
+        self.lane_traces: dict[int, LaneTrace] = {}
+        self._names = {term.name for term in definitions(function)}
+        self._numbers = count()
+        self._labels = count(max(function.blocks) + 1)
+
+    def variable(self, width: int = 0, name: str = "t", lanes: int = 0) -> Term:
+        """A new variable, by default a word."""
+        while (fresh := f"{name}.{next(self._numbers)}") in self._names:
+            pass
+        return var(fresh, width or self.xlen, lanes)
+
+    def label(self) -> int:
+        return next(self._labels)
+
+    def slot(self, size: int, align: int) -> Term:
+        self.slots.append(Slot(size, align))
+        return slot(len(self.slots) - 1, self.xlen)
+
+    def word(self, value: int) -> Term:
+        return const(value, self.xlen)
+
+    def library_call(self, name: str, result: Term | None, *arguments: Term) -> Call:
+        returned = () if result is None else (Passed(result),)
+        return Call(returned, symbol(name, self.xlen), tuple(map(Passed, arguments)))

@@ -1,0 +1,68 @@
+"""Copies of the body of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from rvopt.ir.function import (
+    Block,
+    Branch,
+    Call,
+    Edge,
+    Effect,
+    Load,
+    Store,
+    Terminator,
+    map_edges,
+    map_own_operands,
+    results,
+)
+from rvopt.midend.context import Context
+from rvopt.rewrite.term import Term, transform
+
+
+def is_simple(block: Block) -> bool:
+    """Whether the block ends in a branch, and its effects are plain loads and stores."""
+    plain = all(isinstance(effect, Load | Store) and not effect.volatile for effect in block.effects)
+    return plain and isinstance(block.terminator, Branch)
+
+
+def twin(variable: Term, context: Context) -> Term:
+    """A new variable of which the same is known."""
+    fresh = context.variable(variable.width, variable.name, variable.lanes)
+    for facts in (context.promised, context.known):
+        if variable in facts:
+            facts[fresh] = facts[variable]
+    return fresh
+
+
+class Trip:
+    """One run from a header, with these values of its parameters and new variables for what it makes."""
+
+    def __init__(self, header: Block, arguments: Sequence[Term], context: Context) -> None:
+        self._context = context
+        self._values: dict[Term, Term] = {}
+        self.effects = self.enter(header, arguments)
+
+    def enter(self, block: Block, arguments: Sequence[Term]) -> list[Effect]:
+        """Goes on to a block whose dominators it has entered, and gives that block's effects."""
+        self._values.update(zip(block.parameters, arguments, strict=True))
+        return [self._renewed(map_own_operands(effect, self.value)) for effect in block.effects]
+
+    def _renewed(self, effect: Effect) -> Effect:
+        self._values.update((result, twin(result, self._context)) for result in results(effect))
+        if isinstance(effect, Call):
+            passed = (replace(each, term=self._values[each.term]) for each in effect.results)
+            return replace(effect, results=tuple(passed))
+        return replace(effect, result=self._values[effect.result]) if isinstance(effect, Load) else effect
+
+    def value(self, term: Term) -> Term:
+        return transform(term, lambda same: same, self._values)
+
+    def arguments(self, edge: Edge) -> tuple[Term, ...]:
+        return tuple(map(self.value, edge.arguments))
+
+    def terminator(self, end: Terminator, labels: Mapping[int, int]) -> Terminator:
+        end = map_own_operands(end, self.value)
+        return map_edges(end, lambda edge: Edge(labels[edge.target], self.arguments(edge)))

@@ -1,0 +1,290 @@
+"""A loop's counters: the parameters of its header that grow by the same amount on every trip."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from rvopt.ir.analyses import Shape
+from rvopt.ir.cfg import Loop
+from rvopt.ir.function import (
+    Block,
+    Branch,
+    Edge,
+    Function,
+    Jump,
+    Load,
+    Store,
+    definitions,
+    edges,
+    map_block_operands,
+    map_edges,
+    operands,
+    own_operands,
+)
+from rvopt.midend.context import Context, VectorEffect
+from rvopt.midend.linear import Linear, LinearForms
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.term import Term, apply, compare, postorder, transform, variables
+
+
+@dataclass(frozen=True)
+class Counter:
+    start: Term
+    step: Linear
+
+    @property
+    def stride(self) -> int:
+        """The step if it is a constant, and otherwise zero."""
+        return 0 if self.step.parts else self.step.constant
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A branch stays in the loop while `moving` has `relation` to `limit`, which does not vary."""
+
+    moving: Term
+    relation: str
+    limit: Term
+
+
+@dataclass(frozen=True)
+class _Approach(Comparison):
+    """What moves is a counter plus what does not vary, and it moves towards the limit."""
+
+    counter: Term
+    form: Linear
+
+
+@dataclass(frozen=True)
+class ExitTest:
+    """A branch that every trip runs, and that leaves the loop just when `counter + offset` is `bound`."""
+
+    label: int
+    counter: Term
+    offset: int
+    bound: Linear
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where `guard` holds, the loop goes on until its counter has moved by `length` or more, unsigned."""
+
+    counter: Term
+    length: Term
+    guard: Term | None
+
+
+class Workspace:
+    """A function whose loops are being rewritten. Each has one entrance."""
+
+    def __init__(self, function: Function, shape: Shape, context: Context) -> None:
+        self.shape, self.context = shape, context
+        self.blocks = dict(function.blocks)
+        self.defined = definitions(function)
+        self.analysis = Analysis(context.known)
+        self._forms = LinearForms(self.analysis)
+        by_loop: dict[Loop | None, list[Term]] = defaultdict(list)
+        for label, block in function.blocks.items():
+            by_loop[shape.loops.innermost.get(label)] += operands(block)
+        # The variables that are read after the loop that defines them.
+        self.outliving = {
+            each
+            for reader, terms in by_loop.items()
+            for each in variables(*terms)
+            if (loop := shape.loops.innermost.get(self.defined[each]))
+            and not (reader and reader.header in loop.blocks)
+        }
+
+    def simplest(self, form: Linear) -> Term:
+        """The form as a term, with its parts opened up if some then cancel."""
+        opened = self._forms.of(form.term())
+        return (opened if len(opened.parts) < len(form.parts) else form).term()
+
+
+class LoopView:
+    def __init__(self, loop: Loop, space: Workspace) -> None:
+        self.loop, self.space, self.blocks, self.context = loop, space, space.blocks, space.context
+        self.entrance = space.shape.dominators.parent[loop.header]
+        self.own = [label for label in loop.blocks if space.shape.loops.innermost[label] is loop]
+        self._varying: dict[Term, bool] = {}
+        self.forms = LinearForms(space.analysis, lambda term: not self.varies(term))
+        self.counters: dict[Term, Counter] = {}
+        ways = self.back_edges()
+        for index, parameter in enumerate(self.blocks[loop.header].parameters):
+            if parameter.width != self.context.xlen or parameter.lanes:
+                continue
+            step, *others = (self.forms.of(edge.arguments[index] - parameter) for edge in ways)
+            if all(other == step for other in others) and not any(map(self.varies, step.parts)):
+                self.counters[parameter] = Counter(self.way_in().arguments[index], step)
+
+    def way_in(self) -> Edge:
+        return edges(self.blocks[self.entrance].terminator)[0]
+
+    def back_edges(self) -> list[Edge]:
+        ways = (edge for latch in self.loop.latches for edge in edges(self.blocks[latch].terminator))
+        return [edge for edge in ways if edge.target == self.loop.header]
+
+    def leave_when(self, label: int, done: Term) -> None:
+        """Gives a block's exit test a new condition."""
+        branch = self.blocks[label].terminator
+        assert isinstance(branch, Branch)
+        branch = replace(branch, condition=done ^ 1 if branch.then.target in self.loop.blocks else done)
+        self.blocks[label] = replace(self.blocks[label], terminator=branch)
+
+    def varies(self, term: Term) -> bool:
+        varying = self._varying
+        for each in () if term in varying else postorder([term], varying):
+            inside = self.space.defined.get(each) in self.loop.blocks
+            varying[each] = inside or any(varying[arg] for arg in each.args)
+        return varying[term]
+
+    def runs(self, label: int) -> float:
+        """In one trip."""
+        frequency = self.space.shape.frequency
+        return frequency[label] / (frequency[self.loop.header] or 1)
+
+    def ways_out(self) -> int:
+        graph = self.space.shape.graph
+        return sum(target not in self.loop.blocks for label in self.loop.blocks for target in graph[label])
+
+    def always_runs(self, label: int) -> bool:
+        return all(self.space.shape.dominators.dominates(label, latch) for latch in self.loop.latches)
+
+    def terms(self, labels: list[int]) -> list[Term]:
+        return postorder(operand for label in labels for operand in operands(self.blocks[label]))
+
+    def accesses(self) -> Iterator[tuple[int, int, Load | Store]]:
+        """Those outside inner loops, each with its block and its place there."""
+        for label in self.own:
+            for index, effect in enumerate(self.blocks[label].effects):
+                if isinstance(effect, Load | Store):
+                    yield label, index, effect
+
+    def addresses(self) -> Iterator[tuple[int, int, Term]]:
+        """As `accesses`, with those of vectors."""
+        for label in self.own:
+            for index, effect in enumerate(self.blocks[label].effects):
+                if isinstance(effect, Load | Store) or (
+                    isinstance(effect, VectorEffect) and effect.is_access
+                ):
+                    yield label, index, own_operands(effect)[0]
+
+    def counter_in(self, form: Linear) -> Term | None:
+        """The counter, if the form is a multiple of one plus what does not vary."""
+        varying = [atom for atom in form.parts if self.varies(atom)]
+        return varying[0] if len(varying) == 1 and varying[0] in self.counters else None
+
+    def at_start(self, form: Linear, counter: Term) -> Linear:
+        change = self.forms.of(self.counters[counter].start - counter)
+        return form.plus(change, form.parts[counter])
+
+    def add_counter(self, start: Term, step: Linear) -> Term:
+        counter, header = self.context.variable(), self.loop.header
+        self.counters[counter], self.space.defined[counter] = Counter(start, step), header
+        following = counter + step.term()
+
+        def extended(edge: Edge) -> Edge:
+            return Edge(header, (*edge.arguments, following)) if edge.target == header else edge
+
+        for latch in self.loop.latches:
+            block = self.blocks[latch]
+            self.blocks[latch] = replace(block, terminator=map_edges(block.terminator, extended))
+        way_in = Jump(Edge(header, (*self.way_in().arguments, start)))
+        self.blocks[self.entrance] = replace(self.blocks[self.entrance], terminator=way_in)
+        block = self.blocks[header]
+        self.blocks[header] = Block((*block.parameters, counter), block.effects, block.terminator)
+        return counter
+
+    def substitute(self, replacements: dict[Term, Term]) -> None:
+        for label in self.loop.blocks if replacements else ():
+            self.blocks[label] = map_block_operands(
+                self.blocks[label], lambda term: transform(term, lambda same: same, replacements)
+            )
+
+    def exit_tests(self) -> list[ExitTest]:
+        found = (self._exit_test(label) for label in self.own if self.always_runs(label))
+        return [test for test in found if test]
+
+    def comparison(self, label: int) -> Comparison | None:
+        branch = self.blocks[label].terminator
+        if not isinstance(branch, Branch):
+            return None
+        test, then, otherwise = branch.condition, branch.then, branch.otherwise
+        if test.op == "xor" and test.args[0].op in ("eq", "ult", "slt") and test.args[1] is test.like(1):
+            test, then, otherwise = test.args[0], otherwise, then
+        if test.op not in ("eq", "ult", "slt"):
+            test, then, otherwise = Term("eq", test.width, (test, test.like(0))), otherwise, then
+        leaves = then.target not in self.loop.blocks
+        if leaves == (otherwise.target not in self.loop.blocks):
+            return None
+        is_left = self.varies(test.args[0])
+        moving, limit = test.args if is_left else test.args[::-1]
+        if self.varies(limit) or (test.op == "eq" and not leaves):
+            return None
+        order = ("ge" if is_left else "le") if leaves else ("lt" if is_left else "gt")
+        return Comparison(moving, "ne" if test.op == "eq" else test.op[0] + order, limit)
+
+    def _approach(self, label: int) -> _Approach | None:
+        if not (found := self.comparison(label)):
+            return None
+        form = self.forms.of(found.moving)
+        counter = self.counter_in(form)
+        if counter is None or form.parts[counter] != 1:
+            return None
+        stride = self.counters[counter].stride
+        if found.relation != "ne" and not (stride > 0 if found.relation[1] == "l" else stride < 0):
+            return None
+        return _Approach(found.moving, found.relation, found.limit, counter, form)
+
+    def _exit_test(self, label: int) -> ExitTest | None:
+        if not (found := self._approach(label)):
+            return None
+        counter, form = found.counter, found.form
+        bound = self.forms.of(found.limit) if found.relation == "ne" else self._last_value(found)
+        if bound is None and (bound := self._clamped(found)) is None:
+            return None
+        bound = bound.plus(form.only(lambda atom: atom is not counter), -1)
+        return ExitTest(label, counter, form.constant, bound)
+
+    def _last_value(self, found: _Approach) -> Linear | None:
+        """The value at which an inequality between constants first fails."""
+        first, limit = self.at_start(found.form, found.counter), found.limit
+        if first.parts or not limit.is_const:
+            return None
+        stride, size = self.counters[found.counter].stride, 1 << limit.width
+        least = -size // 2 if found.relation[0] == "s" else 0
+        start, end = ((value - least) % size for value in (first.constant, limit.value))
+        distance = (end - start if stride > 0 else start - end) + (found.relation[2] == "e")
+        last = start + max(0, -(-distance // abs(stride))) * stride
+        return self.forms.of(limit.like(last + least)) if 0 <= last < size else None
+
+    def _clamped(self, found: _Approach) -> Linear | None:
+        """A counter that moves by one meets its limit, unless it starts beyond it and so stops at once."""
+        stride, limit = self.counters[found.counter].stride, found.limit
+        sign, way, strictness = tuple(found.relation)
+        if abs(stride) != 1 or self.context.for_size or self.context.options.constant_time:
+            return None
+        if strictness == "e":
+            if not limit.is_const or not fold(compare(f"{sign}{way}t", limit, fold(limit + stride))).value:
+                return None
+            limit = fold(limit + stride)
+        first = self.at_start(found.form, found.counter).term()
+        return self.forms.of(apply(sign + ("max" if stride > 0 else "min"), first, limit))
+
+    def span(self, label: int) -> Span | None:
+        """How far a counter must get before this block's branch can leave the loop."""
+        found = self._approach(label)
+        if not found or not (stride := self.counters[found.counter].stride):
+            return None
+        first, last = self.at_start(found.form, found.counter), self.forms.of(found.limit)
+        guard = None
+        if found.relation != "ne" and (exact := self._last_value(found)):
+            last = exact
+        elif found.relation != "ne":
+            guard = compare(found.relation, first.term(), found.limit, first.width)
+        return Span(
+            found.counter, self.space.simplest(last.plus(first, -1).times(1 if stride > 0 else -1)), guard
+        )

@@ -1,0 +1,127 @@
+"""Loop strength reduction: an address or a product that grows steadily gets a counter of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from rvopt.ir.function import Load, Store
+from rvopt.midend.addresses import fits_immediate
+from rvopt.midend.context import VectorEffect
+from rvopt.midend.linear import Linear
+from rvopt.midend.loops.exit_tests import may_retire, other_uses
+from rvopt.midend.loops.induction import LoopView
+from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.term import Term
+
+_MOST_POINTERS = 8
+_OFTEN = 0.9  # Runs in a trip.
+
+
+@dataclass
+class _Stream:
+    """Accesses whose addresses share a part: a multiple of a counter, plus what does not vary."""
+
+    part: Linear
+    counter: Term
+    accesses: list[tuple[int, int, Linear]] = field(default_factory=list)  # A block, a place, and the rest.
+
+    @property
+    def scale(self) -> int:
+        return self.part.parts[self.counter]
+
+
+def reduce_products(view: LoopView, by_constants: bool) -> None:
+    replacements: dict[Term, Term] = {}
+    for term in view.terms([label for label in view.own if view.runs(label) > 0.5]):
+        if term.op == "mul" and view.varies(term) and len(view.counters) < 2 * _MOST_POINTERS:
+            moving, factor = term.args if view.varies(term.args[0]) else term.args[::-1]
+            form = view.forms.of(moving)
+            counter = view.counter_in(form)
+            if counter and factor.is_const == by_constants and not view.varies(factor):
+                start, step = (
+                    view.at_start(form, counter),
+                    view.counters[counter].step.times(form.parts[counter]),
+                )
+                replacements[term] = view.add_counter(
+                    _times(view, start, factor).term(), _times(view, step, factor)
+                )
+    view.substitute(replacements)
+
+
+def _times(view: LoopView, form: Linear, factor: Term) -> Linear:
+    if not form.parts:
+        return view.forms.of(factor).times(form.constant)
+    return form.times(factor.value) if factor.is_const else view.forms.of(fold(form.term() * factor))
+
+
+def reduce_addresses(view: LoopView) -> None:
+    found: dict[frozenset[tuple[Term, int]], _Stream] = {}
+    for label, index, address in view.addresses():
+        form = view.forms.of(address)
+        part = form.only(lambda atom: atom in view.counters or not view.varies(atom))
+        if counter := view.counter_in(part):
+            stream = found.setdefault(part.key(), _Stream(part, counter))
+            stream.accesses.append((label, index, form.plus(part, -1)))
+    for counter in list(view.counters):
+        streams = [each for each in found.values() if each.counter is counter and _work(view, each)]
+        if streams:
+            _convert(view, counter, sorted(streams, key=lambda each: -_runs(view, each)))
+
+
+def _runs(view: LoopView, stream: _Stream) -> float:
+    return min(1, sum(map(view.runs, dict.fromkeys(label for label, _, _ in stream.accesses))))
+
+
+def _work(view: LoopView, stream: _Stream) -> int:
+    """The cycles that the shared part takes to compute from the counter."""
+    scale, adds = abs(stream.scale), len(stream.part.parts) > 1
+    if scale == 1 or (scale in (2, 4, 8) and view.context.target.has("zba")):
+        return adds
+    return adds + (3 if scale & scale - 1 else 1)
+
+
+def _convert(view: LoopView, counter: Term, streams: list[_Stream]) -> None:
+    places = {(label, index) for stream in streams for label, index, _ in stream.accesses}
+    frees_counter = len(streams) <= _MOST_POINTERS and other_uses(view, counter, places) < 1 - _OFTEN
+    frees_counter &= any(may_retire(view, counter, stream.scale) for stream in streams)
+    if view.context.for_size and not (
+        frees_counter and sum(_work(view, each) - 1 for each in streams) >= len(streams) - 1
+    ):
+        return
+    pointers: dict[int, tuple[Term, Linear]] = {}  # By scale, with what each equals.
+    for stream in streams[:_MOST_POINTERS]:
+        runs, work = _runs(view, stream), _work(view, stream)
+        is_first = frees_counter and stream.scale not in pointers and runs * work >= 1 - _OFTEN
+        if (
+            runs * work > 1 + (len(view.own) < len(view.loop.blocks)) / 2
+            or is_first
+            or (frees_counter and runs > _OFTEN)
+        ):
+            start = view.at_start(stream.part, counter)
+            offsets = [rest.constant for _, _, rest in stream.accesses]
+            # The start needs no constant added if the accesses can take it up.
+            anchor = (
+                -start.constant
+                if all(fits_immediate(each + start.constant) for each in offsets)
+                else offsets[0]
+            )
+            start = replace(start, constant=start.constant + anchor)
+            pointer = view.add_counter(start.term(), view.counters[counter].step.times(stream.scale))
+            meaning = replace(stream.part, constant=anchor)
+            pointers.setdefault(stream.scale, (pointer, meaning))
+            _rebase(view, stream, pointer, meaning)
+        elif stream.scale in pointers and (frees_counter or work > 1):
+            _rebase(view, stream, *pointers[stream.scale])
+
+
+def _rebase(view: LoopView, stream: _Stream, pointer: Term, meaning: Linear) -> None:
+    gap = stream.part.plus(meaning, -1)
+    base = pointer + replace(gap, constant=0).term() if gap.parts else pointer
+    for label, index, rest in stream.accesses:
+        effects = list(view.blocks[label].effects)
+        access, address = effects[index], Linear(base.width, {base: 1}, gap.constant).plus(rest).term()
+        if isinstance(access, Load | Store):
+            effects[index] = replace(access, address=address)
+        elif isinstance(access, VectorEffect):
+            effects[index] = replace(access, operands=(address, *access.operands[1:]))
+        view.blocks[label] = replace(view.blocks[label], effects=tuple(effects))

@@ -1,0 +1,114 @@
+"""A short loop with one way out makes several trips at a time, while it can tell that so many remain."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rvopt.ir.builder import Writer
+from rvopt.ir.function import Block, Branch, Call, Edge, Effect, Jump, Load, Store, edges
+from rvopt.midend.loops.cloning import Trip, twin
+from rvopt.midend.loops.induction import LoopView
+from rvopt.rewrite.term import Term, compare
+
+_MOST_CYCLES = 56  # Of the unrolled body, roughly,
+_CYCLES_FOR_A_MOVE = 16  # and more for each value that a trip only hands from one variable to another.
+_LEAST_SAVING = 0.1
+_WORK = {"mul": 3, "mulhu": 3, "mulhs": 3, "select": 3, "udiv": 8, "sdiv": 8, "urem": 12, "srem": 12}
+_CALL_WORK = 6
+
+
+def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
+    """Adds to `bindings` the values of the variables that it removes."""
+    header, latch = view.loop.header, [*view.loop.blocks][-1]
+    if view.loop.latches != [latch] or not _may_copy(view) or not (span := view.span(latch)):
+        return False
+    stride = view.counters[span.counter].stride
+    size, factors = abs(stride), _factors(view)
+    if span.length.is_const and span.guard is None:
+        trips = span.length.value // size + 1
+        if not span.length.value % size and (exact := [n for n in factors if not trips % n]):
+            _unroll_exactly(view, exact[0], bindings)
+            return True
+        factors = [n for n in factors if trips > 3 * n]
+    factor = next((n for n in factors if n != 3), 0)
+    if not factor or size & size - 1 or factor * size >> view.context.xlen:
+        return False
+
+    # The loop as it was makes the last trips, at least one, so that its exit stays as it is.
+    context, (way_in,) = view.context, edges(view.blocks[view.entrance].terminator)
+    fast, entrance, check = context.label(), context.label(), context.label()
+    writer, arguments = _trips(view, fast, factor)
+    place, covered = view.blocks[header].parameters.index(span.counter), span.length & -factor * size
+    limit = way_in.arguments[place] + covered if stride > 0 else way_in.arguments[place] - covered
+    done = compare("eq", arguments[place], limit, context.xlen)
+    writer.end(Branch(done, Edge(header, arguments), Edge(fast, arguments)))
+    view.blocks.update(writer.blocks)
+    view.blocks[entrance] = Block((), (), Jump(Edge(fast, way_in.arguments)))
+    is_short = compare("ult", span.length, factor * size, context.xlen)
+    view.blocks[check] = Block((), (), Branch(is_short, way_in, Edge(entrance), 0.4))
+    start = Branch(span.guard, Edge(check), way_in, 0.9) if span.guard else Jump(Edge(check))
+    view.blocks[view.entrance] = replace(view.blocks[view.entrance], terminator=start)
+    end = view.blocks[latch].terminator
+    assert isinstance(end, Branch)
+    likelihood = 0.6 if end.then.target == header else 0.4
+    view.blocks[latch] = replace(view.blocks[latch], terminator=replace(end, likelihood=likelihood))
+    return True
+
+
+def _may_copy(view: LoopView) -> bool:
+    """Beside a call on every trip, there is nothing to save."""
+
+    def is_plain(effect: Effect, label: int) -> bool:
+        if isinstance(effect, Call):
+            return not view.always_runs(label)
+        return isinstance(effect, Load | Store) and not effect.volatile
+
+    blocks = {label: view.blocks[label] for label in view.loop.blocks}
+    return (
+        view.ways_out() == 1
+        and all(isinstance(block.terminator, Jump | Branch) for block in blocks.values())
+        and all(is_plain(each, label) for label, block in blocks.items() for each in block.effects)
+    )
+
+
+def _factors(view: LoopView) -> list[int]:
+    """How many trips at a time would pay, the best first."""
+    labels, parameters = list(view.loop.blocks), view.blocks[view.loop.header].parameters
+    effects = [effect for label in labels for effect in view.blocks[label].effects]
+    work = len(labels) - 1
+    work += sum(_CALL_WORK if isinstance(each, Call) else 1 + isinstance(each, Load) for each in effects)
+    work += sum(_WORK.get(term.op, 1) for term in view.terms(labels) if term.args and view.varies(term))
+    handed = zip(parameters, view.back_edges()[0].arguments, strict=True)
+    moves = sum(argument is not parameter and argument in parameters for parameter, argument in handed)
+    overhead = 1 + moves + sum(bool(counter.stride) for counter in view.counters.values())
+    most = _MOST_CYCLES + _CYCLES_FOR_A_MOVE * moves
+    return [n for n in (4, 3, 2) if n * work <= most and overhead * (n - 1) >= _LEAST_SAVING * n * work]
+
+
+def _trips(view: LoopView, label: int, count: int) -> tuple[Writer, tuple[Term, ...]]:
+    """Writes so many trips, and leaves the last block open. Also gives the next trip's arguments."""
+    context, (header, *rest), writer = view.context, view.loop.blocks, Writer()
+    arguments = tuple(twin(parameter, context) for parameter in view.blocks[header].parameters)
+    writer.start(label, *arguments)
+    for _ in range(count):
+        labels = {each: context.label() for each in rest}
+        trip, end = Trip(view.blocks[header], arguments, context), view.blocks[header].terminator
+        writer.add(*trip.effects)
+        for each in rest:
+            writer.end(trip.terminator(end, labels))
+            block = view.blocks[each]
+            parameters = tuple(twin(parameter, context) for parameter in block.parameters)
+            writer.start(labels[each], *parameters)
+            writer.add(*trip.enter(block, parameters))
+            end = block.terminator
+        arguments = trip.arguments(view.back_edges()[0])
+    return writer, arguments
+
+
+def _unroll_exactly(view: LoopView, factor: int, bindings: dict[Term, Term]) -> None:
+    block = view.blocks[view.loop.header]
+    writer, arguments = _trips(view, view.loop.header, factor - 1)
+    bindings.update(zip(block.parameters, arguments, strict=True))
+    writer.add(*block.effects)
+    writer.end(block.terminator)
+    view.blocks.update(writer.blocks)

@@ -1,0 +1,71 @@
+"""A loop that may be handed unaligned memory gets a second version, for when the memory is aligned."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+
+from rvopt.ir.function import Block, Branch, Edge, Jump, Load, Store, edges
+from rvopt.midend.addresses import alignment_at
+from rvopt.midend.loops.cloning import Trip, is_simple, twin
+from rvopt.midend.loops.induction import LoopView
+from rvopt.rewrite.term import Term
+
+_MOST_POINTERS = 3
+
+
+def version_by_alignment(view: LoopView, bindings: dict[Term, Term]) -> bool:
+    """Adds to `bindings` the values, for what follows the loop, of the terms that it removes."""
+    header, context = view.loop.header, view.context
+    block = view.blocks[header]
+    if len(view.loop.blocks) > 1 or not is_simple(block):
+        return False
+    starts: dict[
+        frozenset[tuple[Term, int]], tuple[Term, int, int]
+    ] = {}  # An address, its offset and alignment.
+    aligns: dict[int, int] = {}
+    for _, index, access in view.accesses():
+        wanted = min(access.size & -access.size, context.word_bytes)
+        form = view.forms.of(access.address)
+        if access.align >= wanted or any(
+            view.varies(atom) and atom not in view.counters for atom in form.parts
+        ):
+            continue
+        start, steady = form, wanted
+        for counter in filter(view.counters.__contains__, form.parts):
+            step = view.counters[counter].step.times(form.parts[counter])
+            steady = min(alignment_at(steady, each) for each in (step.constant, *step.parts.values()))
+            start = view.at_start(start, counter)
+        _, offset, align = starts.setdefault(form.key(), (start.term(), form.constant, steady))
+        aligns[index] = max(access.align, alignment_at(align, form.constant - offset))
+    tests = [start & align - 1 for start, _, align in starts.values() if align > 1]
+    if not 0 < len(tests) <= _MOST_POINTERS:
+        return False
+
+    (way_in,), branch = edges(view.blocks[view.entrance].terminator), block.terminator
+    assert isinstance(branch, Branch)
+    results = [effect.result for effect in block.effects if isinstance(effect, Load)]
+    varying = list(dict.fromkeys([*block.parameters, *results, *filter(view.varies, view.terms([header]))]))
+    after, versions = context.label(), [header, context.label()]
+    for label in versions:
+        parameters = tuple(twin(parameter, context) for parameter in block.parameters)
+        trip = Trip(block, parameters, context)
+        for index, align in aligns.items() if label != header else ():
+            copy = trip.effects[index]
+            assert isinstance(copy, Load | Store)
+            trip.effects[index] = replace(copy, align=align)
+        then, otherwise = (
+            Edge(label, trip.arguments(edge))
+            if edge.target == header
+            else Edge(after, tuple(map(trip.value, varying)))
+            for edge in edges(branch)
+        )
+        end = Branch(trip.value(branch.condition), then, otherwise, branch.likelihood)
+        view.blocks[label] = Block(parameters, tuple(trip.effects), end)
+    bindings.update((term, context.variable(term.width, lanes=term.lanes)) for term in varying)
+    way_out = next(edge for edge in edges(branch) if edge.target != header)
+    view.blocks[after] = Block(tuple(bindings[term] for term in varying), (), Jump(way_out))
+    choice = Branch(reduce(or_, tests), way_in, Edge(versions[1], way_in.arguments), 0.3)
+    view.blocks[view.entrance] = replace(view.blocks[view.entrance], terminator=choice)
+    return True

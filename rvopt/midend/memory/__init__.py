@@ -1,0 +1,1 @@
+"""Removes, narrows and merges loads and stores."""

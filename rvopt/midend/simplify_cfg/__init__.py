@@ -1,0 +1,48 @@
+"""Simplifies a function's control flow. Effects stay under their guards, and in their order."""
+
+from __future__ import annotations
+
+from rvopt.ir.cfg import reverse_postorder, successors
+from rvopt.ir.function import Function
+from rvopt.midend.simplify_cfg.constant_propagation import propagate
+from rvopt.midend.simplify_cfg.dead_code import remove_dead
+from rvopt.midend.simplify_cfg.jump_threading import thread_jumps
+from rvopt.midend.simplify_cfg.merge_blocks import flatten, merge_blocks
+
+_MOST_ROUNDS = 8
+
+
+def tidy(function: Function) -> Function:
+    """Cheap pure arms become selects. Dearer ones do too, where that leaves the function one block."""
+    function = _settle(function)
+    if len(function.blocks) > 1 and _is_expression(function):
+        flat = flatten(function)
+        if len(flat.blocks) == 1:
+            return remove_dead(flat)
+    return function
+
+
+def _settle(function: Function) -> Function:
+    function = remove_dead(propagate(function))
+    for _ in range(_MOST_ROUNDS):
+        if len(function.blocks) == 1:
+            break
+        before = _size(function)
+        function = remove_dead(merge_blocks(thread_jumps(function)))
+        if _size(function) == before:
+            break
+    return function
+
+
+def _size(function: Function) -> int:
+    return sum(1 + len(block.parameters) for block in function.blocks.values())
+
+
+def _is_expression(function: Function) -> bool:
+    """Whether it has no loop, and no effects but those that every path has: in the first or last block."""
+    graph = successors(function)
+    order = reverse_postorder(graph)
+    place = {label: index for index, label in enumerate(order)}
+    return not any(place[to] <= place[label] for label in order for to in graph[label]) and not any(
+        function.blocks[label].effects for label in order[1:-1]
+    )

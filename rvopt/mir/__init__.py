@@ -1,0 +1,1 @@
+"""The machine IR: blocks of instructions on registers."""

@@ -1,0 +1,1 @@
+"""Processes and output files. Nothing here knows about compiling."""

@@ -1,0 +1,47 @@
+"""Proves rvopt's own code for one function."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from rvopt.emit import Code
+from rvopt.ir.function import Function
+from rvopt.ir.module import Module
+from rvopt.isel.riscv.target import Target
+from rvopt.lower import Lowered
+from rvopt.mir.function import Listing
+from rvopt.rewrite.term import var
+from rvopt.validate.blocks import prove_blocks
+from rvopt.validate.image import image_of
+from rvopt.validate.invariants import Invariants
+from rvopt.validate.machine import Machine
+from rvopt.validate.proof import Proof, UnprovedError
+from rvopt.validate.subject import Globals, Subject
+from rvopt.validate.trials import random_trials
+from rvopt.validate.whole import prove_whole
+from rvopt.validate.words import Words
+
+_EFFORT = 1.5  # For the proof in one piece, after which that by blocks is tried.
+_TRIALS_AFTER_PROOF = 4  # They cover the passes that come before the proof by blocks starts.
+_TRIALS_AFTER_FAILURE = 200
+
+
+def verify_function(
+    source: Function, lowered: Lowered, listing: Listing, code: Code, module: Module, target: Target
+) -> Proof:
+    """`source` is the function as it was read. The listing must have its landmarks."""
+    data = Globals.of(module)
+    subject = Subject(source, data, image_of(code, module, data.constants, data.sizes, target), target)
+    with suppress(UnprovedError):
+        return prove_whole(subject, _EFFORT)
+    try:
+        words = Words(lowered, Machine(subject.image, target, var), listing.frame)
+        invariants = Invariants(lowered, words)
+        prove_blocks(
+            words, {code.labels[label]: invariants.at(each) for label, each in listing.landmarks.items()}
+        )
+        proof, trials = Proof("proved", "blocks"), _TRIALS_AFTER_PROOF
+    except UnprovedError as error:
+        proof, trials = Proof("undecided", reason=str(error)), _TRIALS_AFTER_FAILURE
+    found = random_trials(subject, trials)
+    return Proof("refuted", counterexample=found) if found else proof

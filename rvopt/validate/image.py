@@ -1,0 +1,106 @@
+"""Machine code as the prover takes it: bytes, and what the linker will add to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from rvopt.emit import Code
+from rvopt.ir.module import Module
+from rvopt.isel.riscv.pool import pooled_value
+from rvopt.isel.riscv.target import Target
+from rvopt.rewrite.term import mask
+
+# No symbol of a user's holds a null.
+GOT = "\0got."  # Before a name: the word that holds its address.
+CODE = "\0code"
+SECTION = "\0section "  # Before its number.
+Runs = Sequence[tuple[int, bytes]]  # Bytes at offsets from a symbol.
+
+
+class Fixup(NamedTuple):
+    """An immediate that the linker writes. The addend of `pc_lo` is the offset of its auipc."""
+
+    kind: Literal["hi", "lo", "pc_hi", "pc_lo", "jump", "other"]
+    symbol: str
+    addend: int = 0
+
+
+class TableEntry(NamedTuple):
+    """Four bytes of a jump table: the address of an offset in the code, less that of any `base`."""
+
+    destination: int
+    base: tuple[str, int] | None
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes  # They lie at the symbol CODE.
+    entry: int
+    fixups: Mapping[int, Fixup]
+    constants: Mapping[str, Runs]  # What may not be written, by symbol.
+    # Where the source's symbols lie in others. One that is absent is itself.
+    placed: Mapping[str, tuple[str, int]]
+    aligns: Mapping[str, int]
+    tables: Mapping[tuple[str, int], TableEntry]  # By the symbol and the offset at which each lies.
+    lost: frozenset[str] = frozenset()  # The source's symbols whose place cannot be told.
+    extents: Mapping[str, int] = field(default_factory=dict)  # How many bytes can be read at each symbol.
+    defined: frozenset[str] = frozenset()  # A routine of one of these names is not the library's.
+
+    def place(self, name: str) -> tuple[str, int]:
+        return self.placed.get(name, (name, 0))
+
+
+def image_of(
+    code: Code, module: Module, constants: Mapping[str, bytes], sizes: Mapping[str, int], target: Target
+) -> Image:
+    fixups = {}
+    for placed in code.instructions:
+        if (reference := placed.reference) is None or not reference.relaxable:
+            continue
+        if isinstance(reference.symbol, int):
+            fixups[placed.offset] = Fixup("pc_lo", "", code.labels[reference.symbol])
+        else:
+            fixups |= fixups_of(reference.kind, placed.offset, reference.symbol, reference.addend)
+    pools = {name: pooled_value(name) for name in code.symbols}
+    pooled = {
+        name: (value & mask(64)).to_bytes(8, "little") for name, value in pools.items() if value is not None
+    }
+    return Image(
+        code.data,
+        0,
+        fixups,
+        {name: [(0, data)] for name, data in (*constants.items(), *pooled.items())},
+        {alias.name: (alias.target, alias.offset) for alias in module.aliases},
+        {name: symbol.align for name, symbol in module.symbols.items() if symbol.kind == "object"}
+        | dict.fromkeys(pooled, target.word_bytes)
+        | dict.fromkeys(code.tables, 4),
+        {
+            (name, 4 * index): TableEntry(
+                code.labels[label], None if target.code_model == "medlow" else (name, 0)
+            )
+            for name, labels in code.tables.items()
+            for index, label in enumerate(labels)
+        },
+        extents=sizes,
+        defined=frozenset(name for name, symbol in module.symbols.items() if symbol.defined),
+    )
+
+
+def fixups_of(relocation: str, offset: int, symbol: str, addend: int) -> dict[int, Fixup]:
+    """What a relocation against a symbol means, by its name in the psABI less R_RISCV_. Empty if unknown."""
+    match relocation:
+        case "hi20":
+            return {offset: Fixup("hi", symbol, addend)}
+        case "lo12_i" | "lo12_s":
+            return {offset: Fixup("lo", symbol, addend)}
+        case "pcrel_hi20":
+            return {offset: Fixup("pc_hi", symbol, addend)}
+        case "got_hi20":
+            return {offset: Fixup("pc_hi", GOT + symbol, addend)}
+        case "call" | "call_plt":
+            return {offset: Fixup("pc_hi", symbol, addend), offset + 4: Fixup("pc_lo", "", offset)}
+        case "branch" | "jal" | "rvc_branch" | "rvc_jump":
+            return {offset: Fixup("jump", symbol, addend)}
+    return {}

@@ -1,0 +1,58 @@
+import pytest
+
+from rvopt.isel.riscv import tuning
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.target import Options, parse_target
+from rvopt.rewrite.errors import InputError
+
+RV32, RV64 = parse_target("rv32im", None), parse_target("rv64im_zba", None)
+
+
+def test_built_in_cores_set_their_published_latencies():
+    def latencies(core, target, *names):
+        costs = Costs(target, Options(latencies=tuning.read(core, target)))
+        return [costs.latency(name) for name in names]
+
+    assert latencies("generic", RV32, "mul", "mulhu", "div", "lw", "add") == [3, 3, 20, 2, 1]
+    assert latencies("Ibex", RV32, "mul", "mulhu", "div", "lw", "sw") == [3, 4, 38, 2, 2]
+    assert latencies("cv32e40p", RV32, "mul", "mulhsu", "remu", "lbu") == [1, 5, 35, 2]
+    assert latencies("rocket", RV64, "mulw", "div", "remuw", "lb", "ld") == [4, 33, 34, 3, 2]
+    assert "divw" not in dict(tuning.read("rocket", RV32))
+
+
+def test_a_name_overrides_its_group_in_any_order_case_and_line_ending(tmp_path):
+    path = tmp_path / "core.toml"
+    path.write_bytes(
+        b"\xef\xbb\xbf[Latency]\r\nMULH = 9\r\nmultiply-high = 7\r\nmultiply = 2\r\nadd.uw = 4\r\n"
+    )
+    expected = {"mul": 2, "mulw": 2, "mulh": 9, "mulhu": 7, "mulhsu": 7, "add.uw": 4}
+    assert dict(tuning.read(path, RV64)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[latency]\nmull = 3", "did you mean 'mul'"),
+        ("[latency]\nmul = 0", "from 1 to"),
+        ("[latency]\nmul = 2.5", "whole number"),
+        ("[latency]\nmul = true", "whole number"),
+        ("[latency]\nmul = {}", "whole number"),
+        ("[latency]\nmul = 2\nMUL = 3", "twice"),
+        ("mul = 3", r"under the line \[latency\]"),
+        ("latency = 3", "one table"),
+        ("", "one table"),
+        ("[latency]\nmul 3", "line 2"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
+    path = tmp_path / "core.toml"
+    path.write_text(text)
+    with pytest.raises(InputError, match=f"core.toml: .*{cause}"):
+        tuning.read(path, RV32)
+
+
+def test_an_unknown_core_lists_the_known_ones(tmp_path):
+    with pytest.raises(InputError, match=r"unknown core 'ibx'.*cv32e40p, ibex, rocket"):
+        tuning.read("ibx", RV32)
+    with pytest.raises(InputError, match="No such file"):
+        tuning.read(tmp_path / "absent.toml", RV32)

@@ -1,0 +1,286 @@
+"""`rvopt compile --verify`: it proves right code, and catches faults planted in the back end."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+import rvopt
+from rvopt import pipeline
+from rvopt.cli import main
+from rvopt.codegen.regalloc.parallel_moves import Mover
+from rvopt.emit import assembler
+from rvopt.isel.riscv.op import Op
+from rvopt.mir.function import BranchTo
+from rvopt.validate import compiled
+
+IR = """
+@table = dso_local global [16 x i32] zeroinitializer, align 4
+declare i32 @outside(i32, ptr)
+declare void @many(i32, i32, i32, i32, i32, i32, i32, i32, i32, i64)
+declare void @llvm.va_start(ptr)
+
+define i32 @mix(i32 %a, i32 %b) {
+  %d = sub i32 %a, %b
+  %q = udiv i32 %d, 7
+  %r = xor i32 %q, 1234
+  ret i32 %r
+}
+
+define i32 @fibonacci(i32 %n, i32 %first, i32 %second) {
+entry:
+  br label %loop
+loop:
+  %i = phi i32 [ %n, %entry ], [ %j, %loop ]
+  %a = phi i32 [ %first, %entry ], [ %b, %loop ]
+  %b = phi i32 [ %second, %entry ], [ %a, %loop ]
+  %j = sub i32 %i, 1
+  %more = icmp sgt i32 %j, 0
+  br i1 %more, label %loop, label %done
+done:
+  %r = sub i32 %a, %b
+  ret i32 %r
+}
+
+define i32 @walk(ptr %p, i32 %n) {
+entry:
+  %local = alloca i32
+  br label %loop
+loop:
+  %i = phi i32 [ 0, %entry ], [ %next, %loop ]
+  %sum = phi i32 [ 0, %entry ], [ %total, %loop ]
+  %at = getelementptr i8, ptr %p, i32 %i
+  %byte = load i8, ptr %at
+  %wide = sext i8 %byte to i32
+  store i32 %wide, ptr %local
+  %got = call i32 @outside(i32 %sum, ptr %local)
+  %low = and i32 %got, 15
+  %cell = getelementptr i32, ptr @table, i32 %low
+  store i32 %wide, ptr %cell
+  %total = sub i32 %sum, %got
+  %next = add i32 %i, 1
+  %more = icmp ult i32 %next, %n
+  br i1 %more, label %loop, label %done
+done:
+  ret i32 %total
+}
+
+define i32 @choose(i32 %k, i32 %x, i32, i32, i32, i32, i32, i32, i32 %ninth) {
+entry:
+  switch i32 %k, label %other [ i32 0, label %a  i32 1, label %b  i32 2, label %c  i32 3, label %d
+                                i32 4, label %a  i32 5, label %e ]
+a:
+  %tail = tail call i32 @outside(i32 %x, ptr null)
+  ret i32 %tail
+b:
+  call void @many(i32 1, i32 2, i32 3, i32 4, i32 5, i32 6, i32 7, i32 8, i32 %x, i64 5000000000)
+  ret i32 %ninth
+c:
+  store volatile i32 %x, ptr @table
+  ret i32 2
+d:
+  %product = mul i32 %x, %ninth
+  store i32 %product, ptr @table
+  ret i32 %product
+e:
+  store i32 5, ptr @table
+  ret i32 %x
+other:
+  ret i32 -1
+}
+
+define void @give_up(i32 %a, i32 %b) {
+  %d = sub i32 %a, %b
+  call i32 @outside(i32 %d, ptr null)
+  unreachable
+}
+
+define i32 @variadic(i32 %n, ...) {
+  %list = alloca ptr
+  call void @llvm.va_start(ptr %list)
+  %r = call i32 @outside(i32 %n, ptr %list)
+  ret i32 %r
+}
+"""
+
+
+def proofs(ir=IR, **settings):
+    compilation = rvopt.compile_ir(ir, rvopt.Settings(**{"verify": True, "level": 1, **settings}))
+    return {each["name"]: each["proof"] for each in json.loads(compilation.to_json())["functions"]}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"march": "rv32imc", "objective": "size"},
+        {"march": "rv32e", "code_model": "pic"},
+        {"march": "rv64imc_zba_zbb_zicond", "code_model": "medany"},
+    ],
+    ids=str,
+)
+def test_proves_loops_calls_frames_and_tables(settings):
+    found = proofs(**settings)
+    assert found.pop("mix") == {"status": "proved", "method": "whole"}
+    assert list(found.values()) == [{"status": "proved", "method": "blocks"}] * 5, found
+
+
+def test_the_status_is_in_the_assembly(capsys):
+    assert main(["compile", "-e", "u32 x: x / 10", "--verify"]) == 0
+    assert "# proved" in capsys.readouterr().out
+
+
+def test_an_undecided_function_is_written_with_its_reason(tmp_path, capsys):
+    ir = "declare void @g(ptr)\ndefine void @f(i32 %n) {\n"
+    ir += "%p = alloca i8, i32 %n\ncall void @g(ptr %p)\nret void\n}"
+    (tmp_path / "f.ll").write_text(ir)
+    assert main(["compile", str(tmp_path / "f.ll"), "--verify", "-o", str(tmp_path / "f.s")]) == 3
+    assert "# undecided: it uses alloca" in (tmp_path / "f.s").read_text()
+    assert "undecided" in capsys.readouterr().err
+
+
+def plant_in_encoder(monkeypatch, change):
+    encode = assembler.encode
+    monkeypatch.setattr(assembler, "encode", lambda row, op: encode(row, change(op)))
+
+
+def plant_in_listing(monkeypatch, change):
+    finish = pipeline.finish
+
+    def faulty(*arguments, **keywords):
+        listing = finish(*arguments, **keywords)
+        return replace(listing, lines=tuple(change(list(listing.lines))))
+
+    monkeypatch.setattr(pipeline, "finish", faulty)
+
+
+def swapped_operands(monkeypatch):
+    plant_in_encoder(
+        monkeypatch, lambda op: replace(op, sources=op.sources[::-1]) if op.name == "sub" else op
+    )
+
+
+def lost_immediate_bit(monkeypatch):
+    plant_in_encoder(
+        monkeypatch, lambda op: replace(op, immediate=op.immediate & ~8) if op.name == "andi" else op
+    )
+
+
+def moves_in_any_order(monkeypatch):
+    sequence = Mover.sequence
+    monkeypatch.setattr(
+        Mover,
+        "sequence",
+        lambda self, moves: [op for move in moves.items() for op in sequence(self, dict([move]))],
+    )
+
+
+def saved_register_not_restored(monkeypatch):
+    plant_in_listing(
+        monkeypatch,
+        lambda lines: [
+            each for each in lines if not (isinstance(each, Op) and (each.name, each.result) == ("lw", 9))
+        ],
+    )
+
+
+def value_kept_in_a_temporary(monkeypatch):
+    def moved(line):
+        if not isinstance(line, Op):
+            return line
+        result, *sources = (31 if register == 9 else register for register in (line.result, *line.sources))
+        return replace(line, result=result, sources=tuple(sources))
+
+    plant_in_listing(monkeypatch, lambda lines: map(moved, lines))
+
+
+@pytest.mark.parametrize(
+    ("plant", "function"),
+    [
+        (swapped_operands, "mix"),
+        (swapped_operands, "fibonacci"),
+        (lost_immediate_bit, "walk"),
+        (moves_in_any_order, "fibonacci"),
+        (saved_register_not_restored, "walk"),
+        (value_kept_in_a_temporary, "walk"),
+    ],
+)
+def test_a_planted_fault_is_refuted_and_nothing_is_written(tmp_path, monkeypatch, capsys, plant, function):
+    (tmp_path / "f.ll").write_text(IR)
+    plant(monkeypatch)
+    words = [
+        "compile",
+        str(tmp_path / "f.ll"),
+        "--march",
+        "rv32im",
+        "-O1",
+        "--function",
+        function,
+        "--verify",
+    ]
+    assert main([*words, "-j1", "-o", str(tmp_path / "f.o")]) == 1
+    assert f"in function '{function}': refuted" in capsys.readouterr().err
+    assert not (tmp_path / "f.o").exists()
+
+
+def mutate(line, random):
+    if isinstance(line, BranchTo):
+        names = {"beq", "bne", "blt", "bge", "bltu", "bgeu"} - {line.condition.name}
+        return replace(line, condition=replace(line.condition, name=random.choice(sorted(names))))
+    if isinstance(line.immediate, int) and random.random() < 0.5:
+        return replace(line, immediate=line.immediate ^ 4)
+    if line.result and random.random() < 0.5:
+        return replace(line, result=random.randrange(8, 16))
+    return replace(line, sources=(*line.sources[:-1], random.randrange(8, 16))) if line.sources else line
+
+
+@pytest.mark.parametrize("function", ["fibonacci", "walk", "choose", "give_up"])
+def test_the_proof_by_blocks_passes_no_change_that_a_run_shows_wrong(monkeypatch, function):
+    kept = []
+    verify = compiled.verify_function
+    monkeypatch.setattr(compiled, "verify_function", lambda *stages: kept.append(stages) or verify(*stages))
+    proofs(march="rv32im", functions=[function])
+    source, lowered, listing, _, module, target = kept[0]
+    outcomes = []
+    trials = compiled.random_trials
+    monkeypatch.setattr(compiled, "random_trials", lambda subject, _: outcomes.append(trials(subject, 6)))
+    random, wrong = Random(0), 0
+    for index, line in list(enumerate(listing.lines))[:: 1 + len(listing.lines) // 30]:
+        if isinstance(line, Op) or (isinstance(line, BranchTo) and line.condition):
+            lines = (*listing.lines[:index], mutate(line, random), *listing.lines[index + 1 :])
+            changed = replace(listing, lines=lines)
+            proof = verify(
+                source, lowered, changed, assembler.assemble(changed, target, module.symbols), module, target
+            )
+            assert proof.status != "proved" or not outcomes[-1], (line, lines[index], outcomes[-1])
+            wrong += bool(outcomes[-1])
+    assert wrong >= max(1, len(outcomes) // 3)
+
+
+def test_a_wrong_argument_of_a_call_that_never_returns_is_not_proved(monkeypatch):
+    swapped_operands(monkeypatch)
+    monkeypatch.setattr(compiled, "random_trials", lambda *_: None)
+    assert "could not prove an argument" in proofs(march="rv32im", functions=["give_up"])["give_up"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("body", "right", "wrong", "what"),
+    [
+        ("%v = load i32, ptr %p, align 1\nstore i32 %v, ptr %q", "align 1", "align 4", "is misaligned"),
+        ("call void @llvm.memmove(ptr %p, ptr %q, i32 200, i1 false)", "memmove", "memcpy", "memcpy overlap"),
+    ],
+)
+def test_unsafe_code_is_refuted(monkeypatch, body, right, wrong, what):
+    ir = f"define void @f(ptr %p, ptr %q) {{\n{body}\nret void\n}}"
+    kept, verify = [], compiled.verify_function
+    monkeypatch.setattr(compiled, "verify_function", lambda *stages: kept.append(stages) or verify(*stages))
+    for text in (ir, ir.replace(right, wrong)):
+        assert proofs(text, march="rv32im")["f"] == {"status": "proved", "method": "whole"}
+    assert what in verify(kept[0][0], *kept[1][1:]).counterexample.what
+
+
+def test_a_routine_that_the_module_defines_is_not_taken_for_libgccs():
+    ir = "define i32 @__mulsi3(i32 %a, i32 %b) {\n%r = mul i32 %a, %b\nret i32 %r\n}"
+    assert proofs(ir, march="rv32i")["__mulsi3"].get("method") != "whole"
