@@ -1,35 +1,137 @@
-"""What instructions cost, for speed or for size."""
+"""The cost model. Every pass asks it what code costs on the chosen core, for speed or for size.
+
+Three units are in use. Names that end in `cycles` are cycles, whatever the objective. Names that end in
+`cost` follow the objective, and count a move as 1. The methods named `of...`, which selection minimizes,
+count `UNIT` for a cycle or for two bytes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from rvopt.isel.riscv.instruction import Instruction
-from rvopt.isel.riscv.table import instructions
+from rvopt.isel.riscv.op import RA, ZERO, Op, SymbolPart
+from rvopt.isel.riscv.table import all_instructions, instructions
 from rvopt.isel.riscv.target import Options, Target
+from rvopt.isel.riscv.vector.forms import forms
 from rvopt.rewrite.term import Term, postorder
 
-UNIT = 100  # A cycle, or two bytes.
-CALL_CYCLES = 33  # A call to libgcc, with the moves and saves around it.
+UNIT = 100
 
 _SHORT, _LONG = UNIT, 2 * UNIT
 # Whether these compress depends on their registers, which are chosen later; these are the likely sizes.
 _LIKELY_SHORT = {"add": 120, "and": 125, "or": 125, "xor": 125, "addw": 125, "sub": 140, "subw": 140}
 _LIKELY_SHORT_WITH_SMALL_IMMEDIATE = {"addi": 130, "addiw": 130, "andi": 135, "lui": _SHORT}
 _SHIFTS = {"slli": 130, "srli": 135, "srai": 135}
+_MULTIPLIES = {"mul": "mul", "mulhu": "mulhu", "mulhs": "mulh", "mulhsu": "mulhsu"}
+# Most divisors are constants, and those divisions become multiplications.
+_TYPICAL_CYCLES = {"select": 3, "udiv": 8, "sdiv": 8, "urem": 12, "srem": 12}
+_RETURN = Op("jalr", ZERO, (RA,), 0)
 
 
 class Costs:
+    # Control flow.
+    jump_cost = 1
+    taken_branch_cost = 0.05  # Beyond that of a branch that is not taken.
+    misprediction_cycles = 3  # Charged for each branch that the source did not have.
+    call_cycles = 6  # A call with the moves around it, without the callee.
+    callee_cycles = 30  # Stands for the callee, where a function is priced without running it.
+    libcall_cycles = 33  # A multiplication or a division by libgcc, with the moves and saves around it.
+
+    # Values in registers and on the stack.
+    move_cost = 1
+    address_cost = 2  # A symbol's whole address.
+
+    # Switches.
+    least_jump_table_ranges = 5
+    longest_comparison_chain = 3  # A longer one is halved by a binary search.
+
+    # Vectors, in UNITs.
+    of_vsetvli = UNIT
+    of_other_element_width = UNIT // 2  # One instruction's share of a vsetvli.
+    of_rounding_mode = 9 * UNIT // 10  # Setting vxrm, which others may share.
+    of_tied_operand = 2 * UNIT // 5  # The chance that an operand which the result replaces must be copied.
+    of_pooled_vector = 4 * UNIT
+
     def __init__(self, target: Target, options: Options) -> None:
         self.target, self.options = target, options
+        self.for_size = options.objective == "size"
         self.rows: dict[str, Instruction] = instructions(target)
         self.available = {name: row for name, row in self.rows.items() if row.kind == "compute"}
-        self._latencies = {name: row.latency for name, row in self.rows.items()} | dict(options.latencies)
+        rows = all_instructions(target.xlen) | self.rows
+        self._latencies = {name: row.latency for name, row in rows.items()} | dict(options.latencies)
         self._latencies["pooled"] = 1 + self._latencies["lw"]
         self._compressed = target.has("zca")
 
+        self.load_cycles, self.store_cycles = self._latencies["lw"], self._latencies["sw"]
+        self.save_cycles = self.store_cycles + self.load_cycles  # To save and restore a register.
+        self.reload_cost = 1 if self.for_size else self.load_cycles
+        self.spill_cost = 1 if self.for_size else self.store_cycles
+        self.save_cost = self.spill_cost + self.reload_cost
+        self.most_table_entries_per_range = 3 if self.for_size else 10
+
+    # Instructions with their operands.
+
     def latency(self, name: str) -> int:
-        return self._latencies.get(name, CALL_CYCLES if name.startswith("__") else 1)
+        """Of a scalar instruction, or of a libgcc routine."""
+        return self._latencies.get(name, self.libcall_cycles if name.startswith("__") else 1)
+
+    def vector_cycles(self, name: str, accesses_memory: bool = False) -> int:
+        """With `accesses_memory`, it includes the instruction that makes the address."""
+        return forms()[name].latency + accesses_memory
+
+    def op_cycles(self, op: Op) -> int:
+        """With the `auipc` that reaches a symbol's whole address."""
+        return self.latency(op.name) + (isinstance(op.immediate, SymbolPart) and op.immediate.part == "whole")
+
+    def op_cost(self, op: Op) -> float:
+        """Of an instruction that has no registers yet: cycles, or its likely size in pairs of bytes."""
+        if not self.for_size:
+            return self.op_cycles(op)
+        if isinstance(op.immediate, int):
+            return self.of(op.name, op.immediate, ZERO in op.sources) / UNIT
+        return 2 * (1 + (op.name in ("la", "ld")))
+
+    def code_cycles(self, ops: Iterable[Op]) -> int:
+        """Of assembled instructions, scalar or vector, each run once. Returns are free."""
+        return sum(self._latencies.get(op.name) or self.vector_cycles(op.name) for op in ops if op != _RETURN)
+
+    # Operations that have no instructions yet.
+
+    def operation_cycles(self, term: Term) -> int:
+        """Roughly what a term's own operator takes."""
+        if term.op in _MULTIPLIES:
+            return self.latency(_MULTIPLIES[term.op])
+        return _TYPICAL_CYCLES.get(term.op, 1)
+
+    def speculation_cycles(self, term: Term) -> int:
+        """What a term's own operator adds when it runs unconditionally. Casts and negations mostly vanish."""
+        if term.op in ("udiv", "sdiv", "urem", "srem"):
+            divisor = term.args[1].value if term.args[1].is_const else 0
+            if not divisor:
+                return 1000  # More than any branch costs.
+            return 6 * (term.width // 32 or 1) ** 3 if divisor & divisor - 1 else 3
+        if not term.args or term.op in ("zext", "sext", "trunc") or (term.width == 1 and term.op == "xor"):
+            return 0
+        return self.operation_cycles(term) if term.op in _MULTIPLIES else 1
+
+    def scaling_cycles(self, scale: int) -> int:
+        """What multiplying an index by a positive constant adds to adding it to a base."""
+        if scale == 1 or (scale in (2, 4, 8) and self.target.has("zba")):
+            return 0
+        return self.latency("mul") if scale & scale - 1 else 1
+
+    def least_comparisons_for_bit_tests(self, destinations: int) -> int | None:
+        """How many of a switch's comparisons bit tests must replace to pay. None if they never do."""
+        return {1: 3, 2: 5, 3: 6}.get(destinations)
+
+    def most_inline_stores(self, routine: str) -> int:
+        """How many stores cost no more than a call of memcpy, memmove or memset."""
+        if self.for_size:
+            return 4 if routine == "memset" else 2
+        return {"memcpy": 16, "memmove": 8, "memset": 32}[routine]  # memmove holds them all in registers.
+
+    # Selection, in UNITs.
 
     def of(self, name: str, immediate: int | None = None, from_zero: bool = False) -> int:
         """An instruction's cost; a little of the other objective breaks ties.
@@ -41,7 +143,7 @@ class Costs:
         if name == "pick":
             return self.of_pick(computes_arm=False)
         cycles, size = self.latency(name) * UNIT, self._size(name, immediate, from_zero)
-        if self.options.objective == "size":
+        if self.for_size:
             return size + cycles // UNIT - 1
         return cycles - (self._compressed and size < _LONG)
 
@@ -50,19 +152,15 @@ class Costs:
 
         The rest stands for the moves that the allocator may fail to avoid, and favours code with no branch.
         """
-        move = (
-            0
-            if computes_arm
-            else _LONG
-            if self.options.objective == "size" and not self._compressed
-            else UNIT
-        )
+        move = 0 if computes_arm else _LONG if self.for_size and not self._compressed else UNIT
         return move + UNIT * 2 // 5
 
+    def of_vector(self, latency: int, registers: int) -> int:
+        """A vector instruction on a group of so many whole registers. Longer groups break ties."""
+        return (_LONG + latency if self.for_size else latency * UNIT) + registers
+
     def _size(self, name: str, immediate: int | None, from_zero: bool) -> int:
-        if name.startswith("__"):
-            return 4 * _LONG
-        if name == "pooled":
+        if name.startswith("__") or name == "pooled":
             return 4 * _LONG
         if not self._compressed:
             return _LONG

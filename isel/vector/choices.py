@@ -17,10 +17,6 @@ from rvopt.rewrite.extract import Choice, Node, cheapest_trees, extract, total_c
 from rvopt.rewrite.snapshot import ENode, Snapshot
 from rvopt.rewrite.term import Term, const, resize, signed, symbol
 
-_COPY = 2 * UNIT // 5  # The chance that an operand which the result replaces must first be copied.
-_ROUNDING = 9 * UNIT // 10  # Setting vxrm, which others may share.
-_OTHER_WIDTH = UNIT // 2  # Towards a vsetvli.
-_POOLED = 4 * UNIT
 _LARGE = 2000  # Nodes. In a larger graph, only the commonest element width is favoured.
 # Where these have only scalars for operands, the scalar unit can do them.
 _SCALAR_WORK = frozenset({"vadd", "vsub", "vand", "vor", "vxor", "vsll", "vsrl", "vsra", "vzext2", "vsext2"})
@@ -95,13 +91,15 @@ class Choices:
         counts = Counter(node.label.sew for nodes in graph for node in nodes if node.label.sew)
         widths = [sew for sew, _ in counts.most_common(1 if counts.total() > _LARGE else None)]
         choice = min(
-            (self._favouring(sew, graph, wanted, effort) for sew in widths or [0]), key=_with_settings
+            (self._favouring(sew, graph, wanted, effort) for sew in widths or [0]), key=self._with_vsetvlis
         )
         return _built(choice, wanted), [each for node in choice.values() for each in node.label.nodes]
 
     def _favouring(self, sew: int, graph: list[list[Node]], roots: list[int], effort: int) -> Choice:
         def biased(node: Node, sign: int) -> Node:
-            return node._replace(cost=node.cost + sign * _OTHER_WIDTH * (node.label.sew not in (0, sew)))
+            return node._replace(
+                cost=node.cost + sign * self.costs.of_other_element_width * (node.label.sew not in (0, sew))
+            )
 
         choice = extract([[biased(node, 1) for node in nodes] for nodes in graph], roots, effort)
         return {owner: biased(node, -1) for owner, node in choice.items()}
@@ -131,9 +129,11 @@ class Choices:
             yield 0, [], Way(lambda: given)
 
     def _cost(self, latency: int, bits: int) -> int:
-        """Longer groups break ties."""
-        own = 2 * UNIT + latency if self.costs.options.objective == "size" else latency * UNIT
-        return own + bits // self.unit.vlen
+        return self.costs.of_vector(latency, bits // self.unit.vlen)
+
+    def _with_vsetvlis(self, choice: Choice) -> int:
+        widths = {node.label.sew for node in choice.values()} - {0}
+        return total_cost(choice) + self.costs.of_vsetvli * len(widths)
 
     def _constant(self, constant: Term, lanes: int) -> Iterator[_Option]:
         value, width, xlen = constant.signed_value, constant.width, self.unit.xlen
@@ -144,7 +144,7 @@ class Choices:
                 yield price(value, self.costs) if value else 0, [], Way(lambda: constant)
         elif lanes:
             operands = symbol(pool_symbol(value), xlen), const(0, xlen)
-            yield _POOLED, [], Way(lambda: _instruction("vlse", width, lanes, *operands))
+            yield self.costs.of_pooled_vector, [], Way(lambda: _instruction("vlse", width, lanes, *operands))
 
     def _in_scalar(self, node: ENode) -> Iterator[_Option]:
         """A register that is narrower than the lanes stands for its sign extension."""
@@ -172,14 +172,14 @@ class Choices:
             return Way(build, inner.sew, (node, *inner.nodes))
 
         if new in self.leaves and self.leaves[new].takes_mask:
-            yield _COPY, [*outer, (new, lanes)], merged(Way(lambda term: term))
+            yield self.costs.of_tied_operand, [*outer, (new, lanes)], merged(Way(lambda term: term))
         for inner in self.snapshot.nodes[new] if new not in self.snapshot.leaves else ():
             if (
                 rows()[inner.op[3:]].can_be_masked
                 and max(self.times[c] for c in inner.children) <= self.times[new]
             ):
                 for cost, children, way in self._forms(inner, lanes):
-                    yield cost + _COPY, outer + children, merged(way)
+                    yield cost + self.costs.of_tied_operand, outer + children, merged(way)
 
     def _forms(self, node: ENode, lanes: int) -> Iterator[_Option]:
         row = rows()[node.op[3:]]
@@ -187,8 +187,8 @@ class Choices:
         cost = self._cost(row.latency, lanes * max(node.width, types[0].width))
         second = self.snapshot.leaves.get(node.children[1]) if "b" in row.operands else None
         cost += row.types[0] == "w"
-        cost += _ROUNDING * (rounding_of(row, second) is not None)
-        cost += _COPY * (row.reads_result and node.children[2] in self.shared)
+        cost += self.costs.of_rounding_mode * (rounding_of(row, second) is not None)
+        cost += self.costs.of_tied_operand * (row.reads_result and node.children[2] in self.shared)
         way = Way(
             lambda *operands: _instruction(row.key, node.width, lanes, *operands),
             row.sew(Term(node.op, node.width, types)),
@@ -209,10 +209,6 @@ def rounding_of(row: Row, second: Term | None) -> int | None:
     return (
         None if row.unsigned and second is not None and second.is_const and not second.value else row.rounding
     )
-
-
-def _with_settings(choice: Choice) -> int:
-    return total_cost(choice) + UNIT * len({node.label.sew for node in choice.values()} - {0})
 
 
 def _built(choice: Choice, roots: Sequence[int]) -> list[Term]:

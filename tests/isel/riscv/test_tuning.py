@@ -4,6 +4,7 @@ from rvopt.isel.riscv import tuning
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.term import var
 
 RV32, RV64 = parse_target("rv32im", None), parse_target("rv64im_zba", None)
 
@@ -56,3 +57,15 @@ def test_an_unknown_core_lists_the_known_ones(tmp_path):
         tuning.read("ibx", RV32)
     with pytest.raises(InputError, match="No such file"):
         tuning.read(tmp_path / "absent.toml", RV32)
+
+
+def test_what_the_passes_ask_follows_the_core_and_the_objective():
+    def answers(core, objective):
+        costs = Costs(RV32, Options(objective, latencies=tuning.read(core, RV32)))
+        product = var("x", 32) * var("y", 32)
+        return costs.reload_cost, costs.save_cost, costs.scaling_cycles(12), costs.speculation_cycles(product)
+
+    assert answers("generic", "speed") == (2, 3, 3, 3)
+    assert answers("generic", "size") == (1, 2, 3, 3)
+    assert answers("ibex", "speed") == (2, 4, 3, 3)
+    assert answers("cv32e40p", "speed") == (2, 3, 1, 1)
