@@ -9,84 +9,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar, cast
+from typing import Self, TypeVar, assert_never
 
+from rvopt.ir.effects import (
+    Call,
+    Change,
+    Effect,
+    Extension,
+    Intrinsic,
+    Layout,
+    Load,
+    Passed,
+    Store,
+    map_passed,
+)
 from rvopt.rewrite.term import Term, postorder
 
-Extension = Literal["", "zext", "sext"]
-
-
-@dataclass(frozen=True)
-class Passed:
-    """A parameter, argument or result, with what the calling convention must know of it."""
-
-    term: Term
-    extension: Extension = ""
-    byval_size: int = 0  # The term points to this many bytes, of which the callee gets a copy.
-    byval_align: int = 1
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where the scalars of a result lie when it is returned through memory."""
-
-    offsets: tuple[int, ...]
-    size: int
-    align: int
-
-
-@dataclass(frozen=True)
-class Load:
-    """Reads `size` bytes. The result is their low bits or, where it is wider, their extension."""
-
-    result: Term
-    address: Term
-    size: int
-    align: int
-    volatile: bool = False
-    signed: bool = False
-
-
-@dataclass(frozen=True)
-class Store:
-    """Writes `size` bytes: the value's low bits or, where it is narrower, its zero extension."""
-
-    address: Term
-    value: Term
-    size: int
-    align: int
-    volatile: bool = False
-
-
-@dataclass(frozen=True)
-class Call:
-    results: tuple[Passed, ...]
-    callee: Term
-    arguments: tuple[Passed, ...]
-    fixed: int | None = None  # For a variadic callee, how many arguments are named.
-    tail: Literal["", "may", "must"] = ""  # The callee does not touch this function's frame.
-    result_layout: Layout | None = None  # Of a struct or an array.
-
-
-@dataclass(frozen=True)
-class Intrinsic:
-    """An effect that the back end expands.
-
-    memcpy(to, from, size), memmove(to, from, size), memset(to, byte, size), trap(), debugtrap();
-    and with a result: alloca(size), stacksave(), varargs() (the first variadic argument's address),
-    returnaddress(), frameaddress(), alignpair(pointer) (where a variadic argument of two words lies, given
-    the next free word); and stackrestore(pointer). `aligns` has one entry a pointer.
-    """
-
-    name: str
-    results: tuple[Term, ...] = ()
-    operands: tuple[Term, ...] = ()
-    aligns: tuple[int, ...] = ()
-    volatile: bool = False
-    inline: bool = False  # It may not become a call.
-
-
-Effect = Load | Store | Call | Intrinsic
+__all__ = ["Call", "Effect", "Extension", "Intrinsic", "Layout", "Load", "Passed", "Store"]
 
 
 @dataclass(frozen=True)
@@ -95,33 +34,65 @@ class Edge:
     arguments: tuple[Term, ...] = ()
 
 
+class _Terminator:
+    """`uses` has the terms that it reads, apart from its edges' arguments."""
+
+    @property
+    def uses(self) -> tuple[Term, ...]:
+        return ()
+
+    def map_uses(self, change: Change) -> Self:
+        return self
+
+
 @dataclass(frozen=True)
-class Jump:
+class Jump(_Terminator):
     edge: Edge
 
 
 @dataclass(frozen=True)
-class Branch:
+class Branch(_Terminator):
     condition: Term  # Taken when not zero.
     then: Edge
     otherwise: Edge
     likelihood: float | None = None  # Of `then`, where the source says.
 
+    @property
+    def uses(self) -> tuple[Term, ...]:
+        return (self.condition,)
+
+    def map_uses(self, change: Change) -> Branch:
+        return Branch(change(self.condition), self.then, self.otherwise, self.likelihood)
+
 
 @dataclass(frozen=True)
-class Switch:
+class Switch(_Terminator):
     value: Term
     cases: tuple[tuple[int, Edge], ...]  # Unsigned, distinct.
     default: Edge
 
+    @property
+    def uses(self) -> tuple[Term, ...]:
+        return (self.value,)
+
+    def map_uses(self, change: Change) -> Switch:
+        return Switch(change(self.value), self.cases, self.default)
+
 
 @dataclass(frozen=True)
-class Return:
+class Return(_Terminator):
     values: tuple[Passed, ...] = ()
 
+    @property
+    def uses(self) -> tuple[Term, ...]:
+        return tuple(value.term for value in self.values)
+
+    def map_uses(self, change: Change) -> Return:
+        return Return(map_passed(self.values, change))
+
 
 @dataclass(frozen=True)
-class Unreachable:
+class Unreachable(_Terminator):
     pass
 
 
@@ -154,6 +125,7 @@ class Function:
     result_widths: tuple[int, ...] = ()  # In bits. The ABI needs them even where nothing returns.
     result_lanes: tuple[int, ...] = ()
     result_layout: Layout | None = None  # Of a struct or an array.
+    convention: str = "c"
 
     @property
     def entry(self) -> int:
@@ -168,7 +140,9 @@ def edges(terminator: Terminator) -> tuple[Edge, ...]:
             return terminator.then, terminator.otherwise
         case Switch():
             return *(edge for _, edge in terminator.cases), terminator.default
-    return ()
+        case Return() | Unreachable():
+            return ()
+    assert_never(terminator)
 
 
 def map_edges(terminator: Terminator, change: Callable[[Edge], Edge]) -> Terminator:
@@ -181,45 +155,24 @@ def map_edges(terminator: Terminator, change: Callable[[Edge], Edge]) -> Termina
         case Switch():
             cases = tuple((value, change(edge)) for value, edge in terminator.cases)
             return Switch(terminator.value, cases, change(terminator.default))
-    return terminator
+        case Return() | Unreachable():
+            return terminator
+    assert_never(terminator)
 
 
 def results(effect: Effect) -> tuple[Term, ...]:
-    match effect:
-        case Load():
-            return (effect.result,)
-        case Call():
-            return tuple(result.term for result in effect.results)
-        case Intrinsic():
-            return effect.results
-    return ()
+    return effect.defs
 
 
 def own_operands(step: Effect | Terminator) -> tuple[Term, ...]:
-    """The terms that a step reads, apart from its edges' arguments."""
-    match step:
-        case Load():
-            return (step.address,)
-        case Store():
-            return step.address, step.value
-        case Call():
-            return step.callee, *(argument.term for argument in step.arguments)
-        case Intrinsic():
-            return step.operands
-        case Branch():
-            return (step.condition,)
-        case Switch():
-            return (step.value,)
-        case Return():
-            return tuple(value.term for value in step.values)
-    return ()
+    return step.uses
 
 
 def operands(block: Block) -> Iterator[Term]:
     """Every term that a block reads, in order."""
     for effect in block.effects:
-        yield from own_operands(effect)
-    yield from own_operands(block.terminator)
+        yield from effect.uses
+    yield from block.terminator.uses
     for edge in edges(block.terminator):
         yield from edge.arguments
 
@@ -227,43 +180,15 @@ def operands(block: Block) -> Iterator[Term]:
 Step = TypeVar("Step", Effect, Terminator)
 
 
-def map_own_operands(step: Step, change: Callable[[Term], Term]) -> Step:
-    return cast(Step, _map_own_operands(step, change))
-
-
-def _map_own_operands(step: Effect | Terminator, change: Callable[[Term], Term]) -> Effect | Terminator:
-    def passed(values: tuple[Passed, ...]) -> tuple[Passed, ...]:
-        return tuple(
-            value if (term := change(value.term)) is value.term else replace(value, term=term)
-            for value in values
-        )
-
-    match step:
-        case Load():
-            address = change(step.address)
-            return step if address is step.address else replace(step, address=address)
-        case Store():
-            address, value = change(step.address), change(step.value)
-            is_same = address is step.address and value is step.value
-            return step if is_same else replace(step, address=address, value=value)
-        case Call():
-            return replace(step, callee=change(step.callee), arguments=passed(step.arguments))
-        case Intrinsic():
-            return replace(step, operands=tuple(map(change, step.operands)))
-        case Branch():
-            return Branch(change(step.condition), step.then, step.otherwise, step.likelihood)
-        case Switch():
-            return replace(step, value=change(step.value))
-        case Return():
-            return Return(passed(step.values))
-    return step
+def map_own_operands(step: Step, change: Change) -> Step:
+    return step.map_uses(change)
 
 
 def map_block_operands(block: Block, change: Callable[[Term], Term]) -> Block:
     """Visits the operands in the order of `operands`."""
-    effects = tuple(map_own_operands(effect, change) for effect in block.effects)
+    effects = tuple(effect.map_uses(change) for effect in block.effects)
     terminator = map_edges(
-        map_own_operands(block.terminator, change),
+        block.terminator.map_uses(change),
         lambda edge: Edge(edge.target, tuple(map(change, edge.arguments))) if edge.arguments else edge,
     )
     return Block(block.parameters, effects, terminator)
@@ -280,7 +205,7 @@ def definitions(function: Function) -> dict[Term, int]:
     for label, block in function.blocks.items():
         defined.update(dict.fromkeys(block.parameters, label))
         for effect in block.effects:
-            defined.update(dict.fromkeys(results(effect), label))
+            defined.update(dict.fromkeys(effect.defs, label))
     return defined
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from rvopt.ir.analyses import Shape
-from rvopt.ir.function import Block, Branch, Call, Function, Load, Store, Switch, edges, own_operands
+from rvopt.ir.function import Block, Branch, Call, Function, Load, Store, Switch, edges
 from rvopt.midend.addresses import fits_immediate, split_offset, within_reach
 from rvopt.rewrite.term import Term, postorder
 
@@ -45,11 +45,11 @@ def needed(block: Block) -> Iterator[Term]:
             case Store():
                 yield from (within_reach(step.address)[0], step.value)
             case Call():
-                yield from (argument_parts(whole(operand))[0] for operand in own_operands(step))
+                yield from (argument_parts(whole(operand))[0] for operand in step.uses)
             case Branch():
                 yield from test_parts(step.condition)
             case _:
-                yield from map(whole, own_operands(step))
+                yield from map(whole, step.uses)
     for edge in edges(block.terminator):
         yield from edge.arguments
 

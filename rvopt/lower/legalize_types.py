@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from operator import or_
+from typing import assert_never
 
 from rvopt.ir.cfg import reverse_postorder, successors
 from rvopt.ir.function import (
@@ -21,7 +22,6 @@ from rvopt.ir.function import (
     Store,
     Terminator,
     map_edges,
-    map_own_operands,
 )
 from rvopt.isel.riscv.op import A0, RA, Register
 from rvopt.isel.selector import legalizer
@@ -44,15 +44,8 @@ from rvopt.rewrite.legalize import join
 from rvopt.rewrite.term import Term, apply, resize, slot, transform
 
 
-@dataclass(frozen=True)
-class InRegister(Passed):
-    """A word that the calling convention has placed. `trunc(word)` says that only its low bits matter."""
-
-    register: Register = A0
-
-
 def register_of(value: Passed) -> Register:
-    assert isinstance(value, InRegister)
+    assert value.register is not None
     return value.register
 
 
@@ -129,7 +122,7 @@ class _Words:
                 continue
             for position, word in enumerate(self._define(parameter.term, parameter.extension), first):
                 if (register := self.convention.register(position)) is not None:
-                    self.parameters.append(InRegister(word, register=register))
+                    self.parameters.append(Passed(word, register=register))
                 else:
                     self.effects.append(Load(word, self._stack(INCOMING, position), size, size))
 
@@ -151,6 +144,8 @@ class _Words:
                 self.effects.append(replace(effect, results=results, operands=operands))
             case Intrinsic():
                 self._intrinsic(effect)
+            case _:
+                assert_never(effect)
 
     def _pieces(self, access: Load | Store) -> list[tuple[Term, int, int, int]]:
         """The address, offset, size and alignment of each access that the machine makes for this one."""
@@ -197,13 +192,15 @@ class _Words:
         for argument, first in zip(call.arguments, positions, strict=False):
             for position, word in enumerate(self._passed_words(argument), first):
                 if (register := self.convention.register(position)) is not None:
-                    arguments.append(InRegister(word, register=register))
+                    arguments.append(Passed(word, register=register))
                 else:
                     word = word if word.width == self.xlen else word.args[0]
                     self.effects.append(Store(self._stack(area, position), word, size, size))
         callee = self._word(call.callee)
         words = [word for result in call.results for word in self._define(result.term, result.extension)]
-        self.effects.append(Call(_in_registers(words), callee, tuple(arguments), tail=tail))
+        self.effects.append(
+            Call(_in_registers(words), callee, tuple(arguments), tail=tail, convention=call.convention)
+        )
 
     def _variadic_bytes(self) -> int:
         """The saved argument registers lie between the caller's SP and the frame record."""
@@ -225,7 +222,7 @@ class _Words:
             value = displaced(slot(INCOMING, self.xlen), -self._variadic_bytes())
         elif effect.name == "returnaddress":
             if RA not in map(register_of, self.parameters):
-                self.parameters.append(InRegister(self.context.variable(name="ra"), register=RA))
+                self.parameters.append(Passed(self.context.variable(name="ra"), register=RA))
             value = self.parameters[-1].term
         else:
             operands = tuple(map(self._word, effect.operands))
@@ -249,10 +246,8 @@ class _Words:
     def _terminator(self, end: Terminator) -> Terminator:
         if isinstance(end, Return):
             return Return(_in_registers([word for value in end.values for word in self._passed_words(value)]))
-        return map_edges(
-            map_own_operands(end, lambda term: reduce(or_, self._split(term, "zext"))), self._edge
-        )
+        return map_edges(end.map_uses(lambda term: reduce(or_, self._split(term, "zext"))), self._edge)
 
 
 def _in_registers(words: Sequence[Term]) -> tuple[Passed, ...]:
-    return tuple(InRegister(word, register=register) for register, word in enumerate(words, A0))
+    return tuple(Passed(word, register=register) for register, word in enumerate(words, A0))

@@ -16,7 +16,6 @@ from rvopt.ir.function import (
     all_terms,
     edges,
     map_edges,
-    map_own_operands,
 )
 from rvopt.midend.context import Context
 from rvopt.midend.split_edges import add_entrances, redirected
@@ -73,9 +72,9 @@ class _Anchoring:
             self.label = label
             block = blocks[self.label]
             for effect in block.effects:
-                self.effects[self.label].append(map_own_operands(effect, self._rewritten))
+                self.effects[self.label].append(effect.map_uses(self._rewritten))
             end = map_edges(
-                map_own_operands(block.terminator, self._rewritten),
+                block.terminator.map_uses(self._rewritten),
                 lambda edge: Edge(edge.target, tuple(map(self._rewritten, edge.arguments))),
             )
             blocks[self.label] = replace(block, terminator=end)

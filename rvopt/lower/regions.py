@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, assert_never
 
 from rvopt.ir.analyses import Shape
+from rvopt.ir.effects import Intrinsic
 from rvopt.ir.function import (
     Block,
     Branch,
@@ -23,7 +24,6 @@ from rvopt.ir.function import (
     edges,
     map_block_operands,
     map_edges,
-    map_own_operands,
 )
 from rvopt.isel.region import Region, Root
 from rvopt.isel.riscv.op import Register
@@ -232,10 +232,12 @@ class _Cutter:
                 callee = self._root(self._offset(effect.callee, argument_parts(effect.callee)))
                 arguments = tuple(self._passed(each, is_argument=True) for each in effect.arguments)
                 return replace(effect, callee=callee, arguments=arguments)
-        return map_own_operands(effect, self._value)
+            case Intrinsic():
+                return effect.map_uses(self._value)
+        assert_never(effect)
 
     def _terminator(self, end: Terminator) -> Terminator:
         if isinstance(end, Return):
             return Return(tuple(self._passed(each, is_argument=False) for each in end.values))
-        end = map_own_operands(end, self._test if isinstance(end, Branch) else self._value)
+        end = end.map_uses(self._test if isinstance(end, Branch) else self._value)
         return map_edges(end, lambda edge: Edge(edge.target, tuple(map(self._value, edge.arguments))))

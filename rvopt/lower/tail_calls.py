@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from rvopt.ir.function import Block, Call, Function, Jump, Return, map_own_operands, results
+from rvopt.ir.function import Block, Call, Function, Jump, Return
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import substitute
 
@@ -19,8 +19,8 @@ def return_after_calls(function: Function, context: Context) -> Function:
             last = function.blocks[edge.target]
             if not last.effects and isinstance(last.terminator, Return):
                 arguments = dict(zip(last.parameters, edge.arguments, strict=True))
-                end = map_own_operands(last.terminator, partial(substitute, replacements=arguments))
-                if isinstance(end, Return) and all(value.term in results(call) for value in end.values):
+                end = last.terminator.map_uses(partial(substitute, replacements=arguments))
+                if isinstance(end, Return) and all(value.term in call.defs for value in end.values):
                     changed[label] = replace(block, terminator=end)
     calls = sum(isinstance(effect, Call) for block in function.blocks.values() for effect in block.effects)
     if context.for_size and calls > len(changed):

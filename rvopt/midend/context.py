@@ -33,6 +33,10 @@ class VectorEffect(Intrinsic):
     fields: VectorFields = field(default_factory=VectorFields)
     is_access: bool = False  # Its first operand is an address.
 
+    @property
+    def has_address(self) -> bool:
+        return self.is_access
+
 
 class Context:
     """The target, and the supply of new variables, labels and slots."""

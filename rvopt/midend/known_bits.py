@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from heapq import heappop, heappush
 
 from rvopt.ir.cfg import reverse_postorder, successors
-from rvopt.ir.function import Function, Load, Store, edges, map_operands, operands, own_operands
+from rvopt.ir.function import Function, Load, Store, edges, map_operands, operands
 from rvopt.midend.context import Context
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import remove_dead
@@ -94,7 +94,7 @@ class _Demand:
                     self._demand(step.address, -1)
                     self._demand(step.value, mask(8 * step.size))
                 else:
-                    for term in own_operands(step):
+                    for term in step.uses:
                         self._demand(term, -1)
         while self._pending:
             place = -heappop(self._pending)

@@ -9,6 +9,7 @@ from functools import partial, reduce
 from itertools import count, pairwise
 
 from rvopt.ir.cfg import Dominators, successors
+from rvopt.ir.effects import Memory
 from rvopt.ir.function import (
     Block,
     Edge,
@@ -20,8 +21,6 @@ from rvopt.ir.function import (
     edges,
     map_edges,
     map_operands,
-    map_own_operands,
-    own_operands,
 )
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import remove_dead
@@ -55,9 +54,7 @@ def promote(function: Function) -> tuple[Function, int]:
         if not private:
             break
         effects = [effect for block in function.blocks.values() for effect in block.effects]
-        written = {
-            _place(own_operands(e)[0])[0] for e in effects if not isinstance(e, Load) and own_operands(e)
-        }
+        written = {_place(each.uses[0])[0] for each in effects if Memory.WRITES in each.memory and each.uses}
         blank = private - written
         unwritten += sum(
             isinstance(effect, Load) and _place(effect.address)[0] in blank for effect in effects
@@ -101,12 +98,12 @@ def _private_slots(function: Function) -> set[int]:
     for block in function.blocks.values():
         for effect in block.effects:
             accesses = _accesses(effect)
-            escaping += own_operands(effect)[len(accesses) :]
+            escaping += effect.uses[len(accesses) :]
             for address, size in accesses:
                 index, offset = _place(address)
                 if index is None or not 0 <= offset <= function.slots[index].size - size:
                     escaping.append(address)
-        escaping += own_operands(block.terminator)
+        escaping += block.terminator.uses
         escaping += (argument for edge in edges(block.terminator) for argument in edge.arguments)
     return private - {term.value for term in postorder(escaping) if term.op == "slot"}
 
@@ -276,10 +273,8 @@ class _Renamer:
                         part = fold(apply("lshr", _convert(value, 8 * effect.size, 0), bits))
                     self._assign(piece, label, _convert(part, piece.width, piece.lanes))
             else:
-                effects.append(map_own_operands(effect, self._rewrite))
-        terminator = map_edges(
-            map_own_operands(block.terminator, self._rewrite), partial(self._extend, label)
-        )
+                effects.append(effect.map_uses(self._rewrite))
+        terminator = map_edges(block.terminator.map_uses(self._rewrite), partial(self._extend, label))
         return Block((*block.parameters, *added), tuple(effects), terminator)
 
     def run(self) -> Function:

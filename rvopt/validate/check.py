@@ -12,7 +12,7 @@ from rvopt.frontend.llvm.notes import is_note
 from rvopt.frontend.llvm.tokens import Cursor
 from rvopt.frontend.llvm.types import RISCV_LAYOUTS, Types
 from rvopt.frontend.source import Source
-from rvopt.ir.function import Effect, Function, Slot, own_operands
+from rvopt.ir.function import Effect, Function, Slot
 from rvopt.isel.riscv.extensions import VERSIONS
 from rvopt.midend.mem2reg import promote
 from rvopt.rewrite.errors import InputError, UnsupportedError
@@ -153,7 +153,7 @@ class _Judge:
 
 
 def _is_about(note: Effect, parameters: set[Term]) -> bool:
-    return all(term in parameters or term.is_const for term in own_operands(note))
+    return all(term in parameters or term.is_const for term in note.uses)
 
 
 def _in_values(subject: Subject) -> Function:

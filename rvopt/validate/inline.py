@@ -10,11 +10,9 @@ from rvopt.ir.function import (
     Block,
     Call,
     Edge,
-    Effect,
     Function,
     Intrinsic,
     Jump,
-    Load,
     Return,
     map_block_operands,
     map_edges,
@@ -79,19 +77,6 @@ def _copy(
             return slot(first_slot + term.value, term.width)
         return var(term.name + suffix, term.width, term.lanes) if term.op == "var" else term
 
-    def defining(effect: Effect) -> Effect:
-        if isinstance(effect, Load):
-            return replace(effect, result=leaf(effect.result))
-        if isinstance(effect, Call):
-            return replace(
-                effect, results=tuple(replace(each, term=leaf(each.term)) for each in effect.results)
-            )
-        return (
-            replace(effect, results=tuple(map(leaf, effect.results)))
-            if isinstance(effect, Intrinsic)
-            else effect
-        )
-
     blocks, done = {}, dict[Term, Term]()
     for label, original in callee.blocks.items():
         block = map_block_operands(original, lambda term: transform(term, leaf, done))
@@ -99,5 +84,7 @@ def _copy(
         if isinstance(end, Return):
             end = Jump(Edge(after, tuple(each.term for each in end.values)))
         parameters = [each.term for each in callee.parameters] if label == callee.entry else block.parameters
-        blocks[labels[label]] = Block(tuple(map(leaf, parameters)), tuple(map(defining, block.effects)), end)
+        blocks[labels[label]] = Block(
+            tuple(map(leaf, parameters)), tuple(effect.map_defs(leaf) for effect in block.effects), end
+        )
     return blocks

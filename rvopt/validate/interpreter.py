@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from rvopt.frontend.llvm.notes import is_note
 from rvopt.ir.function import (
@@ -168,22 +168,22 @@ class Interpreter(Bytes):
         return address
 
     def _effect(self, effect: Effect) -> None:
-        if isinstance(effect, Load):
-            value = self.load(self._pointer(effect.address, effect.size, effect.align), effect.size)
-            if effect.result.width == 1 and value > 1:
-                raise StoppedError
-            value = signed(value, 8 * effect.size) if effect.signed else value
-            self._values[effect.result] = value & mask(effect.result.width)
-        elif isinstance(effect, Store):
-            self.store(
-                self._pointer(effect.address, effect.size, effect.align),
-                effect.size,
-                self._value(effect.value),
-            )
-        elif isinstance(effect, Call):
-            self._call(effect)
-        else:
-            self._intrinsic(effect)
+        match effect:
+            case Load():
+                value = self.load(self._pointer(effect.address, effect.size, effect.align), effect.size)
+                if effect.result.width == 1 and value > 1:
+                    raise StoppedError
+                value = signed(value, 8 * effect.size) if effect.signed else value
+                self._values[effect.result] = value & mask(effect.result.width)
+            case Store():
+                address = self._pointer(effect.address, effect.size, effect.align)
+                self.store(address, effect.size, self._value(effect.value))
+            case Call():
+                self._call(effect)
+            case Intrinsic():
+                self._intrinsic(effect)
+            case _:
+                assert_never(effect)
 
     def _call(self, call: Call) -> None:
         name, offset = self.world.symbol_at(self._value(call.callee) & ~1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from rvopt.ir.function import Branch, Edge, Effect, Jump, Load, Unreachable, own_operands, results
+from rvopt.ir.function import Branch, Edge, Effect, Jump, Load, Unreachable
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, resize
 from rvopt.validate.guards import FALSE, TRUE, Guard, all_of, negated, truth
@@ -75,11 +75,11 @@ class Follower:
         values = {
             result: words.value_of(result, visit, self._facts_of_load(effect))
             for effect in path.pending
-            for result in results(effect)
+            for result in effect.defs
         }
         path.scope = path.scope.with_values(values)
         for step in (*block.effects, block.terminator):
-            for term in own_operands(step):
+            for term in step.uses:
                 self.session.expect(path.scope.term(term))
 
     def _facts_of_load(self, effect: Effect) -> Facts | None:
@@ -89,7 +89,7 @@ class Follower:
 
     def _owes(self, path: Path) -> bool:
         """Whether the block has effects left that the code may not leave out."""
-        return any(not isinstance(effect, Load) or effect.volatile for effect in path.pending)
+        return not all(effect.is_removable for effect in path.pending)
 
     def _end_if_unreachable(self, path: Path) -> None:
         if isinstance(self.blocks[path.label].terminator, Unreachable) and not self._owes(path):

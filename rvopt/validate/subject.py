@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from rvopt.ir.function import Function, operands, results
+from rvopt.ir.function import Function, operands
 from rvopt.ir.module import Address, Module
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import Term, postorder
@@ -49,7 +49,7 @@ class Globals:
 
 def has_vectors(function: Function) -> bool:
     blocks = function.blocks.values()
-    made = (result for block in blocks for effect in block.effects for result in results(effect))
+    made = (result for block in blocks for effect in block.effects for result in effect.defs)
     read = postorder(term for block in blocks for term in operands(block))
     return any(term.lanes for term in (*(each.term for each in function.parameters), *made, *read))
 

@@ -23,7 +23,6 @@ from rvopt.ir.function import (
     Switch,
     edges,
     operands,
-    results,
 )
 from rvopt.midend.mem2reg import promote
 from rvopt.midend.simplify_cfg import tidy
@@ -99,7 +98,7 @@ def assert_well_formed(function):
     homes = {each.term: function.entry for each in function.parameters}
     for label in dominators.order:
         block = function.blocks[label]
-        for term in (*block.parameters, *(each for effect in block.effects for each in results(effect))):
+        for term in (*block.parameters, *(each for effect in block.effects for each in effect.defs)):
             assert term not in homes
             homes[term] = label
         assert all(dominators.dominates(homes[term], label) for term in variables(*operands(block)))

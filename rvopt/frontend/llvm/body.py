@@ -47,6 +47,11 @@ _REFUSALS = {
 }
 
 
+def _convention(words: Attributes) -> str:
+    check_convention(words)
+    return "fast" if "fastcc" in words else "cold" if "coldcc" in words else "c"
+
+
 class Computed(NamedTuple):
     """An instruction, as read."""
 
@@ -106,7 +111,7 @@ class Body(Builder):
 
     def _build(self, name: str) -> Function:
         self._signature = signature = self.scope.signature(self._token)
-        check_convention(signature.result.attributes)
+        convention = _convention(signature.result.attributes)
         parameters: list[Passed] = []
         for each in signature.parameters:
             value = variables(each.token, each.type)
@@ -123,7 +128,16 @@ class Body(Builder):
         lanes = tuple(leaf.lanes for _, leaf in signature.result.type.leaves)
         layout = self.scope.result_layout(signature.result.type)
         return Function(
-            name, tuple(parameters), in_order, slots, signature.variadic, attributes, widths, lanes, layout
+            name,
+            tuple(parameters),
+            in_order,
+            slots,
+            signature.variadic,
+            attributes,
+            widths,
+            lanes,
+            layout,
+            convention,
         )
 
     def _split(self, body: list[str]) -> None:
@@ -352,7 +366,7 @@ class Body(Builder):
         values, attributes = self._arguments(cursor)
         if is_intrinsic:
             return self._intrinsic_call(name, intrinsic_name(token), kind, values, attributes, words)
-        check_convention(words)
+        convention = _convention(words)
         around = self.scope.function_attributes(cursor)
         if token in self.scope.unit.entities and self.scope.unit.entities[token].is_function:
             declared = self.scope.signature(token)  # Its attributes hold for the call too.
@@ -373,7 +387,7 @@ class Body(Builder):
         )
         results = tuple(self.scope.passed(result, words, outgoing=False))
         layout = self.scope.result_layout(kind)
-        self.effects.append(Call(results, callee.term, tuple(arguments), named, tail, layout))
+        self.effects.append(Call(results, callee.term, tuple(arguments), named, tail, layout, convention))
         return Computed("call", (), result, words)
 
     def _named_parameters(self, cursor: Cursor) -> int:

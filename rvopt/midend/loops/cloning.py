@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
+from rvopt.ir.effects import is_plain_access
 from rvopt.ir.function import (
     Block,
     Branch,
-    Call,
     Edge,
     Effect,
-    Load,
-    Store,
     Terminator,
     map_edges,
-    map_own_operands,
-    results,
 )
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, transform
@@ -24,8 +19,7 @@ from rvopt.rewrite.term import Term, transform
 
 def is_simple(block: Block) -> bool:
     """Whether the block ends in a branch, and its effects are plain loads and stores."""
-    plain = all(isinstance(effect, Load | Store) and not effect.volatile for effect in block.effects)
-    return plain and isinstance(block.terminator, Branch)
+    return all(map(is_plain_access, block.effects)) and isinstance(block.terminator, Branch)
 
 
 def twin(variable: Term, context: Context) -> Term:
@@ -48,14 +42,11 @@ class Trip:
     def enter(self, block: Block, arguments: Sequence[Term]) -> list[Effect]:
         """Goes on to a block whose dominators it has entered, and gives that block's effects."""
         self._values.update(zip(block.parameters, arguments, strict=True))
-        return [self._renewed(map_own_operands(effect, self.value)) for effect in block.effects]
+        return [self._renewed(effect.map_uses(self.value)) for effect in block.effects]
 
     def _renewed(self, effect: Effect) -> Effect:
-        self._values.update((result, twin(result, self._context)) for result in results(effect))
-        if isinstance(effect, Call):
-            passed = (replace(each, term=self._values[each.term]) for each in effect.results)
-            return replace(effect, results=tuple(passed))
-        return replace(effect, result=self._values[effect.result]) if isinstance(effect, Load) else effect
+        self._values.update((result, twin(result, self._context)) for result in effect.defs)
+        return effect.map_defs(self._values.__getitem__)
 
     def value(self, term: Term) -> Term:
         return transform(term, lambda same: same, self._values)
@@ -64,5 +55,5 @@ class Trip:
         return tuple(map(self.value, edge.arguments))
 
     def terminator(self, end: Terminator, labels: Mapping[int, int]) -> Terminator:
-        end = map_own_operands(end, self.value)
+        end = end.map_uses(self.value)
         return map_edges(end, lambda edge: Edge(labels[edge.target], self.arguments(edge)))

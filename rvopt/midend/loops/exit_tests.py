@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from rvopt.ir.function import Load, Store, edges, own_operands
+from rvopt.ir.function import Load, Store, edges
 from rvopt.midend.addresses import displaced, split_offset
 from rvopt.midend.linear import Linear
 from rvopt.midend.loops.induction import ExitTest, LoopView
@@ -27,9 +27,9 @@ def other_uses(
     place, total = view.blocks[view.loop.header].parameters.index(counter), 0.0
     for label in view.loop.blocks:
         block = view.blocks[label]
-        read = [] if label in tests else [*own_operands(block.terminator)]
+        read = [] if label in tests else [*block.terminator.uses]
         for index, effect in enumerate(block.effects):
-            read += own_operands(effect)[(label, index) in addresses :]
+            read += effect.uses[(label, index) in addresses :]
         for edge in edges(block.terminator):
             skipped = place if edge.target == view.loop.header else -1
             if edge.target in view.loop.blocks:

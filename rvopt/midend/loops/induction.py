@@ -21,9 +21,8 @@ from rvopt.ir.function import (
     map_block_operands,
     map_edges,
     operands,
-    own_operands,
 )
-from rvopt.midend.context import Context, VectorEffect
+from rvopt.midend.context import Context
 from rvopt.midend.linear import Linear, LinearForms
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.facts import Analysis
@@ -167,10 +166,8 @@ class LoopView:
         """As `accesses`, with those of vectors."""
         for label in self.own:
             for index, effect in enumerate(self.blocks[label].effects):
-                if isinstance(effect, Load | Store) or (
-                    isinstance(effect, VectorEffect) and effect.is_access
-                ):
-                    yield label, index, own_operands(effect)[0]
+                if effect.has_address:
+                    yield label, index, effect.uses[0]
 
     def counter_in(self, form: Linear) -> Term | None:
         """The counter, if the form is a multiple of one plus what does not vary."""

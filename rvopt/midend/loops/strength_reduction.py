@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from rvopt.ir.function import Load, Store
+from rvopt.ir.effects import with_address
 from rvopt.midend.addresses import fits_immediate
-from rvopt.midend.context import VectorEffect
 from rvopt.midend.linear import Linear
 from rvopt.midend.loops.exit_tests import may_retire, other_uses
 from rvopt.midend.loops.induction import LoopView
@@ -120,8 +119,5 @@ def _rebase(view: LoopView, stream: _Stream, pointer: Term, meaning: Linear) -> 
     for label, index, rest in stream.accesses:
         effects = list(view.blocks[label].effects)
         access, address = effects[index], Linear(base.width, {base: 1}, gap.constant).plus(rest).term()
-        if isinstance(access, Load | Store):
-            effects[index] = replace(access, address=address)
-        elif isinstance(access, VectorEffect):
-            effects[index] = replace(access, operands=(address, *access.operands[1:]))
+        effects[index] = with_address(access, address)
         view.blocks[label] = replace(view.blocks[label], effects=tuple(effects))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rvopt.ir.builder import Writer
-from rvopt.ir.function import Block, Branch, Call, Edge, Effect, Jump, Load, Store, edges
+from rvopt.ir.effects import is_plain_access
+from rvopt.ir.function import Block, Branch, Call, Edge, Effect, Jump, Load, edges
 from rvopt.midend.loops.cloning import Trip, twin
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term, compare
@@ -59,9 +60,7 @@ def _may_copy(view: LoopView) -> bool:
     """Beside a call on every trip, there is nothing to save."""
 
     def is_plain(effect: Effect, label: int) -> bool:
-        if isinstance(effect, Call):
-            return not view.always_runs(label)
-        return isinstance(effect, Load | Store) and not effect.volatile
+        return not view.always_runs(label) if isinstance(effect, Call) else is_plain_access(effect)
 
     blocks = {label: view.blocks[label] for label in view.loop.blocks}
     return (

@@ -45,7 +45,7 @@ def version_by_alignment(view: LoopView, bindings: dict[Term, Term]) -> bool:
 
     (way_in,), branch = edges(view.blocks[view.entrance].terminator), block.terminator
     assert isinstance(branch, Branch)
-    results = [effect.result for effect in block.effects if isinstance(effect, Load)]
+    results = [result for effect in block.effects for result in effect.defs]
     varying = list(dict.fromkeys([*block.parameters, *results, *filter(view.varies, view.terms([header]))]))
     after, versions = context.label(), [header, context.label()]
     for label in versions:

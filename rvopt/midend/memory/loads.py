@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rvopt.ir.cfg import predecessors, successors
+from rvopt.ir.effects import Memory
 from rvopt.ir.function import Effect, Function, Load, Store, all_terms, map_operands, operands
 from rvopt.midend.addresses import alignment_at, displaced, split_offset
 from rvopt.midend.context import Context
@@ -14,9 +15,8 @@ from rvopt.rewrite.term import Term, apply, mask, transform
 
 _REMEMBERED = 32  # Places in memory.
 
-_Contents = dict[
-    tuple[Term, int], tuple[int, Term]
-]  # By base and offset: a size, and a word with those bytes.
+# By base and offset: a size, and a word with those bytes.
+_Contents = dict[tuple[Term, int], tuple[int, Term]]
 
 
 def _extended(word: Term, size: int, signed: bool) -> Term:
@@ -46,8 +46,9 @@ def forward_memory(function: Function, context: Context) -> Function:
         contents = after[label] = dict(after[ways_in[0]]) if len(ways_in) == 1 else {}
         effects: list[Effect] = []
         for effect in blocks[label].effects:
-            if not isinstance(effect, Load | Store) or effect.volatile:
-                contents.clear()
+            if effect.is_ordered or not isinstance(effect, Load | Store):
+                if effect.is_ordered or Memory.WRITES in effect.memory:
+                    contents.clear()
             elif isinstance(effect, Store):
                 place = split_offset(current(effect.address))
                 for other, (size, _) in list(contents.items()):

@@ -1,15 +1,11 @@
-"""Removes the loads and block parameters that nothing needs."""
+"""Dead-code elimination: removes the effects and block parameters that nothing needs."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.function import Block, Edge, Effect, Function, Load, edges, map_edges, own_operands
+from rvopt.ir.function import Block, Edge, Effect, Function, edges, map_edges
 from rvopt.rewrite.term import Term
-
-
-def _is_optional(effect: Effect) -> bool:
-    return isinstance(effect, Load) and not effect.volatile
 
 
 def remove_dead(function: Function) -> Function:
@@ -17,11 +13,11 @@ def remove_dead(function: Function) -> Function:
     pending: list[Term] = []
     for block in function.blocks.values():
         for effect in block.effects:
-            if isinstance(effect, Load) and _is_optional(effect):
-                sources[effect.result] = [effect.address]
+            if effect.is_removable:
+                sources.update((result, list(effect.uses)) for result in effect.defs)
             else:
-                pending += own_operands(effect)
-        pending += own_operands(block.terminator)
+                pending += effect.uses
+        pending += block.terminator.uses
         for edge in edges(block.terminator):
             for parameter, argument in zip(
                 function.blocks[edge.target].parameters, edge.arguments, strict=True
@@ -41,7 +37,7 @@ def remove_dead(function: Function) -> Function:
         return Edge(edge.target, tuple(argument for parameter, argument in pairs if parameter in live))
 
     def is_needed(effect: Effect) -> bool:
-        return not isinstance(effect, Load) or not _is_optional(effect) or effect.result in live
+        return not effect.is_removable or not live.isdisjoint(effect.defs)
 
     blocks = {
         label: Block(
