@@ -8,7 +8,7 @@ from typing import NoReturn, get_args
 
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import CodeModel, Objective, Settings
-from rvopt.support.workers import processors
+from rvopt.support.workers import default_jobs
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,7 +27,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_jobs(parser: Parser) -> None:
     parser.add_argument(
-        "-j", "--jobs", type=int, default=processors(), metavar="N", help="processes (default: one a core)"
+        "-j", "--jobs", type=int, default=default_jobs(), metavar="N", help="processes (default: one a core)"
     )
 
 

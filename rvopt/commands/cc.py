@@ -22,7 +22,7 @@ from rvopt.frontend.llvm.canonical import is_bitcode
 from rvopt.frontend.source import from_unit
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.support.output import warn, write_output
-from rvopt.support.workers import processors
+from rvopt.support.workers import default_jobs
 
 _DESCRIPTION = """\
 Stand in for clang in a build: clang is the front end and runs the linker, and rvopt is the back end.
@@ -52,7 +52,9 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--isa", action="append", default=[], metavar="FILE", help="custom instructions")
     parser.add_argument("--rules", action="append", default=[], metavar="FILE", help="more rules")
     parser.add_argument("--tune", metavar="CORE", help="latencies: a core's name, or a TOML file")
-    parser.add_argument("--jobs", type=int, default=processors(), metavar="N", help="processes for each file")
+    parser.add_argument(
+        "--jobs", type=int, default=default_jobs(), metavar="N", help="processes for each file"
+    )
     own: list[str] = []
     others: list[str] = []
     for before, word in zip(["", *words], words, strict=False):

@@ -155,7 +155,8 @@ class _Parser:
         if opcode == "call":
             callee, *arguments = self._list(self._passed)
             return Call(results, callee.term, tuple(arguments), **_settings(settings, Call))
-        for intrinsic in [Intrinsic, *Intrinsic.__subclasses__()]:
+        intrinsics: list[type[Intrinsic]] = [Intrinsic, *Intrinsic.__subclasses__()]
+        for intrinsic in intrinsics:
             if opcode == intrinsic.__name__.lower():
                 name = self._tokens.pop()
                 return intrinsic(name, defined, self._list(self._term), **_settings(settings, intrinsic))

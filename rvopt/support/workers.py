@@ -1,29 +1,150 @@
-"""Runs tasks in forked processes, with a progress bar on long runs."""
+"""Runs tasks in forked processes. A task may pause until the others of its group have come as far."""
 
 from __future__ import annotations
 
 import gc
 import os
+import re
 import signal
 import sys
-import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec, module_from_spec
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from rvopt.rewrite.errors import InputError
 from rvopt.support import processes
+from rvopt.support.progress import progress
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
 Result = TypeVar("Result")
-_QUIET_SECONDS = 1.0
+_Key = tuple[int, int]  # A group, and a task of it.
+_Answer = tuple[_Key, bool, Any]  # Whether the task has ended, and what it yielded, returned or raised.
 
 
-def processors() -> int:
+def default_jobs() -> int:
+    """One for each core; but under `make -j`, make keeps the cores busy."""
+    if re.search(r"(^|\s)(-j(?!1\b)|--jobserver-)", os.environ.get("MAKEFLAGS", "").partition(" -- ")[0]):
+        return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Group(Generic[Result]):
+    """Each task makes a generator. Once all have yielded, `meet` turns those values into ones to send back.
+
+    A task stays in one process, so only what it yields, is sent and returns must pickle.
+    """
+
+    tasks: Sequence[Callable[[], Generator[Any, Any, Result]]]
+    sizes: Sequence[int]  # The largest start first.
+    meet: Callable[[list[Any]], Sequence[Any]] = list
+
+
+def run_all(
+    tasks: Sequence[Callable[[], Result]], jobs: int, sizes: Sequence[int] = (), title: str = ""
+) -> list[Result]:
+    """Each task's result. The first error stops them all. With a title, a terminal shows progress."""
+
+    def without_pause(task: Callable[[], Result]) -> Generator[Any, Any, Result]:
+        yield from ()
+        return task()
+
+    group = Group([partial(without_pause, task) for task in tasks], sizes or [1] * len(tasks))
+    (results,) = run_groups([group], jobs, title)
+    if isinstance(results, InputError):
+        raise results
+    return results
+
+
+def run_groups(
+    groups: Sequence[Group[Result]], jobs: int, title: str = ""
+) -> list[list[Result] | InputError]:
+    """Each group's results, or the InputError that stopped that group. Any other error stops them all."""
+    schedule = _Schedule(groups)
+    count = min(jobs, len(schedule.unstarted))
+    # Even one task gets a worker, so that this process stays fit to fork.
+    answers = _in_workers(schedule, count) if jobs > 1 and count and _may_fork() else _here(schedule)
+    with progress(title, sum(sum(group.sizes) for group in groups)) as advance, closing(answers):
+        for worker, (key, has_ended, value) in answers:
+            if key not in schedule.workers:
+                advance(groups[key[0]].sizes[key[1]])
+            schedule.record(worker, key, has_ended, value)
+    return [schedule.outcomes[number] for number in range(len(groups))]
+
+
+@dataclass
+class _Schedule:
+    groups: Sequence[Group[Any]]
+    workers: dict[_Key, int] = field(default_factory=dict)
+    resumable: dict[int, deque[tuple[_Key, Any]]] = field(default_factory=dict)  # By worker.
+
+    def __post_init__(self) -> None:
+        keys = [
+            (number, index) for number, group in enumerate(self.groups) for index in range(len(group.tasks))
+        ]
+        self.unstarted = deque(sorted(keys, key=lambda key: -self.groups[key[0]].sizes[key[1]]))
+        self.outcomes: dict[int, Any] = {
+            number: [] for number, each in enumerate(self.groups) if not each.tasks
+        }
+        self._values: list[dict[int, Any]] = [{} for _ in self.groups]
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.outcomes) == len(self.groups)
+
+    def next_for(self, worker: int) -> tuple[_Key, Any] | None:
+        """A task to start or resume, and what to send it."""
+        own = self.resumable.setdefault(worker, deque())
+        while own or self.unstarted:
+            key, sent = own.popleft() if own else (self.unstarted.popleft(), None)
+            if key[0] not in self.outcomes:
+                return key, sent
+        return None
+
+    def record(self, worker: int, key: _Key, has_ended: bool, value: Any) -> None:
+        number, values, group = key[0], self._values[key[0]], self.groups[key[0]]
+        self.workers[key], values[key[1]] = worker, value
+        try:
+            if isinstance(value, Exception):
+                raise value
+            if number not in self.outcomes and len(values) == len(group.tasks):
+                in_order = [values.pop(index) for index in range(len(values))]
+                if has_ended:
+                    self.outcomes[number] = in_order
+                for index, sent in enumerate(() if has_ended else group.meet(in_order)):
+                    self.resumable[self.workers[number, index]].append(((number, index), sent))
+        except InputError as error:
+            self.outcomes.setdefault(number, error)
+
+
+class _Runner:
+    """Holds one process's paused tasks."""
+
+    def __init__(self, groups: Sequence[Group[Any]]) -> None:
+        self._groups, self._paused = groups, dict[_Key, Generator[Any, Any, Any]]()
+
+    def step(self, key: _Key, sent: Any) -> _Answer:
+        task = self._paused.pop(key, None) or self._groups[key[0]].tasks[key[1]]()
+        try:
+            value = task.send(sent)
+        except StopIteration as stop:
+            return key, True, stop.value
+        except InputError as error:
+            return key, True, error
+        self._paused[key] = task
+        return key, False, value
+
+
+def _here(schedule: _Schedule) -> Generator[tuple[int, _Answer], None, None]:
+    runner = _Runner(schedule.groups)
+    while request := schedule.next_for(0):
+        yield 0, runner.step(*request)
 
 
 def _may_fork() -> bool:
@@ -35,109 +156,54 @@ def _may_fork() -> bool:
     return not version("egglog").startswith("13.")
 
 
-def run_all(
-    tasks: Sequence[Callable[[], Result]], jobs: int, sizes: Sequence[int] = (), title: str = ""
-) -> list[Result]:
-    """Each task's result, which must pickle. The largest start first, and the first error stops them all.
-
-    With a title, a terminal shows progress.
-    """
-    sizes = sizes or [1] * len(tasks)
-    order = sorted(range(len(tasks)), key=lambda index: -sizes[index])
-    results: dict[int, Result] = {}
-    if jobs > 1 and tasks and _may_fork():  # Even for one task, so that this process stays fit to fork.
-        finished = _in_workers(tasks, order, min(jobs, len(tasks)))
-    else:
-        finished = ((index, tasks[index]()) for index in order)
-    with _progress(title, sum(sizes)) as advance, closing(finished):
-        for index, result in finished:
-            results[index] = result
-            advance(sizes[index])
-    return [results[index] for index in range(len(tasks))]
-
-
-def _in_workers(
-    tasks: Sequence[Callable[[], Result]], order: list[int], count: int
-) -> Generator[tuple[int, Result], None, None]:
+def _in_workers(schedule: _Schedule, count: int) -> Generator[tuple[int, _Answer], None, None]:
     from multiprocessing.connection import Pipe, wait
 
-    pending = order[::-1]
-    workers: dict[Any, int] = {}
+    children: dict[Any, int] = {}  # By pipe.
+    busy: list[Any] = []
     try:
         for _ in range(count):
             ours, theirs = Pipe()
-            workers[ours] = processes.start(partial(_serve, tasks, theirs, [ours, *workers]))
+            children[ours] = processes.start(partial(_serve, schedule.groups, theirs, [ours, *children]))
             theirs.close()
-            ours.send(pending.pop())
-        for _ in order:
-            pipe: Any = wait(list(workers))[0]
+        while not schedule.is_done:
             try:
-                index, result, error = pipe.recv()
+                for pipe, child in children.items():
+                    if pipe not in busy and (request := schedule.next_for(child)):
+                        pipe.send(request)
+                        busy.append(pipe)
+                ready: Any = wait(busy)[0]
+                busy.remove(ready)
+                answer = ready.recv()
             except (EOFError, ConnectionError):
                 raise RuntimeError("a worker process died, perhaps for lack of memory") from None
-            if error:
-                raise error
-            if pending:
-                pipe.send(pending.pop())
-            yield index, result
+            yield children[ready], answer
     finally:
-        for pipe, child in workers.items():
+        for pipe, child in children.items():
             processes.stop(child)
             pipe.close()
 
 
-def _skip_egglog_front_end() -> None:
+def skip_egglog_front_end() -> None:
     """It takes long to import, and only the engine is used. This is for a process that runs nothing else."""
     if "egglog" not in sys.modules and (spec := find_spec("egglog")):
         sys.modules["egglog"] = module_from_spec(spec)
 
 
-def _serve(tasks: Sequence[Callable[[], Result]], pipe: Connection, unused: list[Connection]) -> None:
+def _serve(groups: Sequence[Group[Any]], pipe: Connection, unused: list[Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for other in unused:
         other.close()
     gc.freeze()  # Collecting what the parent made would copy its pages.
-    _skip_egglog_front_end()
+    skip_egglog_front_end()
+    runner = _Runner(groups)
     while True:
-        index = pipe.recv()
+        key, sent = pipe.recv()
         try:
-            pipe.send((index, tasks[index](), None))
+            pipe.send(runner.step(key, sent))
         except Exception as error:
             import traceback
 
-            remote = "".join(traceback.format_exception(error))
             plain = error if type(error).__module__.startswith("rvopt.") else RuntimeError(repr(error))
-            plain.add_note(remote)
-            pipe.send((index, None, plain))
-
-
-@contextmanager
-def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """The bar has no thread of its own, which a fork would lose."""
-    start, done, drawn = time.monotonic(), 0, 0.0
-    bar = None
-
-    def advance(amount: int) -> None:
-        nonlocal bar, done, drawn
-        done += amount
-        elapsed = time.monotonic() - start
-        if (
-            elapsed < max(_QUIET_SECONDS, drawn + 0.1)
-            or done == total
-            or not title
-            or not sys.stderr.isatty()
-        ):
-            return
-        if bar is None:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            bar = stack.enter_context(
-                Progress(console=Console(stderr=True), auto_refresh=False, transient=True)
-            )
-            bar.add_task(title, total=total)
-        bar.update(bar.task_ids[0], completed=done, refresh=True)
-        drawn = elapsed
-
-    with ExitStack() as stack:
-        yield advance
+            plain.add_note("".join(traceback.format_exception(error)))
+            pipe.send((key, True, plain))
