@@ -10,7 +10,7 @@ from rvopt.errors import InputError, RefutedError
 from rvopt.frontend.source import Source
 from rvopt.isel.user_rules import unused_warnings
 from rvopt.options import choose_options
-from rvopt.pipeline import compile_functions
+from rvopt.pipeline import Compiled, Job, compile_modules
 from rvopt.settings import Layout, Settings
 
 
@@ -26,17 +26,21 @@ class CompiledFunction:
     explanation: tuple[str, ...]
 
 
+def compile_source(source: Source, settings: Settings, title: str = "") -> Compilation:
+    job = Job(source, choose_options(settings, source.target), settings)
+    (compiled,) = compile_modules([job], settings.jobs, title)
+    if isinstance(compiled, InputError):
+        raise compiled
+    return Compilation(job, compiled)
+
+
 class Compilation:
     """Made by `compile_file`, `compile_ir` and `compile_expression`."""
 
-    def __init__(
-        self, source: Source, settings: Settings, title: str = "", layout: Layout | None = None
-    ) -> None:
-        self._source, self._layout = source, layout or Layout()
-        self._options = choose_options(settings, source.target)
-        self._compiled = compile_functions(source, self._options, settings, title)
-        self._codes = [each.code for each in self._compiled]
-        self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, source)]
+    def __init__(self, job: Job, compiled: list[Compiled], layout: Layout | None = None) -> None:
+        self._source, self._options, self._layout = job.source, job.options, layout or Layout()
+        self._compiled, self._codes = compiled, [each.code for each in compiled]
+        self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, job.source)]
         if refuted := self._proofs("refuted", ""):
             raise RefutedError("\n".join(refuted))
 

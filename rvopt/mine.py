@@ -12,9 +12,7 @@ from rvopt.isel.riscv.target import parse_target
 from rvopt.isel.rulebook import MINED
 from rvopt.isel.search.mining.miner import OPTIONS, Finding, findings, mined_rules
 from rvopt.isel.search.mining.shapes import shapes
-from rvopt.lower import lower
-from rvopt.midend.mem2reg import promote
-from rvopt.midend.simplify_cfg import tidy
+from rvopt.pipeline import lower
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
 from rvopt.support.output import check_output, write_output
@@ -30,7 +28,7 @@ def _search(files: list[Path], march: str, most_shapes: int) -> Iterator[Finding
     for path in files:
         source = from_file(path, Settings(march=march))
         for body in source.module.functions.values():
-            lowered = lower(tidy(promote(body())[0]), source.module.symbols, source.target, OPTIONS)
+            lowered = lower(body(), source.module.symbols, source.target, OPTIONS)[0]
             yield from findings(list(lowered.regions.values()), lowered.known, source.target)
 
 

@@ -1,7 +1,13 @@
-"""The passes, in order."""
+"""Every pass, in order, and the driver that runs them.
+
+Each function goes through `IR_PASSES`, instruction selection and `MACHINE_PASSES` alone, in any process. Then
+`MODULE_PASSES` see all of a module's functions together. Last, each is assembled and, on request, proved.
+"""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,16 +17,76 @@ from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm import LazyBody
 from rvopt.frontend.llvm.constant_time import constant_time_functions
 from rvopt.frontend.source import Source
-from rvopt.isel.riscv.target import Options
-from rvopt.lower import lower
-from rvopt.midend.mem2reg import promote
-from rvopt.midend.simplify_cfg import tidy
+from rvopt.ir.function import Function
+from rvopt.ir.module import Symbol
+from rvopt.isel.riscv.target import Options, Target
+from rvopt.lower.bulk_memory import lower_bulk_memory
+from rvopt.lower.constant_time import expand_products, pin_arithmetic
+from rvopt.lower.division import lower_wide_division
+from rvopt.lower.indirect_arguments import lower_indirect_arguments
+from rvopt.lower.jump_tables import lower_jump_tables
+from rvopt.lower.legalize_types import legalize_types
+from rvopt.lower.products import lower_wide_products
+from rvopt.lower.selection import Lowered, legalize_vectors, select_instructions, select_vectors
+from rvopt.lower.switches import lower_switches
+from rvopt.lower.tail_calls import duplicate_returns
+from rvopt.midend.context import Context
+from rvopt.midend.known_bits import simplify_known_bits
+from rvopt.midend.loops import reduce_loop_strength, simplify_loops, unroll_loops, version_loops
+from rvopt.midend.mem2reg import mem2reg
+from rvopt.midend.memory.bases import share_bases
+from rvopt.midend.memory.loads import forward_stores, narrow_loads
+from rvopt.midend.memory.stores import merge_stores
+from rvopt.midend.simplify_cfg import simplify_cfg
+from rvopt.midend.split_branches import split_branches
+from rvopt.midend.split_edges import add_entrances, split_costly_edges
+from rvopt.mir.function import Listing
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
-from rvopt.support.workers import run_all
+from rvopt.support.workers import Group, run_groups
 
 if TYPE_CHECKING:
     from rvopt.validate.proof import Proof
+
+IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
+    "mem2reg": mem2reg,
+    "simplify-cfg": simplify_cfg,
+    "legalize-vectors": legalize_vectors,
+    "lower-switches": lower_switches,
+    "duplicate-returns": duplicate_returns,
+    "lower-indirect-arguments": lower_indirect_arguments,
+    "lower-memcpy": lower_bulk_memory,
+    "lower-division": lower_wide_division,
+    "lower-multiplication": lower_wide_products,
+    "select-vectors": select_vectors,
+    "loop-versioning": version_loops,
+    "legalize-types": legalize_types,
+    "forward-stores": forward_stores,
+    "pin-arithmetic": pin_arithmetic,
+    "known-bits": simplify_known_bits,
+    "narrow-loads": narrow_loads,
+    "merge-stores": merge_stores,
+    "split-branches": split_branches,
+    "loop-strength-reduction": reduce_loop_strength,
+    "loop-unroll": unroll_loops,
+    "loop-cleanup": simplify_loops,
+    "expand-products": expand_products,
+    "share-bases": share_bases,
+    "lower-jump-tables": lower_jump_tables,
+    "insert-preheaders": add_entrances,
+    "split-edges": split_costly_edges,
+}
+MODULE_PASSES: dict[str, Callable[[list[Listing], Source], list[Listing]]] = {}
+PASS_NAMES = ("read", *IR_PASSES, *MODULE_PASSES)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One module to compile."""
+
+    source: Source
+    options: Options
+    settings: Settings
 
 
 @dataclass(frozen=True)
@@ -33,24 +99,48 @@ class Compiled:
     drawing: str = ""
 
 
-def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:
+def _dump(name: str, function: Function, wanted: Sequence[str]) -> None:
+    """Also validates what it prints."""
+    if name in wanted or "all" in wanted:
+        from rvopt.ir.printer import print_function
+        from rvopt.ir.validator import validate
+
+        sys.stderr.write(f"; after {name}\n{print_function(function)}\n")
+        validate(function)
+
+
+def lower(
+    function: Function,
+    symbols: Mapping[str, Symbol],
+    target: Target,
+    options: Options,
+    dumps: Sequence[str] = (),
+) -> tuple[Lowered, Context]:
+    """The IR passes, and instruction selection."""
+    context = Context(function, symbols, target, options)
+    _dump("read", function, dumps)
+    for name, run in IR_PASSES.items():
+        function = run(function, context)
+        if dumps:
+            _dump(name, replace(function, slots=tuple(context.slots)), dumps)
+    return select_instructions(function, context), context
+
+
+def _compile_function(name: str, job: Job) -> Generator[Listing, Listing, Compiled]:
+    """Yields the finished function to the module stage, which sends back what is to be assembled."""
+    source, options, settings = job.source, job.options, job.settings
     symbols, target = source.module.symbols, source.target
     place = f"{source.name}: in function '{name}'"
     function = source.module.functions[name]()
     if options.constant_time:
         function = replace(function, attributes=function.attributes | {"constant-time"})
     try:
-        promoted, unwritten = promote(function)
-        tidied = tidy(promoted)
-        lowered = lower(tidied, symbols, target, options)
-        listing = finish(lowered.function, target, options, landmarks=settings.verify)
+        lowered, context = lower(function, symbols, target, options, settings.print_after)
+        listing = yield finish(lowered.function, target, options, landmarks=settings.verify)
         code = assemble(listing, target, symbols)
     except InputError as error:
         raise type(error)(f"{place}: {error}") from error
-    loads = "a load reads" if unwritten == 1 else f"{unwritten} loads read"
-    compiled = Compiled(
-        code, (f"{place}: warning: {loads} stack memory that nothing wrote",) if unwritten else ()
-    )
+    compiled = Compiled(code, tuple(f"{place}: warning: {each}" for each in context.warnings))
     if settings.verify:
         from rvopt.validate.compiled import verify_function
 
@@ -64,25 +154,56 @@ def compile_function(name: str, source: Source, options: Options, settings: Sett
     return compiled
 
 
-def compile_functions(
-    source: Source, options: Options, settings: Settings, title: str = ""
-) -> list[Compiled]:
-    """Each function is compiled alone, so the code does not depend on how they are shared out."""
-    bodies = source.module.functions
+def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:
+    """One function as a module of its own, in this process."""
+    job = Job(source, options, settings)
+    group = Group([partial(_compile_function, name, job)], [1], partial(_module_stage, job))
+    (compiled,) = run_groups([group], 1)
+    if isinstance(compiled, InputError):
+        raise compiled
+    return compiled[0]
+
+
+def _module_stage(job: Job, functions: list[Listing]) -> list[Listing]:
+    for run in MODULE_PASSES.values():
+        functions = run(functions, job.source)
+    return functions
+
+
+def _group(job: Job) -> Group[Compiled]:
+    source, bodies = job.source, job.source.module.functions
+    for name in job.settings.print_after:
+        if name != "all" and name not in PASS_NAMES:
+            raise InputError(f"there is no pass '{name}': use all, {', '.join(PASS_NAMES)}")
     for body in bodies.values():
         if isinstance(body, LazyBody) and body.may_be_refused:
             body()  # Refuse now, not after the other functions.
-    sizes = [body.size if isinstance(body, LazyBody) else 1 for body in bodies.values()]
     marked = constant_time_functions(source.unit) if source.unit else set()
-    steady = replace(options, constant_time=True)
+    steady = replace(job, options=replace(job.options, constant_time=True))
     tasks = [
         partial(
-            compile_function,
+            _compile_function,
             name,
-            source,
-            steady if isinstance(body, LazyBody) and body.head.token in marked else options,
-            settings,
+            steady if isinstance(body, LazyBody) and body.head.token in marked else job,
         )
         for name, body in bodies.items()
     ]
-    return run_all(tasks, settings.jobs, sizes, title)
+    in_order = bool(job.settings.print_after)
+    sizes = [body.size if isinstance(body, LazyBody) and not in_order else 1 for body in bodies.values()]
+    return Group(tasks, sizes, partial(_module_stage, job))
+
+
+def compile_modules(
+    jobs: Sequence[Job], processes: int, title: str = ""
+) -> list[list[Compiled] | InputError]:
+    """Each module's functions, or why it cannot be compiled. The code does not depend on the processes."""
+    groups: list[Group[Compiled] | InputError] = []
+    for job in jobs:
+        try:
+            groups.append(_group(job))
+        except InputError as error:
+            groups.append(error)
+    if any(job.settings.print_after for job in jobs):
+        processes = 1
+    outcomes = iter(run_groups([each for each in groups if isinstance(each, Group)], processes, title))
+    return [next(outcomes) if isinstance(each, Group) else each for each in groups]

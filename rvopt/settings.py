@@ -43,6 +43,7 @@ class Settings:
     verify: bool = False
     explain: bool = False
     jobs: int = 1
+    print_after: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         choices = {
@@ -55,7 +56,7 @@ class Settings:
                 raise InputError(
                     f"{name} is {getattr(self, name)!r}, not one of {', '.join(map(repr, allowed))}"
                 )
-        for name in ("functions", "rules", "isa", "clang_flags"):
+        for name in ("functions", "rules", "isa", "clang_flags", "print_after"):
             if isinstance(getattr(self, name), str | PathLike):
                 raise InputError(f"{name} takes a list, such as [{str(getattr(self, name))!r}]")
         if self.jobs < 1:

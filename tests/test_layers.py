@@ -21,7 +21,7 @@ ORDER = """
     lower.indirect_arguments  lower.vector  lower
     codegen.regalloc  codegen
     emit  validate  explain
-    options diagnostics pipeline compilation
+    options diagnostics pipeline compilation build
     compare  api  mine commands cli __main__
 """
 LAYERS = ORDER.split()
@@ -55,7 +55,7 @@ def test_each_layer_imports_only_from_earlier_ones():
         for name in imports(path)
         if LAYERS.index(layer_of(name)) > LAYERS.index(layer_of(module))
     }
-    assert wrong == {"lower imports codegen"}
+    assert wrong == {"lower.selection imports codegen"}
 
 
 def test_each_layer_has_a_module():

@@ -8,18 +8,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
-from functools import cache
 from itertools import pairwise
 
+from rvopt.build import ClangError, TranslationUnit, compile_units
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
-from rvopt.frontend import llvm
 from rvopt.frontend.clang.cc1 import GENERATING, Cc1
 from rvopt.frontend.clang.driver import Plan, default_target, expand_response_files, make_plan
-from rvopt.frontend.clang.middle_end import has_marked_function, make_ir
 from rvopt.frontend.clang.run import find_clang
 from rvopt.frontend.llvm.canonical import is_bitcode
-from rvopt.frontend.source import from_unit
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.support.output import warn, write_output
 from rvopt.support.workers import default_jobs
@@ -40,10 +36,6 @@ _WITH_VALUE = ("--isa", "--rules", "--tune", "--jobs")
 _DATABASES = ("-MJ", "-gen-cdb-fragment-path")  # The driver writes these itself, but not when it only plans.
 
 
-class _ClangError(InputError):
-    """Clang has failed, and has said why."""
-
-
 def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """rvopt's own options, and clang's. The latter are kept from argparse, which would take them apart."""
     parser = arguments.Parser("cc", _DESCRIPTION, _EXAMPLES)
@@ -53,7 +45,7 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--rules", action="append", default=[], metavar="FILE", help="more rules")
     parser.add_argument("--tune", metavar="CORE", help="latencies: a core's name, or a TOML file")
     parser.add_argument(
-        "--jobs", type=int, default=default_jobs(), metavar="N", help="processes for each file"
+        "--jobs", type=int, default=default_jobs(), metavar="N", help="processes (default: one a core)"
     )
     own: list[str] = []
     others: list[str] = []
@@ -86,15 +78,30 @@ def main(words: list[str]) -> int:
         sys.stderr.write(plan.notes)
         if any(word.startswith(_DATABASES) for word in expand_response_files(words)):
             _run([clang[0], "-fdriver-only", "-w", *clang[1:]])
-        status = DONE
-        for command in plan.commands:
-            if "-v" in words:
-                print("", *command, file=sys.stderr)
-            outcome = _compile(Cc1(command), given) if _generates_code(command) else _run(command)
-            if outcome == BAD_INPUT:
-                return outcome
-            status = status or outcome
-        return status
+        return _carry_out(plan.commands, given, "-v" in words)
+
+
+def _carry_out(commands: list[list[str]], given: argparse.Namespace, is_verbose: bool) -> int:
+    """The files that no other step makes are compiled together, and then each step ends in its turn."""
+    settings = arguments.settings_from(given)
+    units = {
+        number: TranslationUnit(Cc1(command), settings)
+        for number, command in enumerate(commands)
+        if _generates_code(command)
+    }
+    made = {after for command in commands for word, after in pairwise(command) if word == "-o"} - {"-"}
+    compile_units([unit for unit in units.values() if unit.cc1.input not in made], settings.jobs)
+    status = DONE
+    for number, command in enumerate(commands):
+        if is_verbose:
+            print("", *command, file=sys.stderr)
+        if (unit := units.get(number)) and unit.cc1.input in made:
+            compile_units([unit], settings.jobs)
+        outcome = _finish(unit, given) if unit else _run(command)
+        if outcome == BAD_INPUT:
+            return outcome
+        status = status or outcome
+    return status
 
 
 def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], Plan]:
@@ -152,47 +159,22 @@ def _announce_bitcode(command: list[str], given: argparse.Namespace) -> None:
                     _fall_back(error, given, "the linker has LLVM compile it instead")
 
 
-def _compile(cc1: Cc1, given: argparse.Namespace) -> int:
-    from rvopt.compilation import Compilation
-
-    cc1.require_riscv()
-    text = sys.stdin.buffer.read() if cc1.input == "-" else None
-    said: list[bytes] = []  # Kept back, since clang says it again if it compiles the file.
-
-    @cache
-    def clang(options: tuple[str, ...], bitcode: bytes | None) -> bytes:
-        command = cc1.front_end(options, from_bitcode=bitcode is not None)
-        made = subprocess.run(command, input=bitcode or text, capture_output=True, check=False)
-        if bitcode is None:
-            said.append(made.stderr)
-        if made.returncode:
-            raise _ClangError
-        return bytes(made.stdout)
-
-    try:
-        cc1.require_known()
-        bitcode, warnings = make_ir(clang, cc1.input, given.constant_time, not cc1.reads_ir)
-        unit = llvm.load(bitcode, cc1.input)
-        settings = cc1.settings(arguments.settings_from(given), unit)
-        source = from_unit(unit, settings)
-        layout = cc1.layout(any(head.may_unwind for head in llvm.heads(source.module).values()))
-        compilation = Compilation(source, settings, layout=layout)
-        contents = compilation.to_assembly() if cc1.has("-S") else compilation.to_object()
-    except _ClangError:
+def _finish(unit: TranslationUnit, given: argparse.Namespace) -> int:
+    """Shows a compiled unit's messages and writes its files, or falls back."""
+    cc1, outcome = unit.cc1, unit.outcome
+    if isinstance(outcome, UnsupportedError) and not given.no_fallback:
+        if not unit.has_constant_time_function():
+            _fall_back(outcome, given, "clang compiles this file instead")
+            return _run(cc1.words, unit.text)  # It gives its own warnings again.
+        cause = "clang cannot compile this file instead, since it has a constant-time function"
+        outcome = UnsupportedError(f"{str(outcome).splitlines()[0]}; {cause}")
+    sys.stderr.write(os.fsdecode(unit.said))
+    if isinstance(outcome, ClangError):
         return BAD_INPUT
-    except UnsupportedError as error:
-        with suppress(_ClangError):
-            if not given.no_fallback and has_marked_function(clang((), None), cc1.input, not cc1.reads_ir):
-                cause = "clang cannot compile this file instead, since it has a constant-time function"
-                raise UnsupportedError(f"{str(error).splitlines()[0]}; {cause}") from error
-        _fall_back(error, given, "clang compiles this file instead")
-        said.clear()
-        return _run(cc1.words, text)
-    finally:
-        sys.stderr.write(os.fsdecode(b"".join(said)))
-    warn(cc1.shown([*warnings, *compilation.warnings]))
+    if isinstance(outcome, Exception):
+        raise outcome
+    warn(cc1.shown(outcome.warnings))
     if cc1.stack_usage_file:
-        write_output(cc1.stack_usage_file, compilation.to_stack_usage())
-    write_output(cc1.output, contents)
-    is_proved = all(each.proof == "proved" for each in compilation.functions) if given.verify else True
-    return DONE if is_proved else UNDECIDED
+        write_output(cc1.stack_usage_file, outcome.stack_usage)
+    write_output(cc1.output, outcome.contents)
+    return UNDECIDED if given.verify and not outcome.is_proved else DONE

@@ -40,6 +40,12 @@ def _parse(words: list[str]) -> argparse.Namespace:
     arguments.add_code_options(parser)
     add("--verify", action="store_true", help="prove that the emitted bytes compute what the source does")
     add("--explain", action="store_true", help="show the rules that led to the code; --emit dot draws them")
+    add(
+        "--print-after",
+        action="append",
+        metavar="PASS",
+        help="write each function to standard error after it, or after all",
+    )
     if "-e" in words[:-1]:  # An expression may start with a minus.
         place = words.index("-e")
         words = [*words[:place], f"--expression={words[place + 1]}", *words[place + 2 :]]
@@ -68,9 +74,9 @@ def main(words: list[str]) -> int:
     )
     if not source.module.functions and not source.module.data:
         warn([f"{source.name}: warning: no function or data is defined"])
-    from rvopt.compilation import Compilation  # The back end is slow to load, and bad input needs none.
+    from rvopt.compilation import compile_source  # The back end is slow to load, and bad input needs none.
 
-    compilation = Compilation(source, settings, "Compiling")
+    compilation = compile_source(source, settings, "Compiling")
     warn(compilation.warnings)
     write_output(given.output, getattr(compilation, _FORMATS[given.emit])())
     if settings.explain and given.emit not in ("asm", "json", "dot"):

@@ -11,7 +11,7 @@ from rvopt.explain.story import Story, stories
 from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.selector import Trace, select
-from rvopt.lower import Lowered
+from rvopt.lower.selection import Lowered
 from rvopt.rewrite.facts import Analysis
 from rvopt.rewrite.term import postorder
 

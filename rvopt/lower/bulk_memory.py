@@ -10,20 +10,19 @@ from rvopt.midend.addresses import best_alignment, displaced, pieces
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, compare, mask, resize
 
-# The most stores that stand for a call: for speed, and for size. memmove holds them all in registers.
-_MOST_STORES = {"memcpy": (16, 2), "memmove": (8, 2), "memset": (32, 4)}
+_NAMES = ("memcpy", "memmove", "memset")
 _STORES_A_TRIP = 8
 
 
 def lower_bulk_memory(function: Function, context: Context) -> Function:
     effects = [effect for block in function.blocks.values() for effect in block.effects]
     intrinsics = {effect.name for effect in effects if isinstance(effect, Intrinsic)}
-    if intrinsics.isdisjoint(_MOST_STORES):
+    if intrinsics.isdisjoint(_NAMES):
         return function
     frameless = not context.slots and intrinsics.isdisjoint(("alloca", "varargs"))
 
     def expand(effect: Effect, writer: Writer) -> None:
-        if not isinstance(effect, Intrinsic) or effect.name not in _MOST_STORES:
+        if not isinstance(effect, Intrinsic) or effect.name not in _NAMES:
             writer.add(effect)
         elif not _inline(effect, writer, context):
             arguments = (resize(operand, context.xlen) for operand in effect.operands)
@@ -40,7 +39,11 @@ def _inline(effect: Intrinsic, writer: Writer, context: Context) -> bool:
     pointers = [resize(each, context.xlen) for each in operands[: 1 if effect.name == "memset" else 2]]
     claims = zip(pointers, effect.aligns or (1, 1), strict=False)
     align = min(best_alignment(pointer, claim, context) for pointer, claim in claims)
-    unit, most, rest = min(align, context.word_bytes), _MOST_STORES[effect.name][context.for_size], size.value
+    unit, most, rest = (
+        min(align, context.word_bytes),
+        context.costs.most_inline_stores(effect.name),
+        size.value,
+    )
     is_long = rest > most * unit or len(pieces(rest, align, context.word_bytes)) > most
     # A library routine cannot know that the memory is aligned, and the smallest ones go by bytes.
     is_for_library = context.for_size or context.options.constant_time or effect.name == "memmove" or unit < 4

@@ -38,7 +38,7 @@ def pin_arithmetic(function: Function, context: Context) -> Function:
     return anchor(function, chosen, context) if chosen else function
 
 
-def chain_products(function: Function, context: Context) -> Function:
+def expand_products(function: Function, context: Context) -> Function:
     """The products with constants that the loop passes made become shifts and additions."""
     if not context.options.constant_time:
         return function

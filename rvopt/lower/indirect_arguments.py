@@ -17,7 +17,7 @@ def word_count(term: Term, xlen: int) -> int:
     return 0 if term.lanes else -(-term.width // xlen)
 
 
-def pass_by_reference(function: Function, context: Context) -> Function:
+def lower_indirect_arguments(function: Function, context: Context) -> Function:
     """Afterwards, each argument and each call's results together fit two registers."""
     function = expand_effects(function, lambda effect, writer: _call(effect, writer, context))
     parameters: list[Passed] = []

@@ -13,7 +13,7 @@ def table_name(function: str, label: int) -> str:
     return f".Ltable.{function}.{label}"
 
 
-def read_tables(function: Function, context: Context) -> Function:
+def lower_jump_tables(function: Function, context: Context) -> Function:
     blocks = dict(function.blocks)
     for label, block in function.blocks.items():
         if isinstance(end := block.terminator, Switch):

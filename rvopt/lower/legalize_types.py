@@ -49,12 +49,12 @@ def register_of(value: Passed) -> Register:
     return value.register
 
 
-def to_words(function: Function, context: Context) -> Function:
+def legalize_types(function: Function, context: Context) -> Function:
     """Stack arguments become loads from the slot INCOMING and stores to the slot OUTGOING."""
-    return _Words(function, context).run()
+    return _Legalizer(function, context).run()
 
 
-class _Words:
+class _Legalizer:
     def __init__(self, function: Function, context: Context) -> None:
         self.function, self.context, self.xlen = function, context, context.xlen
         self.convention = Convention.of(context.target)

@@ -14,11 +14,6 @@ from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Switch, Termi
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, apply, compare, resize, signed
 
-_LEAST_TABLE = 5  # Ranges.
-_SPARSEST = {False: 10, True: 3}  # Entries for each range, by whether size is the objective.
-_LONGEST_CHAIN = 3
-_LEAST_BIT_TESTS = {1: 3, 2: 5, 3: 6}  # The comparisons that bit tests must replace, by their number.
-
 
 @dataclass(frozen=True)
 class _Range:
@@ -69,7 +64,7 @@ class _Tree:
         return Edge(label)
 
     def _clusters(self) -> list[_Cluster]:
-        ranges, sparsest = self.ranges, _SPARSEST[self.context.for_size]
+        ranges, sparsest = self.ranges, self.context.costs.most_table_entries_per_range
         # Ranges i to j are dense when excess[j] <= low[i] - sparsest * (i - 1) - 1.
         excess = [each.high - sparsest * index for index, each in enumerate(ranges)]
         least_excess_from = list(accumulate(excess[::-1], min))[::-1]
@@ -77,7 +72,7 @@ class _Tree:
         while start < len(ranges):
             dense_end = bisect_right(least_excess_from, ranges[start].low - sparsest * (start - 1) - 1)
             end = self._bit_tests_end(start)
-            if self.tables and dense_end - start >= _LEAST_TABLE:
+            if self.tables and dense_end - start >= self.context.costs.least_jump_table_ranges:
                 end = max(end, dense_end)
             clusters.append(ranges[start:end])
             start = end
@@ -90,12 +85,12 @@ class _Tree:
     def _suits_bit_tests(self, cluster: _Cluster) -> bool:
         if cluster[-1].high - cluster[0].low >= self.context.xlen:
             return False
-        least = _LEAST_BIT_TESTS.get(len({each.edge for each in cluster}))
+        least = self.context.costs.least_comparisons_for_bit_tests(len({each.edge for each in cluster}))
         return least is not None and sum(1 + (each.low < each.high) for each in cluster) >= least
 
     def _decide(self, clusters: list[_Cluster], least: int, most: int) -> Edge:
         """The way in to code that picks among clusters, for a value from `least` to `most`."""
-        if len(clusters) > _LONGEST_CHAIN:
+        if len(clusters) > self.context.costs.longest_comparison_chain:
             half = len(clusters) // 2
             pivot = clusters[half][0].low
             below, above = (

@@ -10,7 +10,7 @@ from rvopt.midend.context import Context
 from rvopt.rewrite.term import substitute
 
 
-def return_after_calls(function: Function, context: Context) -> Function:
+def duplicate_returns(function: Function, context: Context) -> Function:
     changed: dict[int, Block] = {}
     for label, block in function.blocks.items():
         call = block.effects[-1] if block.effects else None

@@ -48,14 +48,21 @@ class Context:
         self.xlen, self.word_bytes = target.xlen, target.word_bytes
         self.costs = Costs(target, options)
         self.for_size = options.objective == "size"
-        self.slots = list(function.slots)
+        self.warnings: list[str] = []
         self.promised: dict[Term, Facts] = {}  # Of words, by the ABI and by the layout of memory.
         self.known: dict[Term, Facts] = {}  # With what analysis has added.
         self.first_variadic: Register | None = None  # Set once the function is seen to read them.
         self.lane_traces: dict[int, LaneTrace] = {}
+        self.before_loop_passes: Function | None = None  # Once one of them has changed it.
+        self.adopt(function)
+
+    def adopt(self, function: Function) -> Function:
+        """Starts the supplies again, after a pass that makes its own variables, labels or slots."""
+        self.slots = list(function.slots)
         self._names = {term.name for term in definitions(function)}
         self._numbers = count()
         self._labels = count(max(function.blocks) + 1)
+        return function
 
     def variable(self, width: int = 0, name: str = "t", lanes: int = 0) -> Term:
         """A new variable, by default a word."""

@@ -13,7 +13,7 @@ from rvopt.ir.cfg import reverse_postorder, successors
 from rvopt.ir.function import Function, Load, Store, edges, map_operands, operands
 from rvopt.midend.context import Context
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
-from rvopt.midend.simplify_cfg.dead_code import remove_dead
+from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.simplify import operand_demands, tidier, without_undemanded
 from rvopt.rewrite.term import Term, const, mask, postorder, transform
@@ -153,7 +153,7 @@ def simplify(function: Function, known: Mapping[Term, Facts]) -> tuple[Function,
     return function, find_known(function, known)
 
 
-def simplify_words(function: Function, context: Context) -> Function:
+def simplify_known_bits(function: Function, context: Context) -> Function:
     function, known = simplify(function, context.promised)
     context.known = dict(known)
-    return remove_dead(propagate(function))
+    return eliminate_dead_code(propagate(function))

@@ -22,8 +22,9 @@ from rvopt.ir.function import (
     map_edges,
     map_operands,
 )
+from rvopt.midend.context import Context
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
-from rvopt.midend.simplify_cfg.dead_code import remove_dead
+from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, apply, concat, const, mask, postorder, resize, slot, transform, var
 
@@ -46,7 +47,15 @@ class _Piece:
         return const(0, self.width, self.lanes)
 
 
-def promote(function: Function) -> tuple[Function, int]:
+def mem2reg(function: Function, context: Context) -> Function:
+    function, unwritten = promote_slots(function)
+    if unwritten:
+        loads = "a load reads" if unwritten == 1 else f"{unwritten} loads read"
+        context.warnings.append(f"{loads} stack memory that nothing wrote")
+    return context.adopt(function)
+
+
+def promote_slots(function: Function) -> tuple[Function, int]:
     """The new function, and how many loads read a slot that nothing wrote. Those give zero."""
     unwritten = 0
     for number in range(_MOST_ROUNDS):
@@ -61,7 +70,7 @@ def promote(function: Function) -> tuple[Function, int]:
         )
         function = _expand_copies(function, private, f"copy.{number}")
         function = _Renamer(function, _cut(function, private, f"slot.{number}")).run()
-        function = remove_dead(propagate(_drop_slots(function, private)))
+        function = eliminate_dead_code(propagate(_drop_slots(function, private)))
     return function, unwritten
 
 

@@ -15,7 +15,7 @@ _COMPARISONS = ("eq", "ult", "slt")
 _MOST_BRANCHES = 8
 
 
-def split_conditions(function: Function, context: Context) -> Function:
+def split_branches(function: Function, context: Context) -> Function:
     if context.options.constant_time or len(function.blocks) == 1:
         return function
     return _Splitter(function, context).run()

@@ -14,7 +14,7 @@ from rvopt.frontend.llvm.types import RISCV_LAYOUTS, Types
 from rvopt.frontend.source import Source
 from rvopt.ir.function import Effect, Function, Slot
 from rvopt.isel.riscv.extensions import VERSIONS
-from rvopt.midend.mem2reg import promote
+from rvopt.midend.mem2reg import promote_slots
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.rewrite.term import Term
 from rvopt.settings import Settings
@@ -169,7 +169,7 @@ def _in_values(subject: Subject) -> Function:
         )
         for label, block in function.blocks.items()
     }
-    return promote(with_blank_slots(replace(function, blocks=blocks), subject.target.xlen))[0]
+    return promote_slots(with_blank_slots(replace(function, blocks=blocks), subject.target.xlen))[0]
 
 
 def _check(name: str, readings: Sequence[_Reading], judge: _Judge) -> Proof:

@@ -8,7 +8,7 @@ from rvopt.emit import Code
 from rvopt.ir.function import Function
 from rvopt.ir.module import Module
 from rvopt.isel.riscv.target import Target
-from rvopt.lower import Lowered
+from rvopt.lower.selection import Lowered
 from rvopt.mir.function import Listing
 from rvopt.rewrite.term import var
 from rvopt.validate.blocks import prove_blocks

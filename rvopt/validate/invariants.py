@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from rvopt.isel.riscv.op import A0, FP, RA, SP, ZERO, FrameAddress, Op, Register, SymbolPart
 from rvopt.isel.riscv.pool import pooled_value
 from rvopt.isel.riscv.table import instructions
-from rvopt.lower import Lowered
+from rvopt.lower.selection import Lowered
 from rvopt.midend.addresses import INCOMING, OUTGOING
 from rvopt.mir.function import CallOp, Landmark, Pick, Stacked, Step
 from rvopt.rewrite.term import Term, const, slot, symbol

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from rvopt.ir.function import Call, Effect, Intrinsic, Load, Store, operands
 from rvopt.isel.riscv.op import A0, RA, SP
-from rvopt.lower import Lowered
 from rvopt.lower.legalize_types import register_of
+from rvopt.lower.selection import Lowered
 from rvopt.midend.addresses import INCOMING, OUTGOING
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.operators import to_primitives

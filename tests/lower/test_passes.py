@@ -30,10 +30,10 @@ from rvopt.lower.code_motion import Placement
 from rvopt.lower.division import lower_wide_division
 from rvopt.lower.switches import lower_switches
 from rvopt.midend.context import Context
-from rvopt.midend.loops import align_loops, improve_loops
-from rvopt.midend.memory.loads import forward_memory, narrow_loads
+from rvopt.midend.loops import reduce_loop_strength, simplify_loops, unroll_loops, version_loops
+from rvopt.midend.memory.loads import forward_stores, narrow_loads
 from rvopt.midend.memory.stores import merge_stores
-from rvopt.midend.split_branches import split_conditions
+from rvopt.midend.split_branches import split_branches
 from rvopt.rewrite.term import apply, compare, const, mask, resize, select, slot, substitute, symbol, var
 from tests.support.interpreter import interpret
 
@@ -54,6 +54,10 @@ def function(*blocks, parameters=(X, Y, Z)):
 
 def returning(term, *effects, parameters=()):
     return Block(parameters, effects, Return((Passed(term),)))
+
+
+def improve_loops(source, context):
+    return simplify_loops(unroll_loops(reduce_loop_strength(source, context), context), context)
 
 
 def after(step, source, **options):
@@ -183,7 +187,7 @@ def test_forwarding_and_narrowing_keep_what_is_read(seed):
             field = apply(op, field, mask(bits) if op == "and" else bits)
         total = total * 3 + field
     source = function(returning(total, *steps))
-    for step in (forward_memory, narrow_loads):
+    for step in (forward_stores, narrow_loads):
         for pointers in [(0x102, 0x202), (0x102, 0x102), (0x106, 0x102)]:
             assert outcome(after(step, source), *pointers, 0x89ABCDEF) == outcome(
                 source, *pointers, 0x89ABCDEF
@@ -193,7 +197,7 @@ def test_forwarding_and_narrowing_keep_what_is_read(seed):
 def test_what_was_stored_is_not_loaded_unless_volatile():
     for volatile in (False, True):
         source = function(returning(V, Store(X, Y, 4, 4), Store(X + 4, Z, 4, 4), Load(V, X, 4, 4, volatile)))
-        assert len(effects(after(forward_memory, source), Load)) == volatile
+        assert len(effects(after(forward_stores, source), Load)) == volatile
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -236,9 +240,9 @@ def test_a_field_is_loaded_alone():
 def test_conditions_are_split(condition, branches):
     fork = Branch(condition, Edge(1, (X + 10,)), Edge(1, (Y,)))
     source = function(Block((), (), fork), returning(V, parameters=(V,)))
-    lowered = after(split_conditions, source)
+    lowered = after(split_branches, source)
     assert len(ends(lowered, Branch)) == branches
-    assert after(split_conditions, source, constant_time=True) == source
+    assert after(split_branches, source, constant_time=True) == source
     for arguments in [(x, y, z) for x in range(3) for y in range(3) for z in range(3)]:
         assert outcome(lowered, *arguments) == outcome(source, *arguments)
 
@@ -312,7 +316,7 @@ def test_aligned_memory_takes_the_aligned_loop():
     source = loop(
         Z, 8, flag("ult", I + 8, Y), Load(V, X + I, 4, 1), Load(W, X + I + 2, 4, 1), total=S + V * W
     )
-    versions = after(align_loops, source)
+    versions = after(version_loops, source)
     assert [load.align for load in effects(versions, Load)] == [1, 1, 4, 2]
     for pointer in range(0x100, 0x105):
         assert outcome(versions, pointer, 40, 2) == outcome(source, pointer, 40, 2)

@@ -24,11 +24,17 @@ from rvopt.ir.function import (
     edges,
     operands,
 )
-from rvopt.midend.mem2reg import promote
-from rvopt.midend.simplify_cfg import tidy
+from rvopt.isel.riscv.target import Options, parse_target
+from rvopt.midend.context import Context
+from rvopt.midend.mem2reg import promote_slots
+from rvopt.midend.simplify_cfg import simplify_cfg
 from rvopt.rewrite.term import apply, compare, const, resize, slot, symbol, var, variables
 from tests.support import tools
 from tests.support.interpreter import interpret
+
+
+def tidy(function):
+    return simplify_cfg(function, Context(function, {}, parse_target("rv32im"), Options()))
 
 
 def random_function(rng):
@@ -112,7 +118,7 @@ def test_random_functions_keep_their_results_and_effects():
     for seed in range(500):
         rng = random.Random(seed)
         function = random_function(rng)
-        tidied = tidy(promote(function)[0])
+        tidied = tidy(promote_slots(function)[0])
         assert_well_formed(tidied)
         for _ in range(4):
             arguments = [rng.choice([0, 1, 2, rng.getrandbits(32)]) for _ in range(2)]
@@ -123,7 +129,7 @@ def test_random_functions_keep_their_results_and_effects():
 def unoptimized(code):
     flags = ["--target=riscv32-unknown-elf", "-O0", "-S", "-emit-llvm", "-o", "-", "-x", "c", "-"]
     module = from_ir(tools.run("clang", *flags, stdin=code), "test.c", Settings()).module
-    function, unwritten = promote(module.functions["f"]())
+    function, unwritten = promote_slots(module.functions["f"]())
     assert not unwritten
     return tidy(function)
 

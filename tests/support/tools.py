@@ -139,3 +139,10 @@ def link(program, xlen, *arguments):
         f"--target=riscv{xlen}-unknown-elf -march=rv{xlen}i -mabi={abi} -O1 -ffreestanding -nostdlib -static"
     )
     run("clang", *flags.split(), f"--ld-path={tool('ld.lld')}", *arguments, "-o", program)
+
+
+def assert_as_expected(text, expected: Path):
+    """RVOPT_UPDATE_EXPECTED=1 rewrites the file. Read the difference before you commit it."""
+    if os.environ.get("RVOPT_UPDATE_EXPECTED"):
+        expected.write_text(text)
+    assert text == expected.read_text()

@@ -1,4 +1,7 @@
-"""Passes that make loops cheaper."""
+"""Loop passes: IR in, IR out. Each rewrites one `LoopView` at a time, inner loops first.
+
+A loop has a preheader while it is rewritten. All but `version_loops` need legal types.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from rvopt.ir import cfg as flow
 from rvopt.ir.analyses import Shape
 from rvopt.ir.function import Function, all_terms, map_operands
 from rvopt.midend.context import Context
-from rvopt.midend.known_bits import simplify_words
+from rvopt.midend.known_bits import simplify_known_bits
 from rvopt.midend.loops.exit_tests import retire_counters, step_before_testing
 from rvopt.midend.loops.induction import LoopView, Workspace
 from rvopt.midend.loops.strength_reduction import reduce_addresses, reduce_products
@@ -17,7 +20,7 @@ from rvopt.midend.loops.unrolling import unroll
 from rvopt.midend.loops.versioning import version_by_alignment
 from rvopt.midend.loops.widening import widen_counters
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
-from rvopt.midend.simplify_cfg.dead_code import remove_dead
+from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.midend.split_edges import add_entrances
 from rvopt.rewrite.simplify import tidier
 from rvopt.rewrite.term import Term, transform
@@ -43,14 +46,18 @@ def _each_loop(function: Function, context: Context, rewrite: _Rewrite, nest: in
         heights[loop.parent] = max(heights.get(loop.parent, 0), heights.get(loop, 0) + 1)
         if heights.get(loop, 0) <= nest and len((view := LoopView(loop, space)).counters) <= _MOST_COUNTERS:
             changed |= rewrite(view, bindings)
-    return remove_dead(propagate(replace(function, blocks=space.blocks), bindings)) if changed else function
+    return (
+        eliminate_dead_code(propagate(replace(function, blocks=space.blocks), bindings))
+        if changed
+        else function
+    )
 
 
 def _may_grow(context: Context) -> bool:
     return context.options.level >= 2 and not context.for_size and not context.options.constant_time
 
 
-def align_loops(function: Function, context: Context) -> Function:
+def version_loops(function: Function, context: Context) -> Function:
     return _each_loop(function, context, version_by_alignment) if _may_grow(context) else function
 
 
@@ -71,16 +78,29 @@ def _reduce(view: LoopView, bindings: dict[Term, Term]) -> bool:
     return bool(retired) or before != [view.blocks[label] for label in view.loop.blocks]
 
 
-def improve_loops(function: Function, context: Context) -> Function:
-    """For a function of words."""
+def _noting_change(function: Function, changed: Function, context: Context) -> Function:
+    if changed is not function:
+        context.before_loop_passes = context.before_loop_passes or function
+    return changed
+
+
+def reduce_loop_strength(function: Function, context: Context) -> Function:
     if not context.options.level:
         return function
-    improved = _each_loop(function, context, _reduce, _DEEPEST_NEST)
-    if _may_grow(context) and "returns-twice" not in function.attributes:
-        improved = _each_loop(improved, context, unroll)
-    if improved is function:
+    return _noting_change(function, _each_loop(function, context, _reduce, _DEEPEST_NEST), context)
+
+
+def unroll_loops(function: Function, context: Context) -> Function:
+    if not _may_grow(context) or "returns-twice" in function.attributes:
+        return function
+    return _noting_change(function, _each_loop(function, context, unroll), context)
+
+
+def simplify_loops(function: Function, context: Context) -> Function:
+    """Simplifies the terms that the loop passes have made."""
+    if not context.before_loop_passes:
         return function
     if context.options.level >= 2:
-        return simplify_words(improved, context)
-    tidy, done = tidier(None), {term: term for term in all_terms(function)}  # Only what is new.
-    return map_operands(improved, lambda term: transform(term, tidy, done))
+        return simplify_known_bits(function, context)
+    simplify, done = tidier(None), {term: term for term in all_terms(context.before_loop_passes)}
+    return map_operands(function, lambda term: transform(term, simplify, done))

@@ -73,10 +73,7 @@ def _runs(view: LoopView, stream: _Stream) -> float:
 
 def _work(view: LoopView, stream: _Stream) -> int:
     """The cycles that the shared part takes to compute from the counter."""
-    scale, adds = abs(stream.scale), len(stream.part.parts) > 1
-    if scale == 1 or (scale in (2, 4, 8) and view.context.target.has("zba")):
-        return adds
-    return adds + (3 if scale & scale - 1 else 1)
+    return (len(stream.part.parts) > 1) + view.context.costs.scaling_cycles(abs(stream.scale))
 
 
 def _convert(view: LoopView, counter: Term, streams: list[_Stream]) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rvopt.ir.builder import Writer
-from rvopt.ir.effects import is_plain_access
-from rvopt.ir.function import Block, Branch, Call, Edge, Effect, Jump, Load, edges
+from rvopt.ir.effects import Memory, is_plain_access
+from rvopt.ir.function import Block, Branch, Call, Edge, Effect, Jump, edges
 from rvopt.midend.loops.cloning import Trip, twin
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term, compare
@@ -14,8 +14,6 @@ from rvopt.rewrite.term import Term, compare
 _MOST_CYCLES = 56  # Of the unrolled body, roughly,
 _CYCLES_FOR_A_MOVE = 16  # and more for each value that a trip only hands from one variable to another.
 _LEAST_SAVING = 0.1
-_WORK = {"mul": 3, "mulhu": 3, "mulhs": 3, "select": 3, "udiv": 8, "sdiv": 8, "urem": 12, "srem": 12}
-_CALL_WORK = 6
 
 
 def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
@@ -75,8 +73,12 @@ def _factors(view: LoopView) -> list[int]:
     labels, parameters = list(view.loop.blocks), view.blocks[view.loop.header].parameters
     effects = [effect for label in labels for effect in view.blocks[label].effects]
     work = len(labels) - 1
-    work += sum(_CALL_WORK if isinstance(each, Call) else 1 + isinstance(each, Load) for each in effects)
-    work += sum(_WORK.get(term.op, 1) for term in view.terms(labels) if term.args and view.varies(term))
+    costs = view.context.costs
+    cycles = {Memory.ANY: costs.call_cycles, Memory.READS: costs.load_cycles}
+    work += sum(cycles.get(each.memory, costs.store_cycles) for each in effects)
+    work += sum(
+        costs.operation_cycles(term) for term in view.terms(labels) if term.args and view.varies(term)
+    )
     handed = zip(parameters, view.back_edges()[0].arguments, strict=True)
     moves = sum(argument is not parameter and argument in parameters for parameter, argument in handed)
     overhead = 1 + moves + sum(bool(counter.stride) for counter in view.counters.values())

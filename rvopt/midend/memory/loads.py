@@ -32,7 +32,7 @@ def may_overlap(first: tuple[Term, int], first_size: int, second: tuple[Term, in
     return not ("slot" in kinds and kinds <= {"slot", "symbol"})  # Two symbols may be aliases.
 
 
-def forward_memory(function: Function, context: Context) -> Function:
+def forward_stores(function: Function, context: Context) -> Function:
     """Looks back along each path as far as the last join or call."""
     sources = predecessors(successors(function))
     blocks, after = dict(function.blocks), dict[int, _Contents]()

@@ -8,7 +8,7 @@ from rvopt.ir.function import Block, Edge, Effect, Function, edges, map_edges
 from rvopt.rewrite.term import Term
 
 
-def remove_dead(function: Function) -> Function:
+def eliminate_dead_code(function: Function) -> Function:
     sources: dict[Term, list[Term]] = {}
     pending: list[Term] = []
     for block in function.blocks.values():

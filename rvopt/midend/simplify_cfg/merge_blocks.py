@@ -1,4 +1,4 @@
-"""Joins blocks that always run together, turns pure arms into selects, and skips empty blocks."""
+"""Block merging and if-conversion: joins straight-line blocks, and turns pure arms into selects."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from rvopt.ir.function import (
     map_edges,
     operands,
 )
+from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.timing import VARIABLE_TIME
 from rvopt.midend.simplify_cfg.constant_propagation import invert, propagate
 from rvopt.rewrite.term import Term, compare, postorder, select, var
@@ -33,20 +34,10 @@ _FLATTENED_WORK = 8
 _FLATTENED_CASES = 4
 _PREDICTABLE = 0.1  # A branch that goes one way less often than this is kept.
 _NEVER = 1000
-_WORK = {"mul": 3, "mulhu": 3, "mulhs": 3, "mulhsu": 3, "zext": 0, "sext": 0, "trunc": 0}
 _DIVISIONS = ("udiv", "sdiv", "urem", "srem")
 
 
-def _work(term: Term) -> int:
-    if term.op in _DIVISIONS:
-        divisor = term.args[1].value if term.args[1].is_const else 0
-        return _NEVER if not divisor else 6 * (term.width // 32 or 1) ** 3 if divisor & divisor - 1 else 3
-    if not term.args or (term.width == 1 and term.op == "xor"):
-        return 0
-    return _WORK.get(term.op, 1)
-
-
-def _work_by_block(function: Function, dominators: Dominators) -> Counter[int]:
+def _work_by_block(function: Function, dominators: Dominators, costs: Costs) -> Counter[int]:
     """Terms float, so charge each to the block that dominates its uses."""
     home: dict[Term, int] = {}
 
@@ -60,7 +51,7 @@ def _work_by_block(function: Function, dominators: Dominators) -> Counter[int]:
     work: Counter[int] = Counter()
     for term in postorder(list(home))[::-1]:
         if term.args:
-            work[home[term]] += _work(term)
+            work[home[term]] += costs.speculation_cycles(term)
             for arg in term.args:
                 use(arg, home[term])
     return work
@@ -70,7 +61,7 @@ def _is_guarded(term: Term, function: Function) -> bool:
     """Whether it must stay off paths that do not need it: it may trap, or its time show its operands."""
     if "constant-time" in function.attributes:
         return term.op in VARIABLE_TIME or (term.op, term.name) == ("reduce", "mul")
-    return term.width > 32 and _work(term) == _NEVER
+    return term.width > 32 and term.op in _DIVISIONS and not (term.args[1].is_const and term.args[1].value)
 
 
 def _first_to_need_guarded(function: Function, dominators: Dominators) -> Iterator[int]:
@@ -116,11 +107,11 @@ class _Node:
 
 
 class _Merger:
-    def __init__(self, function: Function, flattening: bool) -> None:
+    def __init__(self, function: Function, costs: Costs, flattening: bool) -> None:
         self.original, self.flattening = function, flattening
         split = _split_edges(function)
         dominators = Dominators(successors(split))
-        work = _work_by_block(split, dominators)
+        work = _work_by_block(split, dominators, costs)
         work.update(dict.fromkeys(_first_to_need_guarded(split, dominators), _NEVER))
         self.order = dominators.order
         self.nodes = {
@@ -254,16 +245,16 @@ def _both_ways(branch: Branch) -> list[tuple[Term, Edge, Edge]]:
     return [(bit, branch.then, branch.otherwise), (invert(bit), branch.otherwise, branch.then)]
 
 
-def merge_blocks(function: Function) -> Function:
-    return _Merger(function, flattening=False).run()
+def merge_blocks(function: Function, costs: Costs) -> Function:
+    return _Merger(function, costs, flattening=False).run()
 
 
-def flatten(function: Function) -> Function:
+def flatten(function: Function, costs: Costs) -> Function:
     """Tries hard to make one block of a function that has no loops."""
     function = _one_exit(_without_switches(function))
     while True:
         before = len(function.blocks)
-        function = _Merger(function, flattening=True).run()
+        function = _Merger(function, costs, flattening=True).run()
         if len(function.blocks) == 1 or len(function.blocks) > 0.9 * before:
             return function
 

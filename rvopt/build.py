@@ -1,0 +1,156 @@
+"""Compiles the translation units of one `rvopt cc` command together, and caches each one's output."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from rvopt.errors import InputError, RefutedError, UndecidedError
+from rvopt.frontend import llvm
+from rvopt.frontend.clang.cc1 import Cc1
+from rvopt.frontend.clang.middle_end import has_marked_function, make_ir
+from rvopt.frontend.source import from_unit
+from rvopt.isel import store
+from rvopt.settings import Settings
+
+if TYPE_CHECKING:
+    from rvopt.pipeline import Compiled, Job
+
+
+class ClangError(InputError):
+    """clang has failed, and has said why."""
+
+
+class Output(NamedTuple):
+    contents: bytes  # Assembly or an object.
+    warnings: list[str]
+    stack_usage: str
+    is_proved: bool
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self[1:]).encode() + b"\0" + self.contents
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Output:
+        rest, _, contents = data.partition(b"\0")
+        return Output(contents, *json.loads(rest))
+
+
+class TranslationUnit:
+    """`outcome` is set by `compile_units`."""
+
+    outcome: Output | Exception
+
+    def __init__(self, cc1: Cc1, settings: Settings) -> None:
+        cc1.require_riscv()
+        self.cc1, self._settings = cc1, settings
+        self.text = sys.stdin.buffer.read() if cc1.input == "-" else None
+        self.said = b""  # clang's messages.
+        self._runs: dict[tuple[tuple[str, ...], bytes | None], bytes | None] = {}
+        self._warnings: list[str] = []
+
+    def _clang(self, options: tuple[str, ...], bitcode: bytes | None) -> bytes:
+        if (options, bitcode) not in self._runs:
+            command = self.cc1.front_end(options, from_bitcode=bitcode is not None)
+            made = subprocess.run(command, input=bitcode or self.text, capture_output=True, check=False)
+            self.said += made.stderr if bitcode is None else b""
+            self._runs[options, bitcode] = None if made.returncode else made.stdout
+        if (output := self._runs[options, bitcode]) is None:
+            raise ClangError
+        return output
+
+    def has_constant_time_function(self) -> bool:
+        with suppress(ClangError):
+            return has_marked_function(self._clang((), None), self.cc1.input, not self.cc1.reads_ir)
+        return False
+
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, RefutedError, UndecidedError) as error:
+            self.outcome = error
+
+    def run_clang(self) -> None:
+        """The first run, which is the only one for most files. This may be on any thread."""
+        with suppress(InputError):
+            self.cc1.require_known()
+            if not self._settings.constant_time:
+                self._clang((), None)
+
+    def prepare(self) -> Job | None:
+        """What there is to compile, unless this settles the outcome."""
+        cc1, settings = self.cc1, self._settings
+        with self._keeping_errors():
+            cc1.require_known()
+            bitcode, self._warnings = make_ir(
+                self._clang, cc1.input, settings.constant_time, not cc1.reads_ir
+            )
+            self._key = self._cache_key(bitcode)
+            if cached := store.get(self._key):
+                self.outcome = Output.from_bytes(cached)
+                return None
+            from rvopt.options import choose_options  # The back end is slow to load.
+            from rvopt.pipeline import Job
+
+            unit = llvm.load(bitcode, cc1.input)
+            settings = cc1.settings(settings, unit)
+            source = from_unit(unit, settings)
+            return Job(source, choose_options(settings, source.target), settings)
+        return None
+
+    def _cache_key(self, bitcode: bytes) -> bytes:
+        settings, words = self._settings, self.cc1.words
+        files = []
+        for name in (*settings.isa, *settings.rules, *filter(None, [settings.tune])):
+            try:
+                files.append(Path(name).read_bytes())
+            except OSError:  # A built-in core, or an error that is reported later.
+                files.append(b"")
+        # The names of the outputs may be temporary, and change nothing.
+        options = [
+            word
+            for before, word in zip(["", *words], words, strict=False)
+            if before not in ("-o", "-dumpdir")
+        ]
+        return store.key_of(
+            "unit", bitcode, repr((options, replace(settings, jobs=1), self._warnings)), *files
+        )
+
+    def finish(self, job: Job, compiled: list[Compiled] | InputError) -> None:
+        from rvopt.compilation import Compilation
+
+        with self._keeping_errors():
+            if isinstance(compiled, InputError):
+                raise compiled
+            layout = self.cc1.layout(any(head.may_unwind for head in llvm.heads(job.source.module).values()))
+            made = Compilation(job, compiled, layout)
+            self.outcome = Output(
+                made.to_assembly().encode(errors="surrogateescape")
+                if self.cc1.has("-S")
+                else made.to_object(),
+                [*self._warnings, *made.warnings],
+                made.to_stack_usage(),
+                all(each.proof and each.proof.status == "proved" for each in compiled),
+            )
+            store.put(self._key, self.outcome.to_bytes())
+
+
+def compile_units(units: Sequence[TranslationUnit], processes: int) -> None:
+    """One set of workers takes the functions of all the units."""
+    with ThreadPoolExecutor(processes) as threads:
+        list(threads.map(TranslationUnit.run_clang, units))
+    if jobs := {unit: job for unit in units if (job := unit.prepare())}:
+        from rvopt.pipeline import compile_modules
+
+        for (unit, job), compiled in zip(
+            jobs.items(), compile_modules([*jobs.values()], processes), strict=True
+        ):
+            unit.finish(job, compiled)

@@ -1,0 +1,79 @@
+"""Instruction selection for a whole function: code motion, the call into `isel`, and the machine IR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rvopt.codegen.constant_hoisting import gather
+from rvopt.codegen.cse import share
+from rvopt.codegen.licm import hoist
+from rvopt.codegen.schedule import schedule
+from rvopt.ir.analyses import Shape
+from rvopt.ir.function import Function, has_vectors
+from rvopt.isel.region import Region
+from rvopt.isel.riscv.op import Register
+from rvopt.isel.selector import Selection, select
+from rvopt.lower.build_mir import Builder
+from rvopt.lower.constant_time import unpin
+from rvopt.lower.regions import cut_regions
+from rvopt.midend.context import Context
+from rvopt.mir.function import MachineFunction
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term
+
+if TYPE_CHECKING:
+    from rvopt.isel.vector.selector import LaneTrace
+
+
+@dataclass(frozen=True)
+class Lowered:
+    function: MachineFunction
+    words: Function  # The same blocks, before selection.
+    known: dict[Term, Facts]
+    regions: dict[int, Region]  # By block, for those that have roots.
+    selections: dict[int, Selection]
+    meanings: dict[Term, Term]  # The term of `words` for which each of the regions' own variables stands.
+    registers: dict[Term, Register]  # Of the variables of `words` and of the regions.
+    lane_traces: dict[int, LaneTrace]
+
+
+def legalize_vectors(function: Function, context: Context) -> Function:
+    if not has_vectors(function):
+        return function
+    from rvopt.lower import vector  # Slow to load, and seldom needed.
+
+    return vector.legalize(function, context)
+
+
+def select_vectors(function: Function, context: Context) -> Function:
+    if not has_vectors(function):
+        return function
+    from rvopt.lower import vector
+
+    return vector.select(function, context)
+
+
+def select_instructions(function: Function, context: Context) -> Lowered:
+    target, options = context.target, context.options
+    shape = Shape(function)
+    cut = cut_regions(function, shape, context)
+    chosen = select(list(cut.regions.values()), context.known, target, options)
+    selections = dict(zip(cut.regions, chosen, strict=True))
+    builder = Builder(
+        function, cut.answered({label: each.terms for label, each in selections.items()}), shape, context
+    )
+    costs = context.costs
+    machine = share(hoist(schedule(builder.build(), costs), shape, costs), shape, costs)
+    machine = gather(machine, shape, costs, builder.numbers)
+    words, meanings = unpin(function, cut.meanings) if options.constant_time else (function, cut.meanings)
+    return Lowered(
+        machine,
+        words,
+        context.known,
+        cut.regions,
+        selections,
+        meanings,
+        builder.registers,
+        context.lane_traces,
+    )
