@@ -1,4 +1,4 @@
-"""Finds the smallest expressions on which rvopt beats LLVM, and words each as a file for a bug report."""
+"""Finds the smallest expressions on which rvopt beats LLVM, and writes each as a file for a bug report."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvopt.compare.cutting import Expression, expressions
-from rvopt.compare.measure import bodies, measure
+from rvopt.compare.measure import measure
 from rvopt.compare.peers import PEERS, features, module_header
 from rvopt.compare.report import Cutout, Row, visible
+from rvopt.frontend.llvm import LazyBody
 from rvopt.frontend.source import Source, from_ir
 from rvopt.isel.riscv.target import Target
 from rvopt.options import choose_options
@@ -28,8 +29,8 @@ def find_cutouts(sources: list[Source], settings: Settings, folder: Path) -> lis
     )
     found: dict[str, tuple[str, Expression]] = {}
     for source in sources:
-        for name, entity in bodies(source).items():
-            for each in expressions(entity.body) if name in source.module.functions else ():
+        for name, body in source.module.functions.items():
+            for each in expressions(body) if isinstance(body, LazyBody) else ():
                 found.setdefault(each.template, (name, each))
     pricer.price(each for _, each in found.values())
 
@@ -94,7 +95,8 @@ def _best_of_each_shape(
 
 
 def _module(named: dict[str, Expression], target: Target) -> str:
-    declarations = dict.fromkeys(line for each in named.values() for line in each.declarations)
+    operations = (operation for each in named.values() for operation in each.operations.values())
+    declarations = dict.fromkeys(each.declaration for each in operations if each.declaration)
     return "\n".join(
         [module_header(target), *(each.function(name) for name, each in named.items()), *declarations]
     )

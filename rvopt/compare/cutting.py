@@ -1,31 +1,24 @@
-"""Cuts the pure integer expressions out of a function's canonical IR, and shrinks them."""
+"""Cuts the pure integer expressions out of a function, and shrinks them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from rvopt.frontend.llvm import LazyBody
+from rvopt.frontend.llvm.body import Body
+from rvopt.frontend.llvm.builder import variables
+from rvopt.frontend.llvm.operations import CASTS
+from rvopt.frontend.llvm.tokens import Cursor
+from rvopt.frontend.llvm.types import Type
 from rvopt.frontend.llvm.unit import NAME
+from rvopt.frontend.llvm.values import Operands, Value
+from rvopt.rewrite.errors import UnsupportedError
 
 MOST_OPERATIONS = 16
 MOST_INPUTS = 6  # All arrive in registers, so that the calling convention plays no part.
-
-_VALUE = re.compile(rf"%{NAME}")
-_OPERAND = rf"(?:%{NAME}|-?\d+|true|false)"
-_FLAGS = r"(?: (?:nsw|nuw|exact|disjoint|nneg|samesign))*"
-_NOISE = re.compile(r", ![\w.]+ !\d+| #\d+$|^(?:must|no)?tail | noundef| range\([^)]*\)")
-_BINARY = re.compile(
-    rf"(add|sub|mul|and|or|xor|shl|[la]shr|[us]div|[us]rem|icmp){_FLAGS}"
-    rf"(?: [a-z]{{2,3}})? (i\d+) {_OPERAND}, {_OPERAND}"
-)
-_INTRINSICS = r"fsh[lr]|bswap|bitreverse|ctpop|ct[lt]z|abs|[us]m(?:in|ax)|[us](?:add|sub|shl)\.sat|[us]cmp"
-_OTHERS = re.compile(
-    rf"(?:[zs]ext|trunc){_FLAGS} i\d+ {_OPERAND} to (i\d+)"
-    rf"|select i1 {_OPERAND}, (i\d+) {_OPERAND}, i\d+ {_OPERAND}"
-    rf"|call (i\d+) @llvm\.(?:{_INTRINSICS})(?:\.i\d+)+\((?:(?:, )?i\d+ {_OPERAND})+\)"
-)
 
 
 @dataclass(frozen=True)
@@ -33,6 +26,7 @@ class Operation:
     text: str
     type: str
     operands: dict[str, str]  # Each value that it reads, and that value's type.
+    declaration: str  # Of the intrinsic that it calls, if any.
 
 
 @dataclass(frozen=True)
@@ -58,16 +52,10 @@ class Expression:
         text = "\n  ".join(
             [f"define {_extension(kind)}{kind} @NAME({parameters}) {{", *body, f"ret {kind} {root}"]
         )
-        return _VALUE.sub(lambda found: names[found[0]], text) + "\n}\n"
+        return re.sub(f"%{NAME}", lambda found: names[found[0]], text) + "\n}\n"
 
     def function(self, name: str) -> str:
         return self.template.replace("@NAME", f"@{name}", 1)
-
-    @property
-    def declarations(self) -> list[str]:
-        calls = (re.fullmatch(r"call (.*)\((.*)\)", each.text) for each in self.operations.values())
-        types = [(call[1], re.findall(r"(?:^|, )(i\d+) ", call[2])) for call in calls if call]
-        return [f"declare {callee}({', '.join(parameters)})\n" for callee, parameters in types]
 
     def smaller(self) -> Iterator[Expression]:
         """Each part of it, and the whole with each part made an input."""
@@ -83,16 +71,50 @@ def _extension(kind: str) -> str:
     return "zeroext " if bits < 32 else "signext " if bits == 32 else ""
 
 
-def _operation(text: str) -> Operation | None:
-    text = _NOISE.sub("", _NOISE.sub("", text))
-    if found := _BINARY.fullmatch(text):
-        return Operation(
-            text, "i1" if found[1] == "icmp" else found[2], dict.fromkeys(_VALUE.findall(text), found[2])
+class _NamedOperands(Operands):
+    """Reads each local value as a variable, so that an instruction can be read by itself."""
+
+    def read(self, cursor: Cursor, kind: Type, depth: int = 0) -> Value:
+        is_local = cursor.peek().startswith("%")
+        return variables(cursor.take(), kind) if is_local else super().read(cursor, kind, depth)
+
+
+class _OperationReader(Body):
+    """Reads the pure integer instructions, even of a function that has unsupported ones."""
+
+    def __init__(self, body: LazyBody) -> None:
+        super().__init__(body.scope, body.head.token)
+        self.operands = _NamedOperands(self.types, body.scope.names, body.scope.unit.taken_labels)
+        self._split(body.head.entity.body)
+        self.blocks = [list(map(Cursor, lines)) for lines in self._lines]
+
+    def operation(self, cursor: Cursor) -> Operation | None:
+        name = cursor.take()
+        try:
+            if not cursor.accept("="):
+                return None
+            op, operands, result, flags = self._instruction(name, cursor)
+        except UnsupportedError:
+            return None
+        if not operands or any(each.type.kind != "int" or each.poison for each in (*operands, result)):
+            return None
+        if not result.term.args or any(each.term.op not in ("var", "const") for each in operands):
+            return None
+        kind, types = f"i{result.type.bits}", [f"i{each.type.bits}" for each in operands]
+        words = [each.term.name or str(each.term.signed_value) for each in operands]
+        typed = ", ".join(map(" ".join, zip(types, words, strict=True)))
+        read = {word: each for word, each in zip(words, types, strict=True) if word.startswith("%")}
+        if callee := next((token for token in cursor.tokens if token.startswith("@llvm.")), None):
+            declaration = f"declare {kind} {callee}({', '.join(types)})\n"
+            return Operation(f"call {kind} {callee}({typed})", kind, read, declaration)
+        rest = (
+            f"{typed} to {kind}"
+            if op in CASTS
+            else typed
+            if op == "select"
+            else f"{types[0]} {', '.join(words)}"
         )
-    if found := _OTHERS.fullmatch(text):
-        operands = {value: kind for kind, value in re.findall(rf"(i\d+) (%{NAME})", text)}
-        return Operation(text, next(filter(None, found.groups())), operands)
-    return None
+        return Operation(" ".join([op, *flags, rest]), kind, read, "")
 
 
 def _cut(root: str, operations: dict[str, Operation]) -> Expression | None:
@@ -119,19 +141,17 @@ def _cut(root: str, operations: dict[str, Operation]) -> Expression | None:
     return expression if expression.inputs else None
 
 
-def expressions(body: Sequence[str]) -> list[Expression]:
+def expressions(body: LazyBody) -> list[Expression]:
     """Expressions that cover each block's pure operations: one for each value that leaves them, and more
     where those are too large."""
-    blocks: list[dict[str, Operation]] = [{}]
-    escaping: set[str] = set()
-    for line in body:
-        assigned = re.fullmatch(rf"  (%{NAME}) = (.*)", line)
-        if assigned and (operation := _operation(assigned[2])):
-            blocks[-1][assigned[1]] = operation
-        elif line.startswith(" "):
-            escaping.update(_VALUE.findall(line))
-        else:
-            blocks.append({})
+    reader, escaping = _OperationReader(body), set()
+    blocks: list[dict[str, Operation]] = [{} for _ in reader.blocks]
+    for operations, lines in zip(blocks, reader.blocks, strict=True):
+        for line in lines:
+            if operation := reader.operation(line):
+                operations[line.tokens[0]] = operation
+            else:
+                escaping.update(line.tokens)
     found = []
     for operations in blocks:
         covered: set[str] = set()

@@ -12,8 +12,7 @@ from rvopt.compare.peers import PEERS, Job
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Row, Skipped, Usage
 from rvopt.emit import write_object
-from rvopt.frontend.llvm.tokens import unquote_text
-from rvopt.frontend.llvm.unit import Entity
+from rvopt.frontend.llvm import heads
 from rvopt.frontend.source import Source
 from rvopt.ir.cfg import Dominators, Loops, successors
 from rvopt.ir.function import Function
@@ -37,13 +36,6 @@ class Measured:
     compiled: dict[str, Compiled] = field(default_factory=dict)
 
 
-def bodies(source: Source) -> dict[str, Entity]:
-    """The IR of each function, by its symbol's name."""
-    assert source.unit
-    entities = source.unit.entities.items()
-    return {unquote_text(token).removeprefix("\x01"): each for token, each in entities if each.body}
-
-
 def _attempt(name: str, source: Source, options: Options, settings: Settings) -> Compiled | str:
     try:
         return compile_function(name, source, options, settings)
@@ -55,9 +47,9 @@ def _compile(
     names: Iterable[str], source: Source, options: Options, settings: Settings
 ) -> dict[str, Compiled | str]:
     """Each function, or why rvopt cannot compile it."""
-    ir = bodies(source)
+    ir = heads(source.module)
     tasks = {name: partial(_attempt, name, source, options, settings) for name in names}
-    sizes = [len(ir[name].body) if name in ir else 1 for name in tasks]
+    sizes = [len(ir[name].entity.body) for name in tasks]
     return dict(zip(tasks, run_all(list(tasks.values()), settings.jobs, sizes, source.name), strict=True))
 
 
@@ -87,7 +79,7 @@ def measure(
             measured.warnings.append(f"{source.name}: warning: {error}")
 
     results = _compile(source.module.functions, source, options, settings)
-    ours, ir = _price(results.values(), source, options), bodies(source)
+    ours, ir = _price(results.values(), source, options), heads(source.module)
     c_text = c_definitions(c_file.read_text(encoding="utf-8-sig", errors="replace")) if c_file else {}
     for name, result in results.items():
         rivals = {peer: prices[name] for peer, prices in theirs.items() if name in prices}
@@ -102,7 +94,7 @@ def measure(
                 name,
                 charge_branches(ours[name], rivals, options),
                 rivals,
-                "\n".join([ir[name].header, *ir[name].body, "}"]) if name in ir else "",
+                "\n".join([ir[name].entity.header, *ir[name].entity.body, "}"]),
                 c_text.get(name, ""),
                 result.proof.status if result.proof else "not run",
                 result.rules,

@@ -14,6 +14,7 @@ from rvopt.compare.measure import c_definitions
 from rvopt.compare.page import page
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Report, Row
+from rvopt.frontend import llvm
 from rvopt.isel.riscv.target import Options, parse_target
 from tests.support import tools
 
@@ -167,14 +168,43 @@ def test_an_object_is_listed_and_priced(tmp_path):
     assert charge_branches(priced, {"peer": Priced((), 0, 0, 2)}, Options()).cost == priced.cost
 
 
+def cut(parameters, lines):
+    text = "\n".join([f"define i32 @f({parameters}) {{", *lines, "}"])
+    return expressions(llvm.read(llvm.load(text, "f.ll"), 32).functions["f"])
+
+
 def test_expressions_cover_a_long_chain_within_the_limits():
-    body = [f"  %v{n + 1} = add nsw i32 %v{n}, %{'abcdefgh'[n % 8]}" for n in range(100)] + [
-        "  ret i32 %v100"
-    ]
-    found = expressions(body)
+    body = [f"%v{n + 1} = add nsw i32 %v{n}, %{'abcdefgh'[n % 8]}" for n in range(100)]
+    found = cut(", ".join(f"i32 %{name}" for name in ["v0", *"abcdefgh"]), [*body, "ret i32 %v100"])
     assert {value for each in found for value in each.operations} == {f"%v{n + 1}" for n in range(100)}
     assert max(len(each.inputs) for each in found) == 6
-    assert expressions(["dead:", "  %a = add i32 %b, 1", "  %b = add i32 %a, %x", "  ret i32 %b"]) == []
+    circle = ["ret i32 0", "dead:", "%a = add i32 %b, 1", "%b = add i32 %a, %x", "ret i32 %b"]
+    assert cut("i32 %x", circle) == []
+
+
+def test_expressions_are_cut_from_between_unsupported_instructions():
+    lines = [
+        "%a = fptosi float %f to i8",
+        "%b = load i32, ptr %p",
+        "%c = zext nneg i8 %a to i32",
+        "%d = tail call noundef range(i32 0, 33) i32 @llvm.ctlz.i32(i32 %b, i1 false)",
+        "%e = icmp samesign ult i32 %c, -3",
+        "%g = select i1 %e, i32 %d, i32 7",
+        "%h = add i32 %g, ptrtoint (ptr @f to i32)",
+        "%i = xor i32 %h, undef",
+        '%j = call i32 asm "", "=r,0"(i32 %i)',
+        "ret i32 %j",
+    ]
+    (found,) = cut("float %f, ptr %p", lines)
+    assert found.function("g").splitlines() == [
+        "define signext i32 @g(i8 zeroext %x, i32 signext %y) {",
+        "  %t1 = zext nneg i8 %x to i32",
+        "  %t2 = icmp samesign ult i32 %t1, -3",
+        "  %t3 = call i32 @llvm.ctlz.i32(i32 %y, i1 0)",
+        "  %t4 = select i1 %t2, i32 %t3, i32 7",
+        "  ret i32 %t4",
+        "}",
+    ]
 
 
 def test_c_definitions_are_found_among_comments_and_macros():

@@ -1,4 +1,4 @@
-"""Holds LLVM's middle end to passes that keep constant-time code so.
+"""Restricts LLVM's middle end to passes that preserve constant time.
 
 Its usual passes make branches, selects of addresses, tables and multiplications out of masks. So clang makes
 the IR with no passes, and a few safe ones run here. The constant-time functions then become `optnone` and
@@ -14,8 +14,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from rvopt.frontend.llvm.canonical import canonical_text
 from rvopt.frontend.llvm.constant_time import ATTRIBUTE, marked_functions, reached_functions
+from rvopt.frontend.llvm.head import Head
 from rvopt.frontend.llvm.tokens import Cursor
-from rvopt.frontend.llvm.unit import NAME, Entity, Unit
+from rvopt.frontend.llvm.unit import NAME, Unit
 from rvopt.rewrite.errors import InputError
 
 # For `clang -cc1`. Lifetime markers bring switches that only CFG simplification would remove.
@@ -34,7 +35,7 @@ _MOST_INLINED = 2000  # At a static function's only call, or where the linker mi
 _CALL = re.compile(rf"( +(?:%{NAME} = )?(?:\w+ )?call [^@]*(@{NAME})\(.*\))((?: (#\d+))?(?:, !{NAME} !\d+)*)")
 _IS_CONSTANT = re.compile(rf"( +%{NAME} = )(?:\w+ )?call [^@]*@llvm\.is\.constant\..*")
 _BARRIER = re.compile(rf'( +%{NAME} = )(?:\w+ )?call (i\d+) asm (?:sideeffect )?"", "=r,0"\(\2 ([^()]*)\).*')
-_OVERRULED = re.compile(r'("[^"]*")|\b(?:alwaysinline|inlinehint|minsize|optsize|optdebug)\b')
+_OVERRULED = {"alwaysinline", "inlinehint", "minsize", "optsize", "optdebug"}
 _REPLACEABLE = {"weak", "linkonce"}
 _MAY_BE_ELSEWHERE = {"available_externally", "linkonce_odr", "weak_odr"}
 
@@ -51,38 +52,42 @@ def make_ir(clang: Clang, name: str, everywhere: bool, from_c: bool = True) -> t
     """
     if not everywhere and not has_marked_function(usual := clang((), None), name, from_c):
         return usual, []
-    restrained = _restrained(clang(_NO_PASSES if everywhere else (*_NO_PASSES, "-w"), None), name, everywhere)
+    protected = _optimize_safely(
+        clang(_NO_PASSES if everywhere else (*_NO_PASSES, "-w"), None), name, everywhere
+    )
     try:
-        return clang(("-w",), restrained), []
+        return clang(("-w",), protected), []
     except InputError:
         cause = "this clang cannot read the IR of LLVM 22, so it neither optimizes nor instruments the file"
-        return restrained, [f"{name}: warning: {cause}"]
+        return protected, [f"{name}: warning: {cause}"]
 
 
 def has_marked_function(bitcode: bytes, name: str, from_c: bool) -> bool:
     """C marks functions by annotations alone, so most of its bitcode need not be read."""
     if from_c and b"llvm.global.annotations" not in bitcode:
         return False
-    return bool(marked_functions(canonical_text(bitcode, name, ""), name))
+    return bool(marked_functions(Unit(name, canonical_text(bitcode, name, ""))))
 
 
-def _restrained(bitcode: bytes, name: str, everywhere: bool) -> bytes:
+def _optimize_safely(bitcode: bytes, name: str, everywhere: bool) -> bytes:
     """From IR made with no passes, IR whose constant-time functions no optimizer will change.
 
     Those are all, or else the marked ones and what they call.
     """
     unit = Unit(name, canonical_text(bitcode, name, ""))
-    marked = set() if everywhere else marked_functions(unit.text, name)
+    marked = set() if everywhere else marked_functions(unit)
 
-    def held() -> set[str]:
+    def covered() -> set[str]:
         return reached_functions(unit, unit.entities if everywhere else marked & unit.entities.keys())
 
     unit = _optimized(unit, _with_attributes(unit, marked, "noinline"), _FIRST_PASSES)
-    unit = _optimized(unit, _with_calls_marked(unit, held(), marked), _INLINING_PASSES)
-    unit = _optimized(unit, _with_lines(unit, held(), lambda _, line: _settled(line)), _LAST_PASSES)
+    unit = _optimized(unit, _with_calls_marked(unit, covered(), marked), _INLINING_PASSES)
+    unit = _optimized(
+        unit, _with_lines(unit, covered(), lambda _, line: _without_barrier(line)), _LAST_PASSES
+    )
     from llvmlite import binding
 
-    frozen = _with_attributes(unit, held(), f"noinline optnone {ATTRIBUTE}")
+    frozen = _with_attributes(unit, covered(), f'noinline optnone "{ATTRIBUTE}"')
     return bytes(binding.parse_assembly(frozen, binding.create_context()).as_bitcode())
 
 
@@ -117,53 +122,39 @@ def _with_attributes(unit: Unit, functions: Collection[str], added: str) -> str:
     def change(token: str, line: str) -> str:
         if not line.startswith("define "):
             return line
-        place = _attribute_place(line, token)
-        old = re.match(r" (#\d+)", line[place:])
-        kept = _OVERRULED.sub(r"\1", unit.definitions[old[1]]) if old else ""
-        groups.append(f"\nattributes #{first + len(groups)} = {{ {added} {kept} }}")
-        return f"{line[:place]} #{first + len(groups) - 1}{line[place + (old.end() if old else 0) :]}"
+        cursor = Head(unit, token).cursor
+        cursor.place += cursor.peek().endswith("unnamed_addr")
+        if cursor.accept("addrspace"):
+            cursor.group()
+        before = cursor.tokens[: cursor.place]
+        old = unit.definitions[cursor.take()] if cursor.peek().startswith("#") else ""
+        kept = " ".join(word for word in Cursor(old).tokens if word not in _OVERRULED)
+        group = f"#{first + len(groups)}"
+        groups.append(f"\nattributes {group} = {{ {added} {kept} }}")
+        return " ".join([*before, group, *cursor.tokens[cursor.place :]])
 
     return _with_lines(unit, functions, change) + "".join(groups)
 
 
-def _attribute_place(header: str, token: str) -> int:
-    """Where a definition's attribute group stands, or would."""
-    depth = 0
-    marks = re.compile(r'"[^"]*"|(\()|(\))(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?')
-    for found in marks.finditer(header, header.index(f"{token}(") + len(token)):
-        depth += bool(found[1]) - bool(found[2])
-        if not depth:
-            break
-    return found.end()
-
-
-def _words(unit: Unit, function: Entity) -> set[str]:
-    """Its linkage and attributes, among others."""
-    tokens = Cursor(function.header).tokens
-    groups = (unit.definitions[token] for token in tokens if token[:1] == "#")
-    return set(tokens).union(*(Cursor(group).tokens for group in groups))
-
-
-def _with_calls_marked(unit: Unit, held: set[str], marked: set[str]) -> str:
+def _with_calls_marked(unit: Unit, covered: set[str], marked: set[str]) -> str:
     """Marks the calls that are worth inlining. Only a marked function may take in another."""
     entities = unit.entities
-    words = {token: _words(unit, entities[token]) for token in held}
+    heads = {token: Head(unit, token) for token in covered}
     mentions = Counter(token for entity in entities.values() for token in entity.references()[1:])
-    is_interposable = '!"SemanticInterposition", i32 1' in unit.text
     calls = {
-        token: [call[2] for call in map(_CALL.fullmatch, entities[token].body) if call and call[2] in held]
-        for token in sorted(held)
+        token: [call[2] for call in map(_CALL.fullmatch, entities[token].body) if call and call[2] in covered]
+        for token in sorted(covered)
     }
 
     def is_worthwhile(caller: str, callee: str) -> bool:
-        given, is_local = words[callee], bool(words[callee] & {"internal", "private"})
+        given, is_local = {*heads[callee].words, *heads[callee].attributes}, heads[callee].is_local
         if callee not in sizes or given & _REPLACEABLE or "optnone" in given:
             return False
         if caller not in marked if callee in marked else "noinline" in given:
             return False
-        if is_interposable and not is_local and "dso_local" not in given:
+        if unit.allows_interposition and not is_local and "dso_local" not in given:
             return False
-        limits = _INLINED_FOR_SIZE if "optsize" in words[caller] else _INLINED_FOR_SPEED
+        limits = _INLINED_FOR_SIZE if "optsize" in heads[caller].attributes else _INLINED_FOR_SPEED
         is_hinted = bool(given & {"inlinehint", "alwaysinline"})
         is_urged = given & _MAY_BE_ELSEWHERE or (is_local and mentions[callee] == 1)
         return sizes[callee] <= (_MOST_INLINED if is_urged else limits[is_hinted])
@@ -178,15 +169,15 @@ def _with_calls_marked(unit: Unit, held: set[str], marked: set[str]) -> str:
 
     def change(caller: str, line: str) -> str:
         call = _CALL.fullmatch(line)
-        if not call or (caller, call[2]) not in chosen or "noinline" in unit.definitions.get(call[4], ""):
+        if not call or (caller, call[2]) not in chosen or "noinline" in unit.attributes([call[4] or ""]):
             return line
         return f"{call[1]} alwaysinline{call[3]}"
 
-    return _with_lines(unit, held, change)
+    return _with_lines(unit, covered, change)
 
 
 def _callees_first(calls: dict[str, list[str]]) -> list[str]:
-    """Cycles are cut anywhere."""
+    """A topological order of the call graph. Cycles are broken at an arbitrary call."""
     graph = {caller: dict.fromkeys(callees) for caller, callees in calls.items()}
     while True:
         try:
@@ -196,8 +187,8 @@ def _callees_first(calls: dict[str, list[str]]) -> list[str]:
             del graph[caller][callee]
 
 
-def _settled(line: str) -> str:
-    """What is not constant by now never is. An empty `asm` that hides an integer has nothing left to stop."""
+def _without_barrier(line: str) -> str:
+    """Replaces `llvm.is.constant` by false, and an empty `asm` on an integer by that integer."""
     if found := _IS_CONSTANT.fullmatch(line):
         return f"{found[1]}bitcast i1 false to i1"
     if found := _BARRIER.fullmatch(line):

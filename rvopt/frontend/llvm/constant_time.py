@@ -1,35 +1,43 @@
-"""Finds the functions that must run in constant time, in a module's canonical text."""
+"""Finds the functions that must run in constant time."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from rvopt.frontend.llvm.unit import NAME, Unit
+from rvopt.frontend.llvm.head import Head
+from rvopt.frontend.llvm.tokens import Cursor
+from rvopt.frontend.llvm.unit import Unit
 from rvopt.rewrite.errors import InputError
 
-ATTRIBUTE = '"constant-time"'
-_STRING = re.compile(rf'^(@{NAME}) = .* c"constant[-_]time\\00", section "llvm.metadata"', re.M)
-_ANNOTATIONS = re.compile(r"^@llvm\.global\.annotations = .*", re.M)
-_ANNOTATION = re.compile(rf"\{{ ptr (@{NAME}), ptr (@{NAME}),")
-_GROUP = re.compile(rf'^attributes (#\d+) = .* {ATTRIBUTE}(?!="false")[ =]', re.M)
-_DEFINITION = re.compile(rf"^define [^@]*(@{NAME})(.*)", re.M)
+ATTRIBUTE = "constant-time"
+_ANNOTATIONS = {r'c"constant-time\00"', r'c"constant_time\00"'}
 
 
-def marked_functions(text: str, name: str) -> set[str]:
+def _annotated(unit: Unit) -> Iterator[str]:
+    table = unit.entities.get("@llvm.global.annotations")
+    tokens = Cursor(table.header if table else "").tokens
+    for place, token in enumerate(tokens):
+        if token == "{" and tokens[place + 2] in unit.entities:  # { ptr @SUBJECT, ptr @TEXT, ...
+            text = unit.entities.get(tokens[place + 5])
+            if text and _ANNOTATIONS.intersection(Cursor(text.header).tokens):
+                yield tokens[place + 2]
+
+
+def marked_functions(unit: Unit) -> set[str]:
     """The tokens of the definitions that have the attribute, or the annotation that stands for it in C."""
-    if "constant-time" not in text and "constant_time" not in text:
+    if "constant-time" not in unit.text and "constant_time" not in unit.text:
         return set()
-    strings, groups = _STRING.findall(text), set(_GROUP.findall(text))
-    annotations = _ANNOTATION.findall("".join(_ANNOTATIONS.findall(text)))
-    annotated = [token for token, string in annotations if string in strings]
+    annotated = list(_annotated(unit))
     for token in annotated:
-        if f"\n{token} = " in text:
-            raise InputError(f"{name}: '{token[1:]}' is marked constant_time, which is only for functions")
+        if not unit.entities[token].is_function:
+            raise InputError(
+                f"{unit.name}: '{token[1:]}' is marked constant_time, which is only for functions"
+            )
     return {
         token
-        for token, rest in _DEFINITION.findall(text)
-        if token in annotated or not groups.isdisjoint(rest.split())
+        for token, entity in unit.entities.items()
+        if entity.body
+        and (token in annotated or Head(unit, token).attributes.get(ATTRIBUTE, "false") != "false")
     }
 
 
@@ -44,4 +52,4 @@ def reached_functions(unit: Unit, roots: Iterable[str]) -> set[str]:
 
 
 def constant_time_functions(unit: Unit) -> set[str]:
-    return reached_functions(unit, marked_functions(unit.text, unit.name))
+    return reached_functions(unit, marked_functions(unit))

@@ -53,8 +53,7 @@ class Head:
 
     @cached_property
     def attributes(self) -> dict[str, str]:
-        groups = (self.unit.attribute_group(token) for token in self._trailer if token.startswith("#"))
-        return {name: value for group in groups for name, value in group.items()}
+        return self.unit.attributes(self._trailer)
 
     @property
     def may_unwind(self) -> bool:
@@ -87,7 +86,7 @@ class Head:
         if ' [ "' in text:
             known.require_all("operand bundle", _BUNDLED.findall(text))
         for group in dict.fromkeys(_CALL_GROUP.findall(text)):
-            for name, value in self.unit.attribute_group(group).items():
+            for name, value in self.unit.attributes([group]).items():
                 known.require("function attribute", name, value, has_body=False, foreign=foreign)
         if not foreign:
             known.require_all("target feature", self.unit.own_features(self.token) or ())

@@ -28,7 +28,7 @@ class Signature:
     result: Parameter  # Its attributes include the keywords before it.
     parameters: list[Parameter]
     variadic: bool
-    attributes: Attributes
+    attributes: dict[str, str]
 
 
 def check_convention(words: Attributes) -> None:
@@ -45,22 +45,12 @@ class Scope:
         self.is_foreign = unit.is_foreign(xlen)
         self.types = Types(unit.layout or RISCV_LAYOUTS[xlen], xlen, unit.definitions)
         self._signatures: dict[str, Signature] = {}
-        self._groups: dict[str, Attributes] = {}
 
     def operands(self) -> Operands:
         return Operands(self.types, self.names, self.unit.taken_labels)
 
-    def function_attributes(self, cursor: Cursor) -> Attributes:
-        """Those in the groups that the rest of the line names."""
-        found: Attributes = {}
-        for token in cursor.tokens[cursor.place :]:
-            if token.startswith("#"):
-                if token not in self._groups:
-                    self._groups[token] = Cursor(self.unit.definitions[token]).attributes()
-                found |= self._groups[token]
-            elif token in ("prefix", "prologue", "gc"):
-                found[token] = []
-        return found
+    def function_attributes(self, cursor: Cursor) -> dict[str, str]:
+        return self.unit.attributes(cursor.tokens[cursor.place :])
 
     def signature(self, token: str) -> Signature:
         if token not in self._signatures:
@@ -78,10 +68,8 @@ class Scope:
                     Parameter(kind, attributes, cursor.take() if cursor.peek()[0] == "%" else "")
                 )
                 cursor.accept(",")
-            variadic = cursor.accept("...")
-            self._signatures[token] = Signature(
-                result, parameters, variadic, self.function_attributes(cursor)
-            )
+            variadic, around = cursor.accept("..."), self.unit.attributes(cursor.tokens)
+            self._signatures[token] = Signature(result, parameters, variadic, around)
         return self._signatures[token]
 
     def result_layout(self, kind: Type) -> Layout | None:

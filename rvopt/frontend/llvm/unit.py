@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -63,8 +64,6 @@ class Unit:
             elif line.startswith("target "):
                 key, _, value = line.partition(" = ")
                 self._settings[key] = unquote_text(value)
-            elif line.startswith("module asm"):
-                raise UnsupportedError(f"{name}: inline assembly at file scope is not supported")
 
     def require_known(self, foreign: bool) -> None:
         """Refuses what the module as a whole asks for and rvopt would not do."""
@@ -74,10 +73,15 @@ class Unit:
             if token[0] == "!" and not token[1].isdigit() and text != "!{}":
                 known.require("named metadata", token[1:])
 
-    def attribute_group(self, token: str) -> dict[str, str]:
-        if token not in self._groups:
-            self._groups[token] = known.as_text(Cursor(self.definitions[token]).attributes())
-        return self._groups[token]
+    def attributes(self, tokens: Iterable[str]) -> dict[str, str]:
+        """The attributes in the groups (#N) that these tokens name."""
+        found: dict[str, str] = {}
+        for token in tokens:
+            if token.startswith("#"):
+                if token not in self._groups:
+                    self._groups[token] = known.as_text(Cursor(self.definitions[token]).attributes())
+                found |= self._groups[token]
+        return found
 
     @property
     def triple(self) -> str:
@@ -123,6 +127,10 @@ class Unit:
         return self._flags.get("PIE Level", "0") != "0"
 
     @property
+    def allows_interposition(self) -> bool:
+        return self._flags.get("SemanticInterposition", "0") != "0"
+
+    @property
     def allows_relaxation(self) -> bool:
         return not any(
             re.search(r'[",]-relax[",]', text) for key, text in self.definitions.items() if key[0] == "#"
@@ -130,8 +138,7 @@ class Unit:
 
     def own_features(self, token: str) -> list[str] | None:
         """The RISC-V features that a function may use, or None where it does not say."""
-        groups = (each for each in Cursor(self.entities[token].header).tokens if each.startswith("#"))
-        listed = next(map(self.attribute_group, groups), {}).get("target-features")
+        listed = self.attributes(Cursor(self.entities[token].header).tokens).get("target-features")
         if listed is None or (self.triple and not self.triple.startswith("riscv")):
             return None
         states = {each[1:]: each[0] == "+" for each in listed.split(",") if each}  # The last mention counts.
@@ -171,4 +178,7 @@ def load(source: str | bytes, name: str, xlen: int | None = None) -> Unit:
     if xlen is None:
         triple = _TRIPLE.search(source) if isinstance(source, str) else None
         xlen = _triple_xlen(triple[1] if triple else "")
-    return Unit(name, canonical_text(source, name, RISCV_LAYOUTS[xlen]))
+    text = canonical_text(source, name, RISCV_LAYOUTS[xlen])
+    if "\nmodule asm " in text:
+        raise UnsupportedError(f"{name}: inline assembly at file scope is not supported")
+    return Unit(name, text)
