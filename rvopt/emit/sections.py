@@ -24,6 +24,8 @@ _CONVENTIONS = {
     ".note": ("a", "note"),
     **{f".{name}": ("aw", name) for name in ("init_array", "fini_array", "preinit_array")},
 }
+# Only tools on the host read these, so they take no room in the program.
+_NOT_LOADED = ("__llvm_covmap", "__llvm_covfun", "__llvm_covdata", "__llvm_covnames")
 # The attribute by which `#pragma clang section` replaces each section.
 _PRAGMAS = {
     ".bss": "bss-section",
@@ -99,6 +101,7 @@ class Image:
 
         parts = [part for data in module.data for part in data.contents if isinstance(part, Address)]
         used += [name for part in parts for name in (part.symbol, part.base) if name]
+        used += [name for name, symbol in module.symbols.items() if symbol.retained and not symbol.defined]
         defined = {*self.definitions, *(each.symbol.name for each in self.commons)}
         defined.update(symbol.name for symbol, _ in self.aliases)
         self.undefined = [
@@ -191,6 +194,7 @@ class Image:
     def _place(
         self, name: str, flags: str, symbol: Symbol, body: Code | Contents, kind: str = "progbits"
     ) -> None:
+        flags = "" if name in _NOT_LOADED else flags
         usual_flags, kind = _CONVENTIONS.get(".".join(name.split(".")[:2]), ("", kind))
         section = self._sections.setdefault((name, symbol.comdat), Section(name, flags, kind, symbol.comdat))
         if kind != "nobits":

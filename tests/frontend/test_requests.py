@@ -96,6 +96,7 @@ def test_the_reader_refuses_what_it_does_not_know(ir, name):
         RISCV + 'declare void @unused() "mine"\n!llvm.linker.options = !{}\ndefine void @f() ' + BODY,
         RISCV
         + 'define void @f(ptr %p) {\n call void @llvm.assume(i1 1) [ "align"(ptr %p, i32 4) ]\n ret void\n}',
+        RISCV + "define void @f() {\n ret void, !riscv-nontemporal-domain !{i32 2}\n}",
         X86 + 'define void @f() "target-features"="+avx2" ' + BODY + flag("cf-protection-branch", 1),
     ],
 )
@@ -145,7 +146,7 @@ FIRMWARE = """
 -msmall-data-limit=8 -msave-restore -mcmodel=medany -MMD -MP -pipe -fvisibility=hidden -ffast-math -fno-pic
 -fno-delete-null-pointer-checks -fmacro-prefix-map=a=b -fdebug-prefix-map=a=b -fno-jump-tables -ffixed-x3
 -ftrivial-auto-var-init=zero -falign-functions=8 -falign-loops=4 -fmessage-length=0 -mtune=sifive-e31
--fstack-usage -Wframe-larger-than=512 -Wa,--noexecstack -save-temps
+-fstack-usage -Wframe-larger-than=512 -Wa,--noexecstack -save-temps -fcrash-diagnostics-dir=.
 """
 
 
@@ -212,6 +213,22 @@ def test_calls_of_functions_with_error_and_warning_attributes():
     ]:
         done = cc("-O2", "-DFATAL=0", *flags.split(), "-c", source)
         assert (done.returncode, "'warning' attribute: aged" in done.stderr) == (status, is_shown)
+
+
+def test_a_warning_that_a_pragma_relaxes_does_not_fail_the_build():
+    source = write(
+        'void old(void) __attribute__((warning("aged")));\n'
+        '_Pragma("GCC diagnostic ignored \\"-Wattribute-warning\\"")\nvoid f(void) { old(); }\n'
+    )
+    assert cc("--no-fallback", "-Werror", "-c", source).returncode == 0
+
+
+def test_coverage_asks_for_its_runtime_and_does_not_load_its_maps():
+    flags = ["--target=riscv64-unknown-elf", "-march=rv64gc", "-fprofile-instr-generate", "-fcoverage-mapping"]
+    for name in objects_of(*flags, write(PLAIN)):
+        assert re.search(r"GLOBAL HIDDEN +UND __llvm_profile_runtime", tools.run("llvm-readelf", "-s", name))
+        with open(name, "rb") as file:
+            assert not ELFFile(file).get_section_by_name("__llvm_covmap")["sh_flags"] & 2
 
 
 def test_frame_sizes_and_the_compilation_database():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import subprocess
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -129,10 +130,17 @@ class Cc1:
         for warning in warnings:
             group = re.search(r" \[-W([-a-z]+)\]$", warning)
             severity = self._severity(group[1]) if group else "warning"
-            if severity == "error":
+            if severity == "error" and not (group and self._has_pragma_for(group[1])):
                 raise InputError(f"{warning.replace(': warning: ', ': ', 1)[:-1]}, as an error]")
-            if severity == "warning":
+            if severity != "ignored":
                 yield warning
+
+    def _has_pragma_for(self, group: str) -> bool:
+        """Whether a pragma relaxes this warning somewhere. The IR does not say which calls it covers."""
+        command = ["-E" if word == "-emit-llvm-bc" else word for word in self.front_end()]
+        text = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
+        pragma = rf'^#pragma (?:GCC|clang) diagnostic (?:ignored|warning) "-W(?:{group}|everything)"'
+        return bool(re.search(pragma.encode(), text, re.M))
 
     def _severity(self, group: str) -> str:
         is_on, all_are_errors, is_error = True, False, None

@@ -19,6 +19,8 @@ _MEANINGS = {
     "cf-protection-branch": "landing pads, -fcf-protection",
     "personality": "exceptions",
     "reserve-x": "reserving registers",
+    "func_sanitize": "-fsanitize=function, which -fsanitize=undefined includes",
+    "kcfi_type": "-fsanitize=kcfi",
     "kcfi": "-fsanitize=kcfi",
     "llvm.dependent-libraries": "#pragma comment(lib)",
     "llvm.commandline": "-frecord-command-line",

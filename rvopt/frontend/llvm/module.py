@@ -82,9 +82,12 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
             unit.require_known(scope.is_foreign)
     except InputError as error:
         raise type(error)(f"{unit.name}: {error}") from error
-    for token in unit.entities["@llvm.used"].references() if "@llvm.used" in unit.entities else ():
-        if token in kept and names[token] in symbols:
-            symbols[names[token]] = replace(symbols[names[token]], retained=True)
+    for used in kept & {"@llvm.used", "@llvm.compiler.used"}:
+        for token in unit.entities[used].references():
+            # As in LLVM, a hidden declaration that is used makes the linker fetch its definition.
+            is_retained = used == "@llvm.used" if token in kept else "hidden" in heads[token].words
+            if is_retained and names[token] in symbols:
+                symbols[names[token]] = replace(symbols[names[token]], retained=True)
     aliases = _resolve(aliases)
     for alias in aliases:
         symbols[alias.name] = replace(symbols[alias.name], kind=symbols[alias.target].kind)
