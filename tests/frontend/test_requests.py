@@ -231,6 +231,20 @@ def test_coverage_asks_for_its_runtime_and_does_not_load_its_maps():
             assert not ELFFile(file).get_section_by_name("__llvm_covmap")["sh_flags"] & 2
 
 
+@pytest.mark.parametrize("callee", ["swap", "other_name", "pointer"])
+def test_a_flattened_caller_does_not_take_in_a_constant_time_function(callee):
+    source = write(f"""
+    __attribute__((annotate("constant_time"))) void swap(int *p, int *q, int secret) {{
+        for (int i = 0; i < 4; i++) {{ int t = -(secret != 0) & (p[i] ^ q[i]); p[i] ^= t; q[i] ^= t; }}
+    }}
+    __typeof(swap) other_name __attribute__((alias("swap")));
+    static __typeof(swap) *pointer = swap;
+    __attribute__((flatten)) void f(int *p, int *q, int secret) {{ {callee}(p, q, secret); }}""")
+    done = cc("-march=rv32im", "-O3", "-g", "-S", source, "-o", "-")
+    caller = done.stdout.partition("\nf:")[2].partition(".size")[0]
+    assert re.findall(r"^\t([a-z]+)", caller, re.M) == ["tail"], done.stderr
+
+
 def test_frame_sizes_and_the_compilation_database():
     source = write(
         "void use(void *);\nvoid big(void) { char b[4000]; use(b); }\n" + VARIABLE_ARRAY.split(";", 1)[1]

@@ -11,6 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from rvopt.frontend.llvm.canonical import canonical_text
 from rvopt.frontend.llvm.constant_time import ATTRIBUTE, marked_functions, reached_functions
@@ -80,6 +81,7 @@ def _optimize_safely(bitcode: bytes, name: str, everywhere: bool) -> bytes:
     def covered() -> set[str]:
         return reached_functions(unit, unit.entities if everywhere else marked & unit.entities.keys())
 
+    unit = Unit(name, _without_forced_inlining(unit, marked)) if marked else unit
     unit = _optimized(unit, _with_attributes(unit, marked, "noinline"), _FIRST_PASSES)
     unit = _optimized(unit, _with_calls_marked(unit, covered(), marked), _INLINING_PASSES)
     unit = _optimized(
@@ -127,13 +129,36 @@ def _with_attributes(unit: Unit, functions: Collection[str], added: str) -> str:
         if cursor.accept("addrspace"):
             cursor.group()
         before = cursor.tokens[: cursor.place]
-        old = unit.definitions[cursor.take()] if cursor.peek().startswith("#") else ""
-        kept = " ".join(word for word in Cursor(old).tokens if word not in _OVERRULED)
+        kept = _kept_attributes(unit, cursor.take()) if cursor.peek().startswith("#") else ""
         group = f"#{first + len(groups)}"
         groups.append(f"\nattributes {group} = {{ {added} {kept} }}")
         return " ".join([*before, group, *cursor.tokens[cursor.place :]])
 
     return _with_lines(unit, functions, change) + "".join(groups)
+
+
+def _without_forced_inlining(unit: Unit, marked: set[str]) -> str:
+    """`alwaysinline` on a call, as from `flatten`, overrules the callee's `noinline`.
+
+    It stays only on direct calls of unmarked functions.
+    """
+    unmarked = {token for token, each in unit.entities.items() if each.is_function} - marked
+
+    def change(_: str, line: str) -> str:
+        if not line.startswith(" ") or "#" not in line:
+            return line
+        tokens = Cursor(line).tokens
+        if "alwaysinline" not in unit.attributes(token for token in tokens if token[1:].isdigit()):
+            return line
+        if any(token in unmarked and after == "(" for token, after in pairwise(tokens)):
+            return line
+        return "  " + " ".join(_kept_attributes(unit, each) if each[:1] == "#" else each for each in tokens)
+
+    return _with_lines(unit, [token for token, each in unit.entities.items() if each.body], change)
+
+
+def _kept_attributes(unit: Unit, group: str) -> str:
+    return " ".join(word for word in Cursor(unit.definitions[group]).tokens if word not in _OVERRULED)
 
 
 def _with_calls_marked(unit: Unit, covered: set[str], marked: set[str]) -> str:
