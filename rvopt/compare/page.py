@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from rvopt.compare.pricing import ADDED_BRANCH_COST
 from rvopt.compare.report import Report, Row, visible
+from rvopt.isel.riscv.costs import Costs
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 MODELS = {
     "speed": "Costs are a model's, not a real core's: each instruction's latency, counted once however "
-    f"often it runs. rvopt pays {ADDED_BRANCH_COST} more for each branch that its peers do without.",
+    f"often it runs. rvopt pays {Costs.misprediction_cycles} more for each branch that its peers do without.",
     "size": "Costs are bytes before linker relaxation, with the constants that the code loads.",
 }
 

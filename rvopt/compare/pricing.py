@@ -8,18 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rvopt.compare.report import Priced
-from rvopt.emit.code import CALL_COST, cycles
 from rvopt.emit.elf_file import RELOCATIONS
 from rvopt.emit.syntax import MODIFIERS, REGISTER_NAMES, op_text, plus
+from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.encoding import decode
 from rvopt.isel.riscv.op import RA
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.riscv.vector import forms
 
-ADDED_BRANCH_COST = (
-    3  # Stands for mispredictions, so that rvopt gets no credit for trading work for a branch.
-)
 _KINDS = {number: kind for kind, number in RELOCATIONS.items()} | {18: "call_plt", 25: "pcrel_lo12_s"}
 _MODIFIERS = MODIFIERS | {"pcrel_lo12_s": "%pcrel_lo"}
 
@@ -76,7 +73,7 @@ def _price(
 ) -> Priced:
     lines: dict[int, str] = {}
     jumps: dict[int, int] = {}  # By where each is, where it goes.
-    time = branches = 0
+    costs, ops, calls, unknown, branches = Costs(target, options), [], 0, 0, 0
     offset = start
     while offset < end:
         decoded, relocation = decode(data, target, offset), relocations.get(offset)
@@ -84,13 +81,13 @@ def _price(
         word = int.from_bytes(data[offset : offset + size], "little")
         if decoded is None and size == 4 and (op := forms.decode(word)):
             lines[offset] = forms.text(op, REGISTER_NAMES)
-            time += cycles([op], target, options)
+            ops.append(op)
         elif decoded is None:  # One of an extension that rvopt has no table for.
             lines[offset] = f".insn {size}, {word:#x}"
-            time += 1
+            unknown += 1
         elif relocation and relocation.kind == "call_plt":
             lines[offset] = f"{'call' if decoded.op.result == RA else 'tail'} {relocation.text}"
-            time, size = time + CALL_COST + 2, 8
+            calls, size = calls + 1, 8
         else:
             immediate = None
             if relocation and relocation.kind in _MODIFIERS:
@@ -101,7 +98,7 @@ def _price(
                 jumps[offset] = relocation.destination if relocation else offset + decoded.op.immediate
                 immediate = ""
             lines[offset] = op_text(decoded.instruction, decoded.op, immediate)
-            time += cycles([decoded.op], target, options)
+            ops.append(decoded.op)
             branches += decoded.instruction.kind == "branch"
         offset += size
 
@@ -111,16 +108,14 @@ def _price(
         + (f"{text.rstrip()} {labels[jumps[at]]}" if at in jumps else text)
         for at, text in lines.items()
     )
-    space = (
-        end - start + POOL_ENTRY_BYTES * len({each.text for each in relocations.values() if each.is_pooled})
-    )
-    return Priced(texts, space if options.objective == "size" else time, end - start, branches)
+    pooled = {each.text for each in relocations.values() if each.is_pooled}
+    space = end - start + POOL_ENTRY_BYTES * len(pooled)
+    time = costs.code_cycles(ops) + calls * (costs.callee_cycles + 2) + unknown  # A call is two instructions.
+    return Priced(texts, space if costs.for_size else time, end - start, branches)
 
 
 def charge_branches(ours: Priced, peers: dict[str, Priced], options: Options) -> Priced:
-    added = ours.branches - max(peer.branches for peer in peers.values())
-    return (
-        replace(ours, cost=ours.cost + ADDED_BRANCH_COST * added)
-        if added > 0 and options.objective == "speed"
-        else ours
-    )
+    """Charges for each branch that no peer has, so that trading work for a branch earns no credit."""
+    added = max(ours.branches - max(peer.branches for peer in peers.values()), 0)
+    penalty = added * Costs.misprediction_cycles if options.objective == "speed" else 0
+    return replace(ours, cost=ours.cost + penalty)

@@ -1,4 +1,8 @@
-"""From listings to bytes and files, and from bytes back to instructions."""
+"""Encodes functions, and writes a module as an ELF object, assembly text or raw bytes.
+
+In: each function's instructions, with registers allocated and blocks in order, and the module's symbols and
+data. Out: the file. `sections` places and names everything once, so that assembly and objects agree.
+"""
 
 from rvopt.emit.assembler import assemble
 from rvopt.emit.assembly import write_assembly

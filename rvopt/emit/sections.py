@@ -157,7 +157,7 @@ class Image:
     def _add_function(self, code: Code) -> None:
         symbol = self._symbol(code.name)
         symbol = replace(symbol, align=max(symbol.align, instruction_alignment(self._target)))
-        suffix = f".{symbol.name}" if self._layout.function_sections or _is_apart(symbol) else ""
+        suffix = f".{symbol.name}" if self._layout.function_sections or _needs_own_section(symbol) else ""
         chosen = symbol.section or symbol.attributes.get("implicit-section-name")
         self._place(chosen or ".text" + suffix, "ax", symbol, code)
         for table, labels in code.tables.items():
@@ -186,7 +186,7 @@ class Image:
             name, flags = ".data.rel.ro", "aw"  # The loader writes the addresses.
         else:
             name, flags = ".rodata", "a"
-        suffix = f".{symbol.name}" if self._layout.data_sections or _is_apart(symbol) else ""
+        suffix = f".{symbol.name}" if self._layout.data_sections or _needs_own_section(symbol) else ""
         chosen = symbol.section or symbol.attributes.get(_PRAGMAS[name])
         kind = "nobits" if name == ".bss" and not symbol.section else "progbits"
         self._place(chosen or name + suffix, flags, symbol, contents, kind)
@@ -219,8 +219,8 @@ def instruction_alignment(target: Target) -> int:
     return 2 if target.has("zca") else 4
 
 
-def _is_apart(symbol: Symbol) -> bool:
-    """Whether the linker decides its fate by its section."""
+def _needs_own_section(symbol: Symbol) -> bool:
+    """Whether the linker must be able to keep or discard it by itself."""
     return bool(symbol.comdat) or symbol.retained
 
 

@@ -224,7 +224,12 @@ def test_a_warning_that_a_pragma_relaxes_does_not_fail_the_build():
 
 
 def test_coverage_asks_for_its_runtime_and_does_not_load_its_maps():
-    flags = ["--target=riscv64-unknown-elf", "-march=rv64gc", "-fprofile-instr-generate", "-fcoverage-mapping"]
+    flags = [
+        "--target=riscv64-unknown-elf",
+        "-march=rv64gc",
+        "-fprofile-instr-generate",
+        "-fcoverage-mapping",
+    ]
     for name in objects_of(*flags, write(PLAIN)):
         assert re.search(r"GLOBAL HIDDEN +UND __llvm_profile_runtime", tools.run("llvm-readelf", "-s", name))
         with open(name, "rb") as file:

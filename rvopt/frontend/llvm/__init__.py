@@ -1,4 +1,9 @@
-"""Reads LLVM IR: `load` parses and verifies it, and `read` turns that into a module for one XLEN."""
+"""Reads LLVM IR.
+
+In: text or bitcode. Out: a `Module` for one XLEN, whose function bodies are read on demand. `load` has LLVM
+parse, verify and print the input, so `read` sees only valid IR in one dialect. `known.toml` lists the
+attributes and metadata that are understood; any other is refused by name.
+"""
 
 from rvopt.frontend.llvm.limits import MOST_BYTES
 from rvopt.frontend.llvm.module import LazyBody, heads, read

@@ -18,7 +18,7 @@ from rvopt.ir.function import Function
 from rvopt.ir.module import Address, Alias, Comdat, Data, Module, Symbol
 from rvopt.rewrite.errors import InputError, UnsupportedError
 
-_CALLED_LISTS = {"@llvm.global_ctors": ".init_array", "@llvm.global_dtors": ".fini_array"}
+_INITIALIZER_SECTIONS = {"@llvm.global_ctors": ".init_array", "@llvm.global_dtors": ".fini_array"}
 _LAST_PRIORITY = 65535
 # LLVM's attributes with their values, as `Function.attributes` has them.
 _REQUESTS = {
@@ -29,7 +29,7 @@ _REQUESTS = {
     ("disable-tail-calls", "true"): "no-tail-calls",
     ("no-jump-tables", "true"): "no-jump-tables",
 }
-_SIGNS_OF_REFUSAL = (" float ", " double ", " fp128 ", " asm ", "atomic", "cmpxchg", " fence ", "landingpad")
+_UNSUPPORTED_WORDS = (" float ", " double ", " fp128 ", " asm ", "atomic", "cmpxchg", " fence ", "landingpad")
 
 
 def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -> Module:
@@ -51,8 +51,8 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
         try:
             if token in kept and token.startswith("@llvm."):
                 known.require("special variable", token[1:])
-            if token in _CALLED_LISTS and token in kept:
-                for symbol, table in _called_lists(scope, head, {names[t]: heads[t] for t in kept}):
+            if token in _INITIALIZER_SECTIONS and token in kept:
+                for symbol, table in _initializer_tables(scope, head, {names[t]: heads[t] for t in kept}):
                     symbols[symbol.name] = symbol
                     data.append(table)
             if token not in mentioned or head.is_for_llvm:
@@ -115,10 +115,10 @@ class LazyBody:
 
     @property
     def may_be_refused(self) -> bool:
-        """A quick guess."""
+        """A quick guess from its text, without reading it."""
         entity = self.head.entity
         text = "\n".join([entity.header, *entity.body])
-        return any(word in text for word in _SIGNS_OF_REFUSAL)
+        return any(word in text for word in _UNSUPPORTED_WORDS)
 
 
 def heads(module: Module) -> dict[str, Head]:
@@ -192,7 +192,7 @@ def _resolve(aliases: list[Alias]) -> list[Alias]:
     return list(by_name.values())
 
 
-def _called_lists(scope: Scope, head: Head, defined: dict[str, Head]) -> list[tuple[Symbol, Data]]:
+def _initializer_tables(scope: Scope, head: Head, defined: dict[str, Head]) -> list[tuple[Symbol, Data]]:
     """Constructors or destructors: a table of addresses for each priority and comdat.
 
     An entry with a key runs only if the linker keeps this file's definition of the key.
@@ -203,7 +203,7 @@ def _called_lists(scope: Scope, head: Head, defined: dict[str, Head]) -> list[tu
         owner = None if key.is_const else defined.get(as_address(key, scope.xlen).symbol)
         if not function.is_const and (owner or key.is_const):
             suffix = "" if priority.value == _LAST_PRIORITY else f".{priority.value:05}"
-            place = _CALLED_LISTS[head.token] + suffix, owner.comdat if owner else None
+            place = _INITIALIZER_SECTIONS[head.token] + suffix, owner.comdat if owner else None
             tables.setdefault(place, []).append(as_address(function, scope.xlen))
     found = []
     for (section, comdat), addresses in tables.items():
