@@ -49,7 +49,6 @@ class TranslationUnit:
     outcome: Output | Exception
 
     def __init__(self, cc1: Cc1, settings: Settings) -> None:
-        cc1.require_riscv()
         self.cc1, self._settings = cc1, settings
         self.text = sys.stdin.buffer.read() if cc1.input == "-" else None
         self.said = b""  # clang's messages.
@@ -89,6 +88,7 @@ class TranslationUnit:
         """What there is to compile, unless this settles the outcome."""
         cc1, settings = self.cc1, self._settings
         with self._keeping_errors():
+            cc1.require_riscv()
             cc1.require_known()
             bitcode, self._warnings = make_ir(
                 self._clang, cc1.input, settings.constant_time, not cc1.reads_ir

@@ -13,7 +13,7 @@ from itertools import pairwise
 from rvopt.build import ClangError, TranslationUnit, compile_units
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
 from rvopt.frontend.clang.cc1 import GENERATING, Cc1
-from rvopt.frontend.clang.driver import Plan, default_target, expand_response_files, make_plan
+from rvopt.frontend.clang.driver import BuildPlan, default_target, expand_response_files, make_plan
 from rvopt.frontend.clang.run import find_clang
 from rvopt.frontend.llvm.canonical import is_bitcode
 from rvopt.rewrite.errors import InputError, UnsupportedError
@@ -69,12 +69,13 @@ def main(words: list[str]) -> int:
         clang, plan = _plan_without_lto(clang, folder)
         if plan.failed or "-###" in words:
             return _run(clang)
+        text = None  # Standard input, once it has been read.
         for command in plan.commands:
             _announce_bitcode(command, given)
-            if given.constant_time and _emits_ir(command) and "-disable-llvm-passes" not in command:
-                raise UnsupportedError("--constant-time does not hold for the IR that -emit-llvm writes")
+            if _emits_ir(command) and "-disable-llvm-passes" not in command:
+                text = _refuse_constant_time(command, given) or text
         if not any(map(_generates_code, plan.commands)):
-            return _run(clang)
+            return _run(clang, text)
         sys.stderr.write(plan.notes)
         if any(word.startswith(_DATABASES) for word in expand_response_files(words)):
             _run([clang[0], "-fdriver-only", "-w", *clang[1:]])
@@ -104,7 +105,7 @@ def _carry_out(commands: list[list[str]], given: argparse.Namespace, is_verbose:
     return status
 
 
-def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], Plan]:
+def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], BuildPlan]:
     """The driver's command and its plan. -flto may also come from a response file or a configuration file."""
 
     def has_lto(words: list[str]) -> bool:
@@ -124,6 +125,15 @@ def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], Plan]:
 
 def _emits_ir(command: list[str]) -> bool:
     return any(word.startswith("-emit-llvm") and word != "-emit-llvm-uselists" for word in command)
+
+
+def _refuse_constant_time(command: list[str], given: argparse.Namespace) -> bytes | None:
+    """The command writes optimized IR, which has lost the masks. Returns standard input if it reads that."""
+    words = ["-emit-obj" if word in ("-emit-llvm", "-emit-llvm-bc") else word for word in command]
+    unit = TranslationUnit(Cc1(words), arguments.settings_from(given))
+    if given.constant_time or unit.has_constant_time_function():
+        raise UnsupportedError("constant time does not hold for the IR that -emit-llvm writes")
+    return unit.text
 
 
 def _generates_code(command: list[str]) -> bool:

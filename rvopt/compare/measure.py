@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from rvopt.compare.peers import PEERS, Job
+from rvopt.compare.peers import PEERS, PeerJob
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Row, Skipped, Usage
 from rvopt.emit import write_object
@@ -71,7 +71,7 @@ def measure(
     measured, theirs = Measured(), {}
     for peer in peers:
         try:
-            contents = PEERS[peer].compile(Job(source.unit.text, c_file, source.target, settings))
+            contents = PEERS[peer].compile(PeerJob(source.unit.text, c_file, source.target, settings))
             theirs[peer] = price_object(contents, source.target, options)
         except InputError as error:
             if peer == peers[-1] and not theirs:

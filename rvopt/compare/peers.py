@@ -35,7 +35,7 @@ _OVERRIDES = re.compile(r' (?:"(?:target-features|target-cpu|tune-cpu)"="[^"]*"|
 
 
 @dataclass(frozen=True)
-class Job:
+class PeerJob:
     ir: str
     c_file: Path | None
     target: Target
@@ -45,7 +45,7 @@ class Job:
 @dataclass(frozen=True)
 class Peer:
     version: Callable[[], str]
-    compile: Callable[[Job], bytes]
+    compile: Callable[[PeerJob], bytes]
 
 
 def triple(target: Target) -> str:
@@ -64,7 +64,7 @@ def module_header(target: Target) -> str:
     return f'target datalayout = "{RISCV_LAYOUTS[target.xlen]}"\ntarget triple = "{triple(target)}"\n'
 
 
-def _retargeted(job: Job) -> str:
+def _retargeted(job: PeerJob) -> str:
     def line(text: str) -> str:
         if text.startswith("attributes #"):
             return _OVERRIDES.sub("", text).replace("{ }", '{ "none" }')
@@ -80,7 +80,7 @@ def _llvm_version() -> str:
     return f"LLVM {binding.llvm_version_info[0]}"
 
 
-def _llvm(job: Job) -> bytes:
+def _llvm(job: PeerJob) -> bytes:
     """LLVM's code generator alone. It aborts on some input, so it runs in a process of its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), end_with, (os.getpid(),)) as pool:
         try:
@@ -111,7 +111,7 @@ def _generate(ir: str, target: Target, objective: str) -> bytes:
     return bytes(machine.emit_object(module))
 
 
-def _run(program: str, flags: list[str], job: Job) -> bytes:
+def _run(program: str, flags: list[str], job: PeerJob) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, output = job.c_file or Path(folder, "input.ll"), Path(folder, "output.o")
         if job.c_file is None:
@@ -132,7 +132,7 @@ def _version(program: str) -> str:
     )
 
 
-def _clang(job: Job) -> bytes:
+def _clang(job: PeerJob) -> bytes:
     flags = [*clang_flags(job.target, job.settings.objective, level=2), "-mllvm", NO_OUTLINING]
     return _run(find_clang(), flags if job.c_file else [*flags, "-Xclang", "-disable-llvm-passes"], job)
 
@@ -147,7 +147,7 @@ def _find_gcc() -> str:
     )
 
 
-def _gcc(job: Job) -> bytes:
+def _gcc(job: PeerJob) -> bytes:
     if job.c_file is None:
         raise InputError("GCC takes C, not LLVM IR")
     program, target = _find_gcc(), job.target

@@ -36,7 +36,7 @@ def write_assembly(
 ) -> str:
     """`comments` are lines of any text, to go above the function of that name."""
     layout = layout or Layout()
-    writer = _Writer(Image(module, codes, target, layout), module.symbols, target, comments or {})
+    writer = _AssemblyWriter(Image(module, codes, target, layout), module.symbols, target, comments or {})
     try:
         return "".join(f"{line}\n" for line in writer.file(layout))
     except UnsupportedError as error:
@@ -131,7 +131,7 @@ def _data(contents: Contents) -> Iterator[str]:
                 )
 
 
-class _Writer:
+class _AssemblyWriter:
     def __init__(
         self,
         image: Image,

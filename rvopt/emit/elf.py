@@ -27,7 +27,7 @@ def write_object(
     module: Module, codes: Sequence[Code], target: Target, layout: Layout | None = None
 ) -> bytes:
     layout = layout or Layout()
-    builder = _Builder(Image(module, codes, target, layout), target)
+    builder = _ObjectWriter(Image(module, codes, target, layout), target)
     try:
         return builder.build(codes, layout)
     except UnsupportedError as error:
@@ -47,7 +47,7 @@ def _attributes(target: Target) -> ElfSection:
     )
 
 
-class _Builder:
+class _ObjectWriter:
     def __init__(self, image: Image, target: Target) -> None:
         self.image, self.target = image, target
         self.symbols: dict[str, ElfSymbol] = {}

@@ -19,7 +19,7 @@ _SHIFTS = frozenset({"shl", "lshr", "ashr", ">>", "rotl", "rotr"})
 _SPELLINGS = frozenset({"neg", "not", "!", "&&", "||", *PREDICATES, *SIGN_DEPENDENT})
 
 
-class _Value(NamedTuple):
+class _TypedTerm(NamedTuple):
     term: Term
     signed: bool
     adapts: bool = False  # A number or a comparison takes the type of what it is combined with.
@@ -35,28 +35,28 @@ class _Value(NamedTuple):
         return Passed(self.term, extension)
 
 
-def _declared(text: str) -> dict[str, _Value]:
-    found: dict[str, _Value] = {}
+def _declared(text: str) -> dict[str, _TypedTerm]:
+    found: dict[str, _TypedTerm] = {}
     for kind, name in (declaration.split() for declaration in text.split(",")):
         typed = re.fullmatch(r"([iu])(\d{1,5})", kind.lower())
         if not typed or not 1 <= int(typed[2]) <= MAX_WIDTH:
             raise InputError(f"'{kind}' is not a type: write iN or uN, with N from 1 to {MAX_WIDTH}")
         if name in found:
             raise InputError(f"'{name}' is declared twice")
-        found[name] = _Value(var(name, int(typed[2])), typed[1] == "i")
+        found[name] = _TypedTerm(var(name, int(typed[2])), typed[1] == "i")
     return found
 
 
-def _number(value: int, xlen: int) -> _Value:
+def _number(value: int, xlen: int) -> _TypedTerm:
     if value.bit_length() > MAX_WIDTH:
         raise InputError(f"a number has more than {MAX_WIDTH} bits")
     width = xlen
     while not -(1 << width - 1) <= value < 1 << width - 1:
         width *= 2
-    return _Value(const(value, width), signed=True, adapts=True)
+    return _TypedTerm(const(value, width), signed=True, adapts=True)
 
 
-def _common_type(values: list[_Value], xlen: int) -> tuple[int, bool]:
+def _common_type(values: list[_TypedTerm], xlen: int) -> tuple[int, bool]:
     """The widest operand's type, unsigned where two of that width differ, and widened until numbers fit."""
     typed = [value for value in values if not value.adapts]
     width = max((value.term.width for value in typed), default=xlen)
@@ -66,10 +66,10 @@ def _common_type(values: list[_Value], xlen: int) -> tuple[int, bool]:
     return width, signed
 
 
-def _apply(op: str, values: list[_Value], xlen: int) -> _Value:
+def _apply(op: str, values: list[_TypedTerm], xlen: int) -> _TypedTerm:
     if (cast := CAST.fullmatch(op)) and cast[2] and 1 <= int(cast[2]) <= MAX_WIDTH:
         operand = values[0] if cast[1] in ("i", "trunc") else values[0]._replace(signed=cast[1] == "sext")
-        return _Value(operand.to(int(cast[2])), operand.signed or cast[1] == "i")
+        return _TypedTerm(operand.to(int(cast[2])), operand.signed or cast[1] == "i")
     if cast or op not in ARITY.keys() - {"concat", "high", "address", "test"} | _SPELLINGS:
         hint = f": give a width of at most {MAX_WIDTH}, as in {cast[1]}64(x)" if cast else ""
         raise InputError(f"{op} cannot be used in an expression{hint}")
@@ -78,13 +78,15 @@ def _apply(op: str, values: list[_Value], xlen: int) -> _Value:
     adapts = all(value.adapts for value in deciding)
     op = SIGN_DEPENDENT[op][signed] if op in SIGN_DEPENDENT else op
     if op == "select":
-        return _Value(select(values[0].term, values[1].to(width), values[2].to(width)), signed)
+        return _TypedTerm(select(values[0].term, values[1].to(width), values[2].to(width)), signed)
     if op == "bswap" and width % 8:
         raise InputError(f"bswap needs whole bytes, not {width} bits")
     if op in PREDICATES or op in ("!", "&&", "||"):
-        return _Value(fold(build(op, xlen, [value.to(width) for value in values])), signed=True, adapts=True)
+        return _TypedTerm(
+            fold(build(op, xlen, [value.to(width) for value in values])), signed=True, adapts=True
+        )
     term = fold(build(op, width, [value.to(width) for value in values]))
-    return _Value(term, signed, adapts and term.is_const)
+    return _TypedTerm(term, signed, adapts and term.is_const)
 
 
 def parse_expression(text: str, xlen: int, name: str = "expression") -> Function:
@@ -94,7 +96,7 @@ def parse_expression(text: str, xlen: int, name: str = "expression") -> Function
         parameters = _declared(declarations[1]) if declarations else {}
         nodes: list[Node] = []
         parse(declarations[2] if declarations else text, nodes)
-        values: list[_Value] = []
+        values: list[_TypedTerm] = []
         for node in nodes:
             if node.op == "number":
                 values.append(_number(node.value, xlen))
@@ -103,12 +105,12 @@ def parse_expression(text: str, xlen: int, name: str = "expression") -> Function
             elif node.name.startswith("#"):
                 raise InputError(f"'{node.name}' binds a constant, which only a rule can do")
             else:
-                values.append(parameters.setdefault(node.name, _Value(var(node.name, xlen), signed=True)))
+                values.append(parameters.setdefault(node.name, _TypedTerm(var(node.name, xlen), signed=True)))
     except InputError as error:
         raise InputError(f"expression: {error}") from None
     result = values[-1]
     if result.adapts:
-        result = _Value(result.to(_common_type([result], xlen)[0]), signed=True)
+        result = _TypedTerm(result.to(_common_type([result], xlen)[0]), signed=True)
     body = Block((), (), Return((result.passed(),)))
     passed = tuple(value.passed() for value in parameters.values())
     return Function(name, passed, {0: body}, result_widths=(result.term.width,))

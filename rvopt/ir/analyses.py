@@ -1,4 +1,4 @@
-"""A function's control flow, with a guess at how often each part runs."""
+"""A function's CFG analyses together: dominators, loops, and estimated block frequencies."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rvopt.rewrite.term import Term
 _EQUAL = 0.375  # How often two values are equal.
 _NEGATIVE = 0.375
 _LEAVING = 1 / 15  # Against staying in the loop.
-_DOOMED = 0.0005  # How often a path is taken that ends in a trap or in a call that never returns.
+_COLD = 0.0005  # How often a path is taken that ends in a trap or in a call that never returns.
 
 
 def _likelihood(condition: Term) -> float:
@@ -28,8 +28,8 @@ def _likelihood(condition: Term) -> float:
     return 0.5
 
 
-def _weight(target: int, loop: flow.Loop | None, doomed: set[int]) -> float:
-    return _DOOMED if target in doomed else _LEAVING if loop and target not in loop.blocks else 1
+def _weight(target: int, loop: flow.Loop | None, cold: set[int]) -> float:
+    return _COLD if target in cold else _LEAVING if loop and target not in loop.blocks else 1
 
 
 class Shape:
@@ -42,23 +42,23 @@ class Shape:
 
     def _weights(self, function: Function) -> dict[int, list[float]]:
         weights: dict[int, list[float]] = {}
-        doomed: set[int] = set()
+        cold: set[int] = set()
         for label in reversed(self.dominators.order):
             end, targets = function.blocks[label].terminator, self.graph[label]
             loop = self.loops.innermost.get(label)
-            if isinstance(end, Unreachable) or (targets and doomed.issuperset(targets)):
-                doomed.add(label)
+            if isinstance(end, Unreachable) or (targets and cold.issuperset(targets)):
+                cold.add(label)
             elif isinstance(end, Branch) and end.likelihood is not None:
                 weights[label] = [end.likelihood, 1 - end.likelihood]
             elif isinstance(end, Switch):
                 # The holes of a jump table all go one way, which is no likelier for that.
                 first = {edge: index for index, edge in reversed(list(enumerate(edges(end))))}
                 weights[label] = [
-                    (first[edge] == index) * _weight(edge.target, loop, doomed)
+                    (first[edge] == index) * _weight(edge.target, loop, cold)
                     for index, edge in enumerate(edges(end))
                 ]
             elif isinstance(end, Branch):
-                first_way, second_way = (_weight(target, loop, doomed) for target in targets)
+                first_way, second_way = (_weight(target, loop, cold) for target in targets)
                 taken = _likelihood(end.condition)
                 weights[label] = [taken, 1 - taken] if first_way == second_way else [first_way, second_way]
         return weights
@@ -75,12 +75,12 @@ class Shape:
         return found
 
     def hoisted(self, block: int, earliest: int) -> int:
-        """The coldest of a block and the entrances of the loops around it that do not hold `earliest`."""
+        """The coldest of a block and the preheaders of the loops around it that do not hold `earliest`."""
         best, loop = block, self.loops.innermost.get(block)
         while loop and earliest not in loop.blocks:
-            entrance = self.dominators.parent[loop.header]
-            if self.frequency[entrance] < self.frequency[best]:
-                best = entrance
+            preheader = self.dominators.parent[loop.header]
+            if self.frequency[preheader] < self.frequency[best]:
+                best = preheader
             loop = loop.parent
         return best
 
@@ -92,12 +92,12 @@ class Shape:
                 for label in loop.blocks
                 if any(target == loop.header or target not in loop.blocks for target in self.graph[label])
             )
-            entrance = self.dominators.parent[loop.header]
-            if len(self.graph[entrance]) > 1 or not all(
+            preheader = self.dominators.parent[loop.header]
+            if len(self.graph[preheader]) > 1 or not all(
                 self.dominators.dominates(block, end) for end in ends
             ):
                 break
-            block = entrance
+            block = preheader
         return block
 
     def obstacles(self, function: Function) -> dict[int, tuple[int, int]]:

@@ -26,7 +26,7 @@ Item = TypeVar("Item")
 
 
 def parse_function(text: str) -> Function:
-    parser = _Parser()
+    parser = _FunctionParser()
     lines = [[token for token in _TOKEN.findall(line) if token[0] != ";"] for line in text.splitlines()]
     for token in (token for tokens in lines for token in tokens if token[0] == "%"):
         parser.declare(token)
@@ -70,7 +70,7 @@ def _settings(text: str, owner: type) -> dict[str, Any]:
     return {str(each.arg): value(each.value) for each in call.keywords}
 
 
-class _Parser:
+class _FunctionParser:
     def __init__(self) -> None:
         self._terms: dict[str, Term] = {}
         self._tokens: list[str] = []  # The rest of the line, last first.

@@ -1,4 +1,4 @@
-"""Jump tables are read: a `Switch` gets the address to jump to as its value; its edges are the entries."""
+"""Loads from jump tables. Afterwards a `Switch` has the target address as its value, and an edge an entry."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every value becomes words, every access one that the machine has, and every argument finds its place."""
+"""Type legalization: splits values and accesses into words, and assigns arguments to registers."""
 
 from __future__ import annotations
 
@@ -51,10 +51,10 @@ def register_of(value: Passed) -> Register:
 
 def legalize_types(function: Function, context: Context) -> Function:
     """Stack arguments become loads from the slot INCOMING and stores to the slot OUTGOING."""
-    return _Legalizer(function, context).run()
+    return _TypeLegalizer(function, context).run()
 
 
-class _Legalizer:
+class _TypeLegalizer:
     def __init__(self, function: Function, context: Context) -> None:
         self.function, self.context, self.xlen = function, context, context.xlen
         self.convention = Convention.of(context.target)

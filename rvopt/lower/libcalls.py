@@ -1,4 +1,4 @@
-"""Gives pure operations a place among the effects, so that they can become calls or loops."""
+"""Turns pure operations into effects, so that they can become library calls or loops."""
 
 from __future__ import annotations
 

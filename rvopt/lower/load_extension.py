@@ -1,4 +1,4 @@
-"""Which narrow loads should extend the sign: those whose users would otherwise have to."""
+"""Chooses between sign and zero extension for each narrow load, by what its users need."""
 
 from __future__ import annotations
 

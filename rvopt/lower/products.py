@@ -101,7 +101,7 @@ def _longest_chain(factor: Term, context: Context) -> int | None:
 
 
 def _long_multiplication(*operands: Term, writer: Writer, context: Context) -> Term:
-    """A loop with one trip for each bit of the shorter operand."""
+    """A loop with one iteration for each bit of the shorter operand."""
     short, long = sorted(operands, key=_bits)
     count, loop, done = max(_bits(short), 1), context.label(), context.label()
     held = min(short.width, max(count, context.xlen))

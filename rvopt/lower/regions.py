@@ -60,10 +60,10 @@ class Cut:
 
 
 def cut_regions(function: Function, shape: Shape, context: Context) -> Cut:
-    return _Cutter(function, shape, context).run()
+    return _RegionFormer(function, shape, context).run()
 
 
-class _Cutter:
+class _RegionFormer:
     def __init__(self, function: Function, shape: Shape, context: Context) -> None:
         self.function, self.shape, self.context = function, shape, context
         self.placement = Placement(function, shape, context.for_size)
@@ -81,15 +81,15 @@ class _Cutter:
     def _next_values(self) -> dict[Term, Term]:
         """For each loop parameter that is stepped by a constant, the first such value to be computed."""
         blocks, depth = self.function.blocks, self.shape.dominators.depth
-        counters = {each for loop in self.shape.loops.all for each in blocks[loop.header].parameters}
+        ivs = {each for loop in self.shape.loops.all for each in blocks[loop.header].parameters}
         found: dict[Term, Term] = {}
         for edge in (edge for block in blocks.values() for edge in edges(block.terminator)):
             for parameter, argument in zip(blocks[edge.target].parameters, edge.arguments, strict=True):
                 base = split_offset(argument)[0]
                 if (
-                    base in counters
+                    base in ivs
                     and argument.args[:1] == (base,)
-                    and (parameter is base or parameter not in counters)
+                    and (parameter is base or parameter not in ivs)
                 ):
                     rivals = found.get(base, argument), argument
                     found[base] = min(rivals, key=lambda each: depth[self.placement.homes[each][0]])
@@ -172,12 +172,12 @@ class _Cutter:
     def _value(self, term: Term) -> Term:
         return self._root(self._local(term))
 
-    def _stepped(self, counter: Term, offset: int) -> Term | None:
-        """A counter plus an offset, from the counter's next value if an earlier block has computed that.
+    def _stepped(self, iv: Term, offset: int) -> Term | None:
+        """An induction variable plus an offset, from its next value if an earlier block has computed that.
 
-        The counter then need not live beside its next value.
+        The variable then need not live beside its next value.
         """
-        following = self.following.get(counter)
+        following = self.following.get(iv)
         if following is None or self.placement.home(following, self.label) in (None, self.label):
             return None
         rest = offset - split_offset(following)[1]

@@ -1,4 +1,4 @@
-"""A call that is followed by a jump to a return gets a return of its own, and so can be a tail call."""
+"""Return duplication: copies a return to just after a call, which can then be a tail call."""
 
 from __future__ import annotations
 

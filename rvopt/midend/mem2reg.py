@@ -1,4 +1,4 @@
-"""Turns the stack slots whose addresses are only loaded from and stored to into values."""
+"""mem2reg with scalar replacement: slots that do not escape become SSA values (Cytron et al.)."""
 
 from __future__ import annotations
 

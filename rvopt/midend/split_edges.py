@@ -1,4 +1,4 @@
-"""Blocks put on edges, to give code a place that runs only when the edge is taken."""
+"""Edge splitting: loop preheaders, and blocks for work that only one edge needs."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Processes and output files. Nothing here knows about compiling."""
+"""Processes, progress and output files. Nothing here knows about compiling."""

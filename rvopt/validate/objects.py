@@ -26,7 +26,7 @@ _FOUR_BYTES = _ABSOLUTE, _ADD, _SUBTRACT = 1, 35, 39  # No other relocation of d
 _HARMLESS = (0, 43, 51)  # NONE, ALIGN and RELAX change nothing that the code computes.
 
 
-class _Symbol(NamedTuple):
+class _ObjectSymbol(NamedTuple):
     name: str
     section: int  # 0 where it is defined elsewhere.
     offset: int
@@ -34,12 +34,12 @@ class _Symbol(NamedTuple):
     is_weak: bool  # The linker may put another in its place.
 
 
-class _Section(NamedTuple):
+class _ObjectSection(NamedTuple):
     data: bytes
     flags: int
     align: int
     size: int
-    relocations: list[tuple[int, int, _Symbol, int]]  # With offset, type and addend.
+    relocations: list[tuple[int, int, _ObjectSymbol, int]]  # With offset, type and addend.
 
     @property
     def runs(self) -> list[tuple[int, bytes]]:
@@ -65,8 +65,8 @@ class ObjectFile:
             raise InputError(f"{path}: larger than the limit of {MOST_BYTES >> 20} MB")
         if not contents.startswith(b"\x7fELF"):
             raise InputError(f"{path}: not an ELF object; assemble or compile it with -c first")
-        self._sections: dict[int, _Section] = {}
-        self._symbols: dict[str, _Symbol] = {}
+        self._sections: dict[int, _ObjectSection] = {}
+        self._symbols: dict[str, _ObjectSymbol] = {}
         self._defined: set[str] = set()
         self._fixups: dict[int, dict[int, Fixup]] = {}
         try:
@@ -85,14 +85,14 @@ class ObjectFile:
         self.is_embedded = bool(elf["e_flags"] & 8)
         self.march: str | None = None
         sections = list(elf.iter_sections())
-        symbols: list[_Symbol] = []
+        symbols: list[_ObjectSymbol] = []
         for index, section in enumerate(sections):
             start, size = section["sh_offset"], section["sh_size"] * (section["sh_type"] != "SHT_NOBITS")
             if start + size > len(contents):
                 raise InputError(f"{self.path}: damaged ELF object (a section runs past the end of the file)")
             data = contents[start : start + size]
             if section["sh_flags"] & SH_FLAGS.SHF_ALLOC:
-                self._sections[index] = _Section(
+                self._sections[index] = _ObjectSection(
                     data, section["sh_flags"], section["sh_addralign"], section["sh_size"], []
                 )
             elif section.name == ".riscv.attributes" and (found := re.search(rb"\x05(rv\d+\w+)\0", data)):
@@ -101,7 +101,7 @@ class ObjectFile:
                 for each in section.iter_symbols():
                     home = each["st_shndx"] if isinstance(each["st_shndx"], int) else 0
                     is_weak = each["st_info"]["bind"] == "STB_WEAK"
-                    symbols.append(_Symbol(each.name, home, each["st_value"], each["st_size"], is_weak))
+                    symbols.append(_ObjectSymbol(each.name, home, each["st_value"], each["st_size"], is_weak))
                     if each["st_shndx"] != "SHN_UNDEF":
                         self._defined.add(each.name)
         self._symbols = {each.name: each for each in symbols if each.section in self._sections}
@@ -113,7 +113,7 @@ class ObjectFile:
                     if each["r_info_type"] not in _HARMLESS
                 )
 
-    def _holds_code(self, symbol: _Symbol) -> bool:
+    def _holds_code(self, symbol: _ObjectSymbol) -> bool:
         return symbol.section in self._sections and bool(
             self._sections[symbol.section].flags & SH_FLAGS.SHF_EXECINSTR
         )
@@ -121,7 +121,7 @@ class ObjectFile:
     def defines(self, function: str) -> bool:
         return function in self._symbols and self._holds_code(self._symbols[function])
 
-    def _place(self, symbol: _Symbol, home: int, functions: Mapping[str, object]) -> tuple[str, int]:
+    def _place(self, symbol: _ObjectSymbol, home: int, functions: Mapping[str, object]) -> tuple[str, int]:
         """Functions and weak symbols keep their names. Data goes by its section, which code may span."""
         is_function = self._holds_code(symbol) and symbol.name in functions
         if symbol.section not in self._sections or symbol.is_weak or is_function:

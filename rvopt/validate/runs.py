@@ -73,7 +73,7 @@ def _is_aligned(address: Term, align: int) -> Term:
     return fold(compare("eq", fold(address & align - 1), 0))
 
 
-class _Run:
+class _SymbolicRun:
     """Memory is what the caller can see, and apart from that, some objects that only this call can."""
 
     def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
@@ -180,7 +180,7 @@ class _Run:
             self.store(tidy(to + at), value, guard)
 
 
-class SourceRun(_Run):
+class SourceRun(_SymbolicRun):
     def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
         super().__init__(subject, machine, entry, addresses)
         function = subject.source
@@ -391,7 +391,7 @@ class SourceRun(_Run):
         return self._source_constants(start)
 
 
-class CodeRun(_Run):
+class CodeRun(_SymbolicRun):
     def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
         super().__init__(subject, machine, entry, addresses)
         self.duties: list[tuple[str, Term]] = []  # Bits that must be 1.

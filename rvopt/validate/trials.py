@@ -29,7 +29,7 @@ class _DifferenceError(Exception):
     """Its arguments are what differs, and both values."""
 
 
-class _Code(Bytes):
+class _CodeRun(Bytes):
     """Follows the source's events, and raises at the first that it does not match."""
 
     def __init__(self, subject: Subject, source: Interpreter, other: Interpreter) -> None:
@@ -221,7 +221,7 @@ def trial(given: Subject, world: World) -> Counterexample | None:
         if not source.events:
             return None
         other.run()
-        _Code(subject, source, other).run()
+        _CodeRun(subject, source, other).run()
     except _DifferenceError as difference:
         arguments = tuple(value.value for value in source.entry.arguments)
         return Counterexample(arguments, tuple(sorted(source.inputs.items())), *difference.args)

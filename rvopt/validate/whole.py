@@ -26,7 +26,7 @@ from rvopt.verify.session import Session
 _VARIATIONS = 12
 
 
-class _Claim(NamedTuple):
+class _Obligation(NamedTuple):
     what: str
     source: Term
     code: Term
@@ -52,7 +52,7 @@ def prove_whole(subject: Subject, effort: float) -> Proof:
         verdict = session.prove(claim.source, claim.code, given, effort / 2)
         if verdict.status != "proved" and not is_zero(claim.free):
             kept = fold(claim.free ^ -1)
-            claim = _Claim(claim.what, claim.source & kept, claim.code & kept)
+            claim = _Obligation(claim.what, claim.source & kept, claim.code & kept)
             verdict = session.prove(claim.source, claim.code, given, effort / 2)
         # Each further condition slows the solver, so it is added only when a counterexample needs it.
         for stage in range(3):
@@ -95,17 +95,17 @@ def _duties(given: Term, source: SourceRun, code: CodeRun) -> Iterator[tuple[str
         yield "that it reads only where the source does", _covered(load, written + source.loads), given
 
 
-def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun) -> Iterator[_Claim]:
+def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun) -> Iterator[_Obligation]:
     target = subject.target
-    yield _Claim("that it traps where the source does", source.traps, code.traps)
+    yield _Obligation("that it traps where the source does", source.traps, code.traps)
     if source.returned is not None and code.registers is not None:
 
-        def claim(what: str, wanted: Term, found: Term, free: Term = FALSE) -> _Claim:
+        def claim(what: str, wanted: Term, found: Term, free: Term = FALSE) -> _Obligation:
             found = resize(found, wanted.width)
             if source.traps is FALSE:
-                return _Claim(what, wanted, found, free)
+                return _Obligation(what, wanted, found, free)
             kept = resize(source.traps ^ 1, wanted.width, "sext")
-            return _Claim(what, wanted & kept, found & kept, free)
+            return _Obligation(what, wanted & kept, found & kept, free)
 
         registers, results = code.registers, zip(source.returned, source.free_results, strict=True)
         if entry.answer is None:
@@ -137,7 +137,7 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
     for place, size in dict.fromkeys(store[:2] for store, _ in (*source.shared.stores, *code.shared.stores)):
         access = Access(place, size, ())
         wanted, found = source.shared.load(access), code.shared.load(access)
-        yield _Claim("what it stores", wanted, found, source.free_bytes(access))
+        yield _Obligation("what it stores", wanted, found, source.free_bytes(access))
 
 
 def _covered(access: Access, allowed: Sequence[Access]) -> Term:

@@ -217,3 +217,11 @@ def test_a_clang_that_cannot_read_the_ir_again_is_skipped(tmp_path):
     bitcode, (warning,) = make_ir(clang, "f.c", everywhere=True)
     assert "neither optimizes nor instruments" in warning
     check(loaded(rvopt.compile_ir(bitcode, rvopt.Settings(level=0)), tmp_path), "swap")
+
+
+def test_cc_writes_no_optimized_ir_of_a_marked_function():
+    source = "int f(int x) { return x; }"
+    words = "-O2", "-S", "-emit-llvm", "-x", "c", "-", "-o", "-"
+    assert "ret i32" in cc(*words, input=source).stdout
+    done = cc(*words, input='__attribute__((annotate("constant_time"))) ' + source)
+    assert (done.returncode, done.stdout, "constant time does not hold" in done.stderr) == (2, "", True)

@@ -21,13 +21,13 @@ _BANNER = re.compile(
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildPlan:
     commands: list[list[str]]
     notes: str  # The driver's own warnings and errors.
     failed: bool
 
 
-def make_plan(clang: list[str], folder: str) -> Plan:
+def make_plan(clang: list[str], folder: str) -> BuildPlan:
     """Temporary files will go in `folder`."""
     done = subprocess.run(
         [clang[0], "-###", *clang[1:]],
@@ -42,7 +42,7 @@ def make_plan(clang: list[str], folder: str) -> Plan:
         for command in _COMMAND.finditer(text)
     ]
     notes = _BANNER.sub("", _COMMAND.sub("", text))
-    return Plan(commands, notes, bool(done.returncode) or "error: " in notes)
+    return BuildPlan(commands, notes, bool(done.returncode) or "error: " in notes)
 
 
 def expand_response_files(words: list[str], within: tuple[str, ...] = ()) -> list[str]:

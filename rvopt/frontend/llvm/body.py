@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from rvopt.frontend.llvm import operations
-from rvopt.frontend.llvm.builder import Builder, is_hint, variables
+from rvopt.frontend.llvm.builder import EffectBuilder, is_hint, variables
 from rvopt.frontend.llvm.intrinsics import intrinsic_name, pure_intrinsic
 from rvopt.frontend.llvm.limits import check
-from rvopt.frontend.llvm.signature import Scope, check_convention
+from rvopt.frontend.llvm.signature import Scope, calling_convention
 from rvopt.frontend.llvm.tokens import Attributes, Cursor
 from rvopt.frontend.llvm.types import VOID, Type
 from rvopt.frontend.llvm.unit import NAME
@@ -47,11 +47,6 @@ _REFUSALS = {
 }
 
 
-def _convention(words: Attributes) -> str:
-    check_convention(words)
-    return "fast" if "fastcc" in words else "cold" if "coldcc" in words else "c"
-
-
 class Computed(NamedTuple):
     """An instruction, as read."""
 
@@ -67,7 +62,7 @@ class _Phi(NamedTuple):
     places: dict[int, int]  # Where the operand for each predecessor starts.
 
 
-class Body(Builder):
+class Body(EffectBuilder):
     REFINES = True  # Whether what makes a value poison may be forgotten.
 
     def __init__(self, scope: Scope, token: str) -> None:
@@ -111,7 +106,7 @@ class Body(Builder):
 
     def _build(self, name: str) -> Function:
         self._signature = signature = self.scope.signature(self._token)
-        convention = _convention(signature.result.attributes)
+        convention = calling_convention(signature.result.attributes)
         parameters: list[Passed] = []
         for each in signature.parameters:
             value = variables(each.token, each.type)
@@ -366,8 +361,8 @@ class Body(Builder):
         values, attributes = self._arguments(cursor)
         if is_intrinsic:
             return self._intrinsic_call(name, intrinsic_name(token), kind, values, attributes, words)
-        convention = _convention(words)
-        around = self.scope.function_attributes(cursor)
+        convention = calling_convention(words)
+        around = self.scope.unit.attributes(cursor.tokens[cursor.place :])
         if token in self.scope.unit.entities and self.scope.unit.entities[token].is_function:
             declared = self.scope.signature(token)  # Its attributes hold for the call too.
             around = declared.attributes | around

@@ -29,7 +29,7 @@ def variables(name: str, kind: Type) -> Value:
     return Value(kind, tuple(var(each, leaf.width, leaf.lanes) for each, (_, leaf) in pairs))
 
 
-class Builder:
+class EffectBuilder:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.xlen, self.types = scope, scope.xlen, scope.types
         self.operands = scope.operands()

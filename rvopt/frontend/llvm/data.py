@@ -17,13 +17,13 @@ def read_contents(operands: Operands, cursor: Cursor) -> tuple[Type, tuple[bytes
     """Reads a type and its initializer."""
     kind = operands.types.read(cursor)
     check(kind.size, "bytes in a variable")
-    image = _Image(operands, cursor)
+    image = _Initializer(operands, cursor)
     image.read(kind, 0)
     image.pad(kind.size)
     return kind, tuple(bytes(part) if isinstance(part, bytearray) else part for part in image.parts)
 
 
-class _Image:
+class _Initializer:
     def __init__(self, operands: Operands, cursor: Cursor) -> None:
         self.operands, self.cursor = operands, cursor
         self.parts: list[bytearray | int | Address] = []

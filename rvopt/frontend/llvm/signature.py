@@ -12,8 +12,7 @@ from rvopt.frontend.llvm.values import Operands, Value
 from rvopt.ir.function import Extension, Layout, Passed
 from rvopt.rewrite.errors import UnsupportedError
 
-# LLVM's private conventions are for calls within a module, where the standard one serves as well.
-_CONVENTIONS = ("ccc", "fastcc", "coldcc")
+_CONVENTIONS = {"ccc": "c", "fastcc": "fast", "coldcc": "cold"}
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,11 @@ class Signature:
     attributes: dict[str, str]
 
 
-def check_convention(words: Attributes) -> None:
+def calling_convention(words: Attributes) -> str:
     for word in words:
         if (word.endswith("cc") or word.startswith("cc")) and word not in _CONVENTIONS:
             raise UnsupportedError(f"the calling convention '{word}' is not supported")
+    return next((_CONVENTIONS[word] for word in words if word in _CONVENTIONS), "c")
 
 
 class Scope:
@@ -48,9 +48,6 @@ class Scope:
 
     def operands(self) -> Operands:
         return Operands(self.types, self.names, self.unit.taken_labels)
-
-    def function_attributes(self, cursor: Cursor) -> dict[str, str]:
-        return self.unit.attributes(cursor.tokens[cursor.place :])
 
     def signature(self, token: str) -> Signature:
         if token not in self._signatures:

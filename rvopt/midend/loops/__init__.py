@@ -13,12 +13,12 @@ from rvopt.ir.analyses import Shape
 from rvopt.ir.function import Function, all_terms, map_operands
 from rvopt.midend.context import Context
 from rvopt.midend.known_bits import simplify_known_bits
-from rvopt.midend.loops.exit_tests import retire_counters, step_before_testing
-from rvopt.midend.loops.induction import LoopView, Workspace
+from rvopt.midend.loops.exit_tests import eliminate_ivs, step_before_testing
+from rvopt.midend.loops.induction import LoopEditor, LoopView
 from rvopt.midend.loops.strength_reduction import reduce_addresses, reduce_products
 from rvopt.midend.loops.unrolling import unroll
 from rvopt.midend.loops.versioning import version_by_alignment
-from rvopt.midend.loops.widening import widen_counters
+from rvopt.midend.loops.widening import widen_ivs
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.midend.split_edges import add_entrances
@@ -26,7 +26,7 @@ from rvopt.rewrite.simplify import tidier
 from rvopt.rewrite.term import Term, transform
 
 # These keep the work in proportion to the function's size.
-_MOST_COUNTERS = 16
+_MOST_IVS = 16
 _DEEPEST_NEST = 4  # Of loops inside one that is rewritten.
 
 # Says whether it changed the loop, and adds the values of the variables that it removed.
@@ -39,12 +39,12 @@ def _each_loop(function: Function, context: Context, rewrite: _Rewrite, nest: in
         return function
     entered = add_entrances(function, context)
     shape = Shape(entered)
-    space, changed = Workspace(entered, shape, context), False
+    space, changed = LoopEditor(entered, shape, context), False
     bindings: dict[Term, Term] = {}
     heights: dict[flow.Loop | None, int] = {}
     for loop in shape.loops.all:
         heights[loop.parent] = max(heights.get(loop.parent, 0), heights.get(loop, 0) + 1)
-        if heights.get(loop, 0) <= nest and len((view := LoopView(loop, space)).counters) <= _MOST_COUNTERS:
+        if heights.get(loop, 0) <= nest and len((view := LoopView(loop, space)).ivs) <= _MOST_IVS:
             changed |= rewrite(view, bindings)
     return (
         eliminate_dead_code(propagate(replace(function, blocks=space.blocks), bindings))
@@ -64,18 +64,18 @@ def version_loops(function: Function, context: Context) -> Function:
 def _reduce(view: LoopView, bindings: dict[Term, Term]) -> bool:
     before = [view.blocks[label] for label in view.loop.blocks]
     if view.context.xlen == 64:
-        widen_counters(view)
+        widen_ivs(view)
     if not view.context.for_size:
         reduce_products(view, by_constants=False)
     reduce_addresses(view)
     if not view.context.for_size:
         reduce_products(view, by_constants=True)
-    retired = retire_counters(view)
-    bindings |= retired
-    for counter in retired:
-        del view.counters[counter]
+    eliminated = eliminate_ivs(view)
+    bindings |= eliminated
+    for iv in eliminated:
+        del view.ivs[iv]
     step_before_testing(view)
-    return bool(retired) or before != [view.blocks[label] for label in view.loop.blocks]
+    return bool(eliminated) or before != [view.blocks[label] for label in view.loop.blocks]
 
 
 def _noting_change(function: Function, changed: Function, context: Context) -> Function:

@@ -22,7 +22,7 @@ def is_simple(block: Block) -> bool:
     return all(map(is_plain_access, block.effects)) and isinstance(block.terminator, Branch)
 
 
-def twin(variable: Term, context: Context) -> Term:
+def clone_variable(variable: Term, context: Context) -> Term:
     """A new variable of which the same is known."""
     fresh = context.variable(variable.width, variable.name, variable.lanes)
     for facts in (context.promised, context.known):
@@ -31,7 +31,7 @@ def twin(variable: Term, context: Context) -> Term:
     return fresh
 
 
-class Trip:
+class Iteration:
     """One run from a header, with these values of its parameters and new variables for what it makes."""
 
     def __init__(self, header: Block, arguments: Sequence[Term], context: Context) -> None:
@@ -45,7 +45,7 @@ class Trip:
         return [self._renewed(effect.map_uses(self.value)) for effect in block.effects]
 
     def _renewed(self, effect: Effect) -> Effect:
-        self._values.update((result, twin(result, self._context)) for result in effect.defs)
+        self._values.update((result, clone_variable(result, self._context)) for result in effect.defs)
         return effect.map_defs(self._values.__getitem__)
 
     def value(self, term: Term) -> Term:

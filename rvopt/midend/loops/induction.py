@@ -1,4 +1,4 @@
-"""A loop's counters: the parameters of its header that grow by the same amount on every trip."""
+"""Induction variables (IVs): header parameters that grow by the same amount on every iteration."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from rvopt.rewrite.term import Term, apply, compare, postorder, transform, varia
 
 
 @dataclass(frozen=True)
-class Counter:
+class InductionVariable:
     start: Term
     step: Linear
 
@@ -51,33 +51,33 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _Approach(Comparison):
-    """What moves is a counter plus what does not vary, and it moves towards the limit."""
+    """What moves is an induction variable plus what does not vary, and it moves towards the limit."""
 
-    counter: Term
+    iv: Term
     form: Linear
 
 
 @dataclass(frozen=True)
 class ExitTest:
-    """A branch that every trip runs, and that leaves the loop just when `counter + offset` is `bound`."""
+    """A branch that every iteration runs, and that leaves the loop just when `iv + offset` is `bound`."""
 
     label: int
-    counter: Term
+    iv: Term
     offset: int
     bound: Linear
 
 
 @dataclass(frozen=True)
-class Span:
-    """Where `guard` holds, the loop goes on until its counter has moved by `length` or more, unsigned."""
+class ExitDistance:
+    """Where `guard` holds, the loop goes on until its variable has moved by `length` or more, unsigned."""
 
-    counter: Term
+    iv: Term
     length: Term
     guard: Term | None
 
 
-class Workspace:
-    """A function whose loops are being rewritten. Each has one entrance."""
+class LoopEditor:
+    """A function whose loops are being rewritten. Each has one preheader."""
 
     def __init__(self, function: Function, shape: Shape, context: Context) -> None:
         self.shape, self.context = shape, context
@@ -104,23 +104,23 @@ class Workspace:
 
 
 class LoopView:
-    def __init__(self, loop: Loop, space: Workspace) -> None:
+    def __init__(self, loop: Loop, space: LoopEditor) -> None:
         self.loop, self.space, self.blocks, self.context = loop, space, space.blocks, space.context
-        self.entrance = space.shape.dominators.parent[loop.header]
+        self.preheader = space.shape.dominators.parent[loop.header]
         self.own = [label for label in loop.blocks if space.shape.loops.innermost[label] is loop]
         self._varying: dict[Term, bool] = {}
         self.forms = LinearForms(space.analysis, lambda term: not self.varies(term))
-        self.counters: dict[Term, Counter] = {}
+        self.ivs: dict[Term, InductionVariable] = {}
         ways = self.back_edges()
         for index, parameter in enumerate(self.blocks[loop.header].parameters):
             if parameter.width != self.context.xlen or parameter.lanes:
                 continue
             step, *others = (self.forms.of(edge.arguments[index] - parameter) for edge in ways)
             if all(other == step for other in others) and not any(map(self.varies, step.parts)):
-                self.counters[parameter] = Counter(self.way_in().arguments[index], step)
+                self.ivs[parameter] = InductionVariable(self.entry_edge().arguments[index], step)
 
-    def way_in(self) -> Edge:
-        return edges(self.blocks[self.entrance].terminator)[0]
+    def entry_edge(self) -> Edge:
+        return edges(self.blocks[self.preheader].terminator)[0]
 
     def back_edges(self) -> list[Edge]:
         ways = (edge for latch in self.loop.latches for edge in edges(self.blocks[latch].terminator))
@@ -141,11 +141,11 @@ class LoopView:
         return varying[term]
 
     def runs(self, label: int) -> float:
-        """In one trip."""
+        """In one iteration."""
         frequency = self.space.shape.frequency
         return frequency[label] / (frequency[self.loop.header] or 1)
 
-    def ways_out(self) -> int:
+    def exit_count(self) -> int:
         graph = self.space.shape.graph
         return sum(target not in self.loop.blocks for label in self.loop.blocks for target in graph[label])
 
@@ -169,19 +169,19 @@ class LoopView:
                 if effect.has_address:
                     yield label, index, effect.uses[0]
 
-    def counter_in(self, form: Linear) -> Term | None:
-        """The counter, if the form is a multiple of one plus what does not vary."""
+    def iv_in(self, form: Linear) -> Term | None:
+        """The variable, if the form is a multiple of one plus what does not vary."""
         varying = [atom for atom in form.parts if self.varies(atom)]
-        return varying[0] if len(varying) == 1 and varying[0] in self.counters else None
+        return varying[0] if len(varying) == 1 and varying[0] in self.ivs else None
 
-    def at_start(self, form: Linear, counter: Term) -> Linear:
-        change = self.forms.of(self.counters[counter].start - counter)
-        return form.plus(change, form.parts[counter])
+    def at_start(self, form: Linear, iv: Term) -> Linear:
+        change = self.forms.of(self.ivs[iv].start - iv)
+        return form.plus(change, form.parts[iv])
 
-    def add_counter(self, start: Term, step: Linear) -> Term:
-        counter, header = self.context.variable(), self.loop.header
-        self.counters[counter], self.space.defined[counter] = Counter(start, step), header
-        following = counter + step.term()
+    def add_iv(self, start: Term, step: Linear) -> Term:
+        iv, header = self.context.variable(), self.loop.header
+        self.ivs[iv], self.space.defined[iv] = InductionVariable(start, step), header
+        following = iv + step.term()
 
         def extended(edge: Edge) -> Edge:
             return Edge(header, (*edge.arguments, following)) if edge.target == header else edge
@@ -189,11 +189,11 @@ class LoopView:
         for latch in self.loop.latches:
             block = self.blocks[latch]
             self.blocks[latch] = replace(block, terminator=map_edges(block.terminator, extended))
-        way_in = Jump(Edge(header, (*self.way_in().arguments, start)))
-        self.blocks[self.entrance] = replace(self.blocks[self.entrance], terminator=way_in)
+        entry_edge = Jump(Edge(header, (*self.entry_edge().arguments, start)))
+        self.blocks[self.preheader] = replace(self.blocks[self.preheader], terminator=entry_edge)
         block = self.blocks[header]
-        self.blocks[header] = Block((*block.parameters, counter), block.effects, block.terminator)
-        return counter
+        self.blocks[header] = Block((*block.parameters, iv), block.effects, block.terminator)
+        return iv
 
     def substitute(self, replacements: dict[Term, Term]) -> None:
         for label in self.loop.blocks if replacements else ():
@@ -228,30 +228,30 @@ class LoopView:
         if not (found := self.comparison(label)):
             return None
         form = self.forms.of(found.moving)
-        counter = self.counter_in(form)
-        if counter is None or form.parts[counter] != 1:
+        iv = self.iv_in(form)
+        if iv is None or form.parts[iv] != 1:
             return None
-        stride = self.counters[counter].stride
+        stride = self.ivs[iv].stride
         if found.relation != "ne" and not (stride > 0 if found.relation[1] == "l" else stride < 0):
             return None
-        return _Approach(found.moving, found.relation, found.limit, counter, form)
+        return _Approach(found.moving, found.relation, found.limit, iv, form)
 
     def _exit_test(self, label: int) -> ExitTest | None:
         if not (found := self._approach(label)):
             return None
-        counter, form = found.counter, found.form
+        iv, form = found.iv, found.form
         bound = self.forms.of(found.limit) if found.relation == "ne" else self._last_value(found)
         if bound is None and (bound := self._clamped(found)) is None:
             return None
-        bound = bound.plus(form.only(lambda atom: atom is not counter), -1)
-        return ExitTest(label, counter, form.constant, bound)
+        bound = bound.plus(form.only(lambda atom: atom is not iv), -1)
+        return ExitTest(label, iv, form.constant, bound)
 
     def _last_value(self, found: _Approach) -> Linear | None:
         """The value at which an inequality between constants first fails."""
-        first, limit = self.at_start(found.form, found.counter), found.limit
+        first, limit = self.at_start(found.form, found.iv), found.limit
         if first.parts or not limit.is_const:
             return None
-        stride, size = self.counters[found.counter].stride, 1 << limit.width
+        stride, size = self.ivs[found.iv].stride, 1 << limit.width
         least = -size // 2 if found.relation[0] == "s" else 0
         start, end = ((value - least) % size for value in (first.constant, limit.value))
         distance = (end - start if stride > 0 else start - end) + (found.relation[2] == "e")
@@ -259,8 +259,8 @@ class LoopView:
         return self.forms.of(limit.like(last + least)) if 0 <= last < size else None
 
     def _clamped(self, found: _Approach) -> Linear | None:
-        """A counter that moves by one meets its limit, unless it starts beyond it and so stops at once."""
-        stride, limit = self.counters[found.counter].stride, found.limit
+        """A variable with a step of one meets its limit, unless it starts beyond it and so stops at once."""
+        stride, limit = self.ivs[found.iv].stride, found.limit
         sign, way, strictness = tuple(found.relation)
         if abs(stride) != 1 or self.context.for_size or self.context.options.constant_time:
             return None
@@ -268,20 +268,20 @@ class LoopView:
             if not limit.is_const or not fold(compare(f"{sign}{way}t", limit, fold(limit + stride))).value:
                 return None
             limit = fold(limit + stride)
-        first = self.at_start(found.form, found.counter).term()
+        first = self.at_start(found.form, found.iv).term()
         return self.forms.of(apply(sign + ("max" if stride > 0 else "min"), first, limit))
 
-    def span(self, label: int) -> Span | None:
-        """How far a counter must get before this block's branch can leave the loop."""
+    def distance_to_exit(self, label: int) -> ExitDistance | None:
+        """How far an induction variable must get before this block's branch can leave the loop."""
         found = self._approach(label)
-        if not found or not (stride := self.counters[found.counter].stride):
+        if not found or not (stride := self.ivs[found.iv].stride):
             return None
-        first, last = self.at_start(found.form, found.counter), self.forms.of(found.limit)
+        first, last = self.at_start(found.form, found.iv), self.forms.of(found.limit)
         guard = None
         if found.relation != "ne" and (exact := self._last_value(found)):
             last = exact
         elif found.relation != "ne":
             guard = compare(found.relation, first.term(), found.limit, first.width)
-        return Span(
-            found.counter, self.space.simplest(last.plus(first, -1).times(1 if stride > 0 else -1)), guard
+        return ExitDistance(
+            found.iv, self.space.simplest(last.plus(first, -1).times(1 if stride > 0 else -1)), guard
         )

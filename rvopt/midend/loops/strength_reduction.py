@@ -1,4 +1,4 @@
-"""Loop strength reduction: an address or a product that grows steadily gets a counter of its own."""
+"""Loop strength reduction: an address or a product that grows linearly becomes an induction variable."""
 
 from __future__ import annotations
 
@@ -7,41 +7,41 @@ from dataclasses import dataclass, field, replace
 from rvopt.ir.effects import with_address
 from rvopt.midend.addresses import fits_immediate
 from rvopt.midend.linear import Linear
-from rvopt.midend.loops.exit_tests import may_retire, other_uses
+from rvopt.midend.loops.exit_tests import may_eliminate, other_uses
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term
 
 _MOST_POINTERS = 8
-_OFTEN = 0.9  # Runs in a trip.
+_OFTEN = 0.9  # Runs in an iteration.
 
 
 @dataclass
 class _Stream:
-    """Accesses whose addresses share a part: a multiple of a counter, plus what does not vary."""
+    """Accesses whose addresses share a part: a multiple of an induction variable, plus what does not vary."""
 
     part: Linear
-    counter: Term
+    iv: Term
     accesses: list[tuple[int, int, Linear]] = field(default_factory=list)  # A block, a place, and the rest.
 
     @property
     def scale(self) -> int:
-        return self.part.parts[self.counter]
+        return self.part.parts[self.iv]
 
 
 def reduce_products(view: LoopView, by_constants: bool) -> None:
     replacements: dict[Term, Term] = {}
     for term in view.terms([label for label in view.own if view.runs(label) > 0.5]):
-        if term.op == "mul" and view.varies(term) and len(view.counters) < 2 * _MOST_POINTERS:
+        if term.op == "mul" and view.varies(term) and len(view.ivs) < 2 * _MOST_POINTERS:
             moving, factor = term.args if view.varies(term.args[0]) else term.args[::-1]
             form = view.forms.of(moving)
-            counter = view.counter_in(form)
-            if counter and factor.is_const == by_constants and not view.varies(factor):
+            iv = view.iv_in(form)
+            if iv and factor.is_const == by_constants and not view.varies(factor):
                 start, step = (
-                    view.at_start(form, counter),
-                    view.counters[counter].step.times(form.parts[counter]),
+                    view.at_start(form, iv),
+                    view.ivs[iv].step.times(form.parts[iv]),
                 )
-                replacements[term] = view.add_counter(
+                replacements[term] = view.add_iv(
                     _times(view, start, factor).term(), _times(view, step, factor)
                 )
     view.substitute(replacements)
@@ -57,14 +57,14 @@ def reduce_addresses(view: LoopView) -> None:
     found: dict[frozenset[tuple[Term, int]], _Stream] = {}
     for label, index, address in view.addresses():
         form = view.forms.of(address)
-        part = form.only(lambda atom: atom in view.counters or not view.varies(atom))
-        if counter := view.counter_in(part):
-            stream = found.setdefault(part.key(), _Stream(part, counter))
+        part = form.only(lambda atom: atom in view.ivs or not view.varies(atom))
+        if iv := view.iv_in(part):
+            stream = found.setdefault(part.key(), _Stream(part, iv))
             stream.accesses.append((label, index, form.plus(part, -1)))
-    for counter in list(view.counters):
-        streams = [each for each in found.values() if each.counter is counter and _work(view, each)]
+    for iv in list(view.ivs):
+        streams = [each for each in found.values() if each.iv is iv and _work(view, each)]
         if streams:
-            _convert(view, counter, sorted(streams, key=lambda each: -_runs(view, each)))
+            _convert(view, iv, sorted(streams, key=lambda each: -_runs(view, each)))
 
 
 def _runs(view: LoopView, stream: _Stream) -> float:
@@ -72,28 +72,28 @@ def _runs(view: LoopView, stream: _Stream) -> float:
 
 
 def _work(view: LoopView, stream: _Stream) -> int:
-    """The cycles that the shared part takes to compute from the counter."""
+    """The cycles that the shared part takes to compute from the variable."""
     return (len(stream.part.parts) > 1) + view.context.costs.scaling_cycles(abs(stream.scale))
 
 
-def _convert(view: LoopView, counter: Term, streams: list[_Stream]) -> None:
+def _convert(view: LoopView, iv: Term, streams: list[_Stream]) -> None:
     places = {(label, index) for stream in streams for label, index, _ in stream.accesses}
-    frees_counter = len(streams) <= _MOST_POINTERS and other_uses(view, counter, places) < 1 - _OFTEN
-    frees_counter &= any(may_retire(view, counter, stream.scale) for stream in streams)
+    frees_iv = len(streams) <= _MOST_POINTERS and other_uses(view, iv, places) < 1 - _OFTEN
+    frees_iv &= any(may_eliminate(view, iv, stream.scale) for stream in streams)
     if view.context.for_size and not (
-        frees_counter and sum(_work(view, each) - 1 for each in streams) >= len(streams) - 1
+        frees_iv and sum(_work(view, each) - 1 for each in streams) >= len(streams) - 1
     ):
         return
     pointers: dict[int, tuple[Term, Linear]] = {}  # By scale, with what each equals.
     for stream in streams[:_MOST_POINTERS]:
         runs, work = _runs(view, stream), _work(view, stream)
-        is_first = frees_counter and stream.scale not in pointers and runs * work >= 1 - _OFTEN
+        is_first = frees_iv and stream.scale not in pointers and runs * work >= 1 - _OFTEN
         if (
             runs * work > 1 + (len(view.own) < len(view.loop.blocks)) / 2
             or is_first
-            or (frees_counter and runs > _OFTEN)
+            or (frees_iv and runs > _OFTEN)
         ):
-            start = view.at_start(stream.part, counter)
+            start = view.at_start(stream.part, iv)
             offsets = [rest.constant for _, _, rest in stream.accesses]
             # The start needs no constant added if the accesses can take it up.
             anchor = (
@@ -102,11 +102,11 @@ def _convert(view: LoopView, counter: Term, streams: list[_Stream]) -> None:
                 else offsets[0]
             )
             start = replace(start, constant=start.constant + anchor)
-            pointer = view.add_counter(start.term(), view.counters[counter].step.times(stream.scale))
+            pointer = view.add_iv(start.term(), view.ivs[iv].step.times(stream.scale))
             meaning = replace(stream.part, constant=anchor)
             pointers.setdefault(stream.scale, (pointer, meaning))
             _rebase(view, stream, pointer, meaning)
-        elif stream.scale in pointers and (frees_counter or work > 1):
+        elif stream.scale in pointers and (frees_iv or work > 1):
             _rebase(view, stream, *pointers[stream.scale])
 
 

@@ -1,4 +1,4 @@
-"""A short loop with one way out makes several trips at a time, while it can tell that so many remain."""
+"""Loop unrolling, for short counted loops with one exit. The original loop runs the remainder."""
 
 from __future__ import annotations
 
@@ -7,46 +7,57 @@ from dataclasses import replace
 from rvopt.ir.builder import Writer
 from rvopt.ir.effects import Memory, is_plain_access
 from rvopt.ir.function import Block, Branch, Call, Edge, Effect, Jump, edges
-from rvopt.midend.loops.cloning import Trip, twin
+from rvopt.midend.loops.cloning import Iteration, clone_variable
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term, compare
 
 _MOST_CYCLES = 56  # Of the unrolled body, roughly,
-_CYCLES_FOR_A_MOVE = 16  # and more for each value that a trip only hands from one variable to another.
+_CYCLES_FOR_A_MOVE = 16  # and more for each value that an iteration only hands from one variable to another.
 _LEAST_SAVING = 0.1
 
 
 def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
     """Adds to `bindings` the values of the variables that it removes."""
     header, latch = view.loop.header, [*view.loop.blocks][-1]
-    if view.loop.latches != [latch] or not _may_copy(view) or not (span := view.span(latch)):
+    if (
+        view.loop.latches != [latch]
+        or not _may_copy(view)
+        or not (distance_to_exit := view.distance_to_exit(latch))
+    ):
         return False
-    stride = view.counters[span.counter].stride
+    stride = view.ivs[distance_to_exit.iv].stride
     size, factors = abs(stride), _factors(view)
-    if span.length.is_const and span.guard is None:
-        trips = span.length.value // size + 1
-        if not span.length.value % size and (exact := [n for n in factors if not trips % n]):
+    if distance_to_exit.length.is_const and distance_to_exit.guard is None:
+        trip_count = distance_to_exit.length.value // size + 1
+        if not distance_to_exit.length.value % size and (exact := [n for n in factors if not trip_count % n]):
             _unroll_exactly(view, exact[0], bindings)
             return True
-        factors = [n for n in factors if trips > 3 * n]
+        factors = [n for n in factors if trip_count > 3 * n]
     factor = next((n for n in factors if n != 3), 0)
     if not factor or size & size - 1 or factor * size >> view.context.xlen:
         return False
 
-    # The loop as it was makes the last trips, at least one, so that its exit stays as it is.
-    context, (way_in,) = view.context, edges(view.blocks[view.entrance].terminator)
-    fast, entrance, check = context.label(), context.label(), context.label()
-    writer, arguments = _trips(view, fast, factor)
-    place, covered = view.blocks[header].parameters.index(span.counter), span.length & -factor * size
-    limit = way_in.arguments[place] + covered if stride > 0 else way_in.arguments[place] - covered
+    # The loop as it was makes the last iterations, at least one, so that its exit stays as it is.
+    context, (entry_edge,) = view.context, edges(view.blocks[view.preheader].terminator)
+    fast, preheader, check = context.label(), context.label(), context.label()
+    writer, arguments = _iterations(view, fast, factor)
+    place, covered = (
+        view.blocks[header].parameters.index(distance_to_exit.iv),
+        distance_to_exit.length & -factor * size,
+    )
+    limit = entry_edge.arguments[place] + covered if stride > 0 else entry_edge.arguments[place] - covered
     done = compare("eq", arguments[place], limit, context.xlen)
     writer.end(Branch(done, Edge(header, arguments), Edge(fast, arguments)))
     view.blocks.update(writer.blocks)
-    view.blocks[entrance] = Block((), (), Jump(Edge(fast, way_in.arguments)))
-    is_short = compare("ult", span.length, factor * size, context.xlen)
-    view.blocks[check] = Block((), (), Branch(is_short, way_in, Edge(entrance), 0.4))
-    start = Branch(span.guard, Edge(check), way_in, 0.9) if span.guard else Jump(Edge(check))
-    view.blocks[view.entrance] = replace(view.blocks[view.entrance], terminator=start)
+    view.blocks[preheader] = Block((), (), Jump(Edge(fast, entry_edge.arguments)))
+    is_short = compare("ult", distance_to_exit.length, factor * size, context.xlen)
+    view.blocks[check] = Block((), (), Branch(is_short, entry_edge, Edge(preheader), 0.4))
+    start = (
+        Branch(distance_to_exit.guard, Edge(check), entry_edge, 0.9)
+        if distance_to_exit.guard
+        else Jump(Edge(check))
+    )
+    view.blocks[view.preheader] = replace(view.blocks[view.preheader], terminator=start)
     end = view.blocks[latch].terminator
     assert isinstance(end, Branch)
     likelihood = 0.6 if end.then.target == header else 0.4
@@ -55,21 +66,21 @@ def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
 
 
 def _may_copy(view: LoopView) -> bool:
-    """Beside a call on every trip, there is nothing to save."""
+    """Beside a call on every iteration, there is nothing to save."""
 
     def is_plain(effect: Effect, label: int) -> bool:
         return not view.always_runs(label) if isinstance(effect, Call) else is_plain_access(effect)
 
     blocks = {label: view.blocks[label] for label in view.loop.blocks}
     return (
-        view.ways_out() == 1
+        view.exit_count() == 1
         and all(isinstance(block.terminator, Jump | Branch) for block in blocks.values())
         and all(is_plain(each, label) for label, block in blocks.items() for each in block.effects)
     )
 
 
 def _factors(view: LoopView) -> list[int]:
-    """How many trips at a time would pay, the best first."""
+    """How many iterations at a time would pay, the best first."""
     labels, parameters = list(view.loop.blocks), view.blocks[view.loop.header].parameters
     effects = [effect for label in labels for effect in view.blocks[label].effects]
     work = len(labels) - 1
@@ -81,34 +92,34 @@ def _factors(view: LoopView) -> list[int]:
     )
     handed = zip(parameters, view.back_edges()[0].arguments, strict=True)
     moves = sum(argument is not parameter and argument in parameters for parameter, argument in handed)
-    overhead = 1 + moves + sum(bool(counter.stride) for counter in view.counters.values())
+    overhead = 1 + moves + sum(bool(iv.stride) for iv in view.ivs.values())
     most = _MOST_CYCLES + _CYCLES_FOR_A_MOVE * moves
     return [n for n in (4, 3, 2) if n * work <= most and overhead * (n - 1) >= _LEAST_SAVING * n * work]
 
 
-def _trips(view: LoopView, label: int, count: int) -> tuple[Writer, tuple[Term, ...]]:
-    """Writes so many trips, and leaves the last block open. Also gives the next trip's arguments."""
+def _iterations(view: LoopView, label: int, count: int) -> tuple[Writer, tuple[Term, ...]]:
+    """Writes `count` iterations, and leaves the last block open. Also gives the next one's arguments."""
     context, (header, *rest), writer = view.context, view.loop.blocks, Writer()
-    arguments = tuple(twin(parameter, context) for parameter in view.blocks[header].parameters)
+    arguments = tuple(clone_variable(parameter, context) for parameter in view.blocks[header].parameters)
     writer.start(label, *arguments)
     for _ in range(count):
         labels = {each: context.label() for each in rest}
-        trip, end = Trip(view.blocks[header], arguments, context), view.blocks[header].terminator
-        writer.add(*trip.effects)
+        iteration, end = Iteration(view.blocks[header], arguments, context), view.blocks[header].terminator
+        writer.add(*iteration.effects)
         for each in rest:
-            writer.end(trip.terminator(end, labels))
+            writer.end(iteration.terminator(end, labels))
             block = view.blocks[each]
-            parameters = tuple(twin(parameter, context) for parameter in block.parameters)
+            parameters = tuple(clone_variable(parameter, context) for parameter in block.parameters)
             writer.start(labels[each], *parameters)
-            writer.add(*trip.enter(block, parameters))
+            writer.add(*iteration.enter(block, parameters))
             end = block.terminator
-        arguments = trip.arguments(view.back_edges()[0])
+        arguments = iteration.arguments(view.back_edges()[0])
     return writer, arguments
 
 
 def _unroll_exactly(view: LoopView, factor: int, bindings: dict[Term, Term]) -> None:
     block = view.blocks[view.loop.header]
-    writer, arguments = _trips(view, view.loop.header, factor - 1)
+    writer, arguments = _iterations(view, view.loop.header, factor - 1)
     bindings.update(zip(block.parameters, arguments, strict=True))
     writer.add(*block.effects)
     writer.end(block.terminator)

@@ -1,4 +1,4 @@
-"""A loop that may be handed unaligned memory gets a second version, for when the memory is aligned."""
+"""Loop versioning: a loop with under-aligned accesses gets a copy for when they turn out to be aligned."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from operator import or_
 
 from rvopt.ir.function import Block, Branch, Edge, Jump, Load, Store, edges
 from rvopt.midend.addresses import alignment_at
-from rvopt.midend.loops.cloning import Trip, is_simple, twin
+from rvopt.midend.loops.cloning import Iteration, clone_variable, is_simple
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term
 
@@ -28,44 +28,42 @@ def version_by_alignment(view: LoopView, bindings: dict[Term, Term]) -> bool:
     for _, index, access in view.accesses():
         wanted = min(access.size & -access.size, context.word_bytes)
         form = view.forms.of(access.address)
-        if access.align >= wanted or any(
-            view.varies(atom) and atom not in view.counters for atom in form.parts
-        ):
+        if access.align >= wanted or any(view.varies(atom) and atom not in view.ivs for atom in form.parts):
             continue
         start, steady = form, wanted
-        for counter in filter(view.counters.__contains__, form.parts):
-            step = view.counters[counter].step.times(form.parts[counter])
+        for iv in filter(view.ivs.__contains__, form.parts):
+            step = view.ivs[iv].step.times(form.parts[iv])
             steady = min(alignment_at(steady, each) for each in (step.constant, *step.parts.values()))
-            start = view.at_start(start, counter)
+            start = view.at_start(start, iv)
         _, offset, align = starts.setdefault(form.key(), (start.term(), form.constant, steady))
         aligns[index] = max(access.align, alignment_at(align, form.constant - offset))
     tests = [start & align - 1 for start, _, align in starts.values() if align > 1]
     if not 0 < len(tests) <= _MOST_POINTERS:
         return False
 
-    (way_in,), branch = edges(view.blocks[view.entrance].terminator), block.terminator
+    (entry_edge,), branch = edges(view.blocks[view.preheader].terminator), block.terminator
     assert isinstance(branch, Branch)
     results = [result for effect in block.effects for result in effect.defs]
     varying = list(dict.fromkeys([*block.parameters, *results, *filter(view.varies, view.terms([header]))]))
     after, versions = context.label(), [header, context.label()]
     for label in versions:
-        parameters = tuple(twin(parameter, context) for parameter in block.parameters)
-        trip = Trip(block, parameters, context)
+        parameters = tuple(clone_variable(parameter, context) for parameter in block.parameters)
+        iteration = Iteration(block, parameters, context)
         for index, align in aligns.items() if label != header else ():
-            copy = trip.effects[index]
+            copy = iteration.effects[index]
             assert isinstance(copy, Load | Store)
-            trip.effects[index] = replace(copy, align=align)
+            iteration.effects[index] = replace(copy, align=align)
         then, otherwise = (
-            Edge(label, trip.arguments(edge))
+            Edge(label, iteration.arguments(edge))
             if edge.target == header
-            else Edge(after, tuple(map(trip.value, varying)))
+            else Edge(after, tuple(map(iteration.value, varying)))
             for edge in edges(branch)
         )
-        end = Branch(trip.value(branch.condition), then, otherwise, branch.likelihood)
-        view.blocks[label] = Block(parameters, tuple(trip.effects), end)
+        end = Branch(iteration.value(branch.condition), then, otherwise, branch.likelihood)
+        view.blocks[label] = Block(parameters, tuple(iteration.effects), end)
     bindings.update((term, context.variable(term.width, lanes=term.lanes)) for term in varying)
-    way_out = next(edge for edge in edges(branch) if edge.target != header)
-    view.blocks[after] = Block(tuple(bindings[term] for term in varying), (), Jump(way_out))
-    choice = Branch(reduce(or_, tests), way_in, Edge(versions[1], way_in.arguments), 0.3)
-    view.blocks[view.entrance] = replace(view.blocks[view.entrance], terminator=choice)
+    exit_edge = next(edge for edge in edges(branch) if edge.target != header)
+    view.blocks[after] = Block(tuple(bindings[term] for term in varying), (), Jump(exit_edge))
+    choice = Branch(reduce(or_, tests), entry_edge, Edge(versions[1], entry_edge.arguments), 0.3)
+    view.blocks[view.preheader] = replace(view.blocks[view.preheader], terminator=choice)
     return True

@@ -1,4 +1,4 @@
-"""On RV64, a 32-bit counter that only counts trips gives way to a word, which the other passes understand."""
+"""On RV64, widens a 32-bit induction variable that only counts iterations to a word."""
 
 from __future__ import annotations
 
@@ -8,21 +8,23 @@ from rvopt.rewrite.simplify import tidier
 from rvopt.rewrite.term import Term, apply, mask, transform
 
 
-def widen_counters(view: LoopView) -> None:
+def widen_ivs(view: LoopView) -> None:
     for index, parameter in enumerate(view.blocks[view.loop.header].parameters):
         following = {edge.arguments[index] for edge in view.back_edges()}
         for stride in (1, -1):
             stepped = apply("signext", parameter + stride, 32)
             if following in ({stepped}, {parameter + stride}) and parameter not in view.space.outliving:
-                start = view.way_in().arguments[index]
+                start = view.entry_edge().arguments[index]
                 firsts = {stepped: apply("signext", start + stride, 32)}
                 if following == {stepped} and _fits_32_bits(view, start):
                     firsts[parameter] = start
-                _count_trips(view, parameter, start, stride, firsts)
+                _count_iterations(view, parameter, start, stride, firsts)
 
 
-def _count_trips(view: LoopView, parameter: Term, start: Term, stride: int, firsts: dict[Term, Term]) -> None:
-    """`firsts` has the terms that an exit may test, and their values on the first trip."""
+def _count_iterations(
+    view: LoopView, parameter: Term, start: Term, stride: int, firsts: dict[Term, Term]
+) -> None:
+    """`firsts` has the terms that an exit may test, and their values on the first iteration."""
     for label in filter(view.always_runs, view.own):
         found = view.comparison(label)
         if not found or found.moving not in firsts or not _fits_32_bits(view, found.limit):

@@ -1,4 +1,4 @@
-"""Loads that are not needed, because the value is at hand, and loads of which only a part is."""
+"""Store-to-load forwarding, redundant load elimination and load narrowing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Neighbouring stores become one, where the address is aligned for it and the value is no dearer."""
+"""Store merging: adjacent stores become one, where the address is aligned and the value costs no more."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Simplifies a function's control flow. Effects stay under their guards, and in their order."""
+"""CFG simplification: IR in, IR with fewer blocks out. Effects keep their guards and their order.
+
+It repeats constant propagation, jump threading, block merging, if-conversion and dead-code elimination.
+"""
 
 from __future__ import annotations
 

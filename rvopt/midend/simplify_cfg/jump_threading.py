@@ -1,4 +1,4 @@
-"""Sends an edge past a block that only branches on a parameter, where the edge says which way."""
+"""Jump threading: an edge skips a block that only branches on a parameter whose value the edge fixes."""
 
 from __future__ import annotations
 

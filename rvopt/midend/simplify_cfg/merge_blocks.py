@@ -98,7 +98,7 @@ def _split_edges(function: Function) -> Function:
 
 
 @dataclass
-class _Node:
+class _MergedBlock:
     parameters: tuple[Term, ...]
     effects: list[Effect]  # Last first, so that a chain of blocks joins in linear time.
     terminator: Terminator
@@ -115,7 +115,7 @@ class _Merger:
         work.update(dict.fromkeys(_first_to_need_guarded(split, dominators), _NEVER))
         self.order = dominators.order
         self.nodes = {
-            label: _Node(
+            label: _MergedBlock(
                 b.parameters,
                 [*b.effects[::-1]],
                 b.terminator,
@@ -166,7 +166,7 @@ class _Merger:
         node.work += following.work
         return True
 
-    def _arm(self, edge: Edge) -> _Node | None:
+    def _arm(self, edge: Edge) -> _MergedBlock | None:
         """The block that an edge leads to, if it is pure and only that edge does."""
         node = self.nodes[edge.target]
         return None if node.sources > 1 or node.effects or node.parameters else node
@@ -179,7 +179,7 @@ class _Merger:
             edge = arm.terminator.edge
         return edge, passed
 
-    def _speculate(self, node: _Node, arms: list[int], selects: int) -> bool:
+    def _speculate(self, node: _MergedBlock, arms: list[int], selects: int) -> bool:
         """Moves the arms' work into the node, if that is within the limit."""
         work = sum(self.nodes[arm].work for arm in arms) + max(selects - 1, 0)
         is_eager = self.flattening or "constant-time" in self.original.attributes
