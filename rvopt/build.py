@@ -1,4 +1,7 @@
-"""Compiles the translation units of one `rvopt cc` command together, and caches each one's output."""
+"""Compiles the translation units of one `rvopt cc` command together, and caches each one's output.
+
+The reader and the back end are slow to load, so they are imported only once a unit is not in the cache.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rvopt.errors import InputError, RefutedError, UndecidedError
-from rvopt.frontend import llvm
-from rvopt.frontend.clang.cc1 import Cc1
-from rvopt.frontend.clang.middle_end import has_marked_function, make_ir
-from rvopt.frontend.source import from_unit
+from rvopt.frontend.clang.cc1 import ANNOTATIONS, Cc1
 from rvopt.isel import store
 from rvopt.settings import Settings
 
@@ -66,6 +66,8 @@ class TranslationUnit:
         return output
 
     def has_constant_time_function(self) -> bool:
+        from rvopt.frontend.clang.middle_end import has_marked_function
+
         with suppress(ClangError):
             return has_marked_function(self._clang((), None), self.cc1.input, not self.cc1.reads_ir)
         return False
@@ -90,21 +92,30 @@ class TranslationUnit:
         with self._keeping_errors():
             cc1.require_riscv()
             cc1.require_known()
-            bitcode, self._warnings = make_ir(
-                self._clang, cc1.input, settings.constant_time, not cc1.reads_ir
-            )
+            bitcode = self._bitcode()
             self._key = self._cache_key(bitcode)
             if cached := store.get(self._key):
                 self.outcome = Output.from_bytes(cached)
                 return None
-            from rvopt.options import choose_options  # The back end is slow to load.
+            from rvopt.frontend.llvm.unit import load
+            from rvopt.frontend.source import from_unit
+            from rvopt.options import choose_options
             from rvopt.pipeline import Job
 
-            unit = llvm.load(bitcode, cc1.input)
+            unit = load(bitcode, cc1.input)
             settings = cc1.settings(settings, unit)
             source = from_unit(unit, settings)
             return Job(source, choose_options(settings, source.target), settings)
         return None
+
+    def _bitcode(self) -> bytes:
+        everywhere, from_c = self._settings.constant_time, not self.cc1.reads_ir
+        if from_c and not everywhere and ANNOTATIONS not in (bitcode := self._clang((), None)):
+            return bitcode
+        from rvopt.frontend.clang.middle_end import make_ir
+
+        bitcode, self._warnings = make_ir(self._clang, self.cc1.input, everywhere, from_c)
+        return bitcode
 
     def _cache_key(self, bitcode: bytes) -> bytes:
         settings, words = self._settings, self.cc1.words
@@ -126,11 +137,12 @@ class TranslationUnit:
 
     def finish(self, job: Job, compiled: list[Compiled] | InputError) -> None:
         from rvopt.compilation import Compilation
+        from rvopt.frontend.llvm.module import heads
 
         with self._keeping_errors():
             if isinstance(compiled, InputError):
                 raise compiled
-            layout = self.cc1.layout(any(head.may_unwind for head in llvm.heads(job.source.module).values()))
+            layout = self.cc1.layout(any(head.may_unwind for head in heads(job.source.module).values()))
             made = Compilation(job, compiled, layout)
             self.outcome = Output(
                 made.to_assembly().encode(errors="surrogateescape")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rvopt.emit import Code
-from rvopt.frontend.llvm import LazyBody
+from rvopt.frontend.llvm.module import LazyBody
 from rvopt.frontend.source import Source
 from rvopt.rewrite.errors import InputError, UnsupportedError
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from rvopt.codegen.regalloc import finish
 from rvopt.emit import Code, assemble
-from rvopt.frontend.llvm import LazyBody
 from rvopt.frontend.llvm.constant_time import constant_time_functions
+from rvopt.frontend.llvm.module import LazyBody
 from rvopt.frontend.source import Source
 from rvopt.ir.function import Function
 from rvopt.ir.module import Symbol

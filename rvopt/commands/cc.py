@@ -13,8 +13,13 @@ from itertools import pairwise
 from rvopt.build import ClangError, TranslationUnit, compile_units
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
 from rvopt.frontend.clang.cc1 import GENERATING, Cc1
-from rvopt.frontend.clang.driver import BuildPlan, default_target, expand_response_files, make_plan
-from rvopt.frontend.clang.run import find_clang
+from rvopt.frontend.clang.driver import (
+    BuildPlan,
+    default_target,
+    expand_response_files,
+    find_clang,
+    make_plan,
+)
 from rvopt.frontend.llvm.canonical import is_bitcode
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.support.output import warn, write_output

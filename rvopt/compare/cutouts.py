@@ -11,7 +11,7 @@ from rvopt.compare.cutting import Expression, expressions
 from rvopt.compare.measure import measure
 from rvopt.compare.peers import PEERS, features, module_header
 from rvopt.compare.report import Cutout, Row, visible
-from rvopt.frontend.llvm import LazyBody
+from rvopt.frontend.llvm.module import LazyBody
 from rvopt.frontend.source import Source, from_ir
 from rvopt.isel.riscv.target import Target
 from rvopt.options import choose_options

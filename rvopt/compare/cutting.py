@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from rvopt.frontend.llvm import LazyBody
 from rvopt.frontend.llvm.body import Body
 from rvopt.frontend.llvm.builder import variables
+from rvopt.frontend.llvm.module import LazyBody
 from rvopt.frontend.llvm.operations import CASTS
 from rvopt.frontend.llvm.tokens import Cursor
 from rvopt.frontend.llvm.types import Type

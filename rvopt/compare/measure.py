@@ -12,7 +12,7 @@ from rvopt.compare.peers import PEERS, PeerJob
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Row, Skipped, Usage
 from rvopt.emit import write_object
-from rvopt.frontend.llvm import heads
+from rvopt.frontend.llvm.module import heads
 from rvopt.frontend.source import Source
 from rvopt.ir.cfg import Dominators, Loops, successors
 from rvopt.ir.function import Function

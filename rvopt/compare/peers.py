@@ -16,7 +16,8 @@ from functools import cache
 from pathlib import Path
 
 from rvopt.emit.assembly import assembler_extensions
-from rvopt.frontend.clang.run import clang_flags, find_clang
+from rvopt.frontend.clang.driver import find_clang
+from rvopt.frontend.clang.run import clang_flags
 from rvopt.frontend.llvm.types import RISCV_LAYOUTS
 from rvopt.isel.riscv.extensions import in_canonical_order, without_implied
 from rvopt.isel.riscv.target import Target

@@ -6,7 +6,9 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rvopt.frontend import llvm
+from rvopt.frontend.llvm.limits import MOST_BYTES
+from rvopt.frontend.llvm.module import heads, read
+from rvopt.frontend.llvm.unit import Unit, load
 from rvopt.frontend.target import choose_target, requested_xlen, require_one_target
 from rvopt.ir.module import Module, Symbol
 from rvopt.isel.riscv.target import Target
@@ -22,7 +24,7 @@ class Source:
     module: Module
     target: Target
     warnings: tuple[str, ...] = ()
-    unit: llvm.Unit | None = None  # The IR, where there is any.
+    unit: Unit | None = None  # The IR, where there is any.
 
 
 def from_expression(text: str, settings: Settings) -> Source:
@@ -40,14 +42,14 @@ def from_expression(text: str, settings: Settings) -> Source:
 
 def from_ir(contents: str | bytes, name: str, settings: Settings, exact: bool = False) -> Source:
     """From text or bitcode. For `exact`, see `rvopt.frontend.llvm.poison`."""
-    return from_unit(llvm.load(contents, name, requested_xlen(settings)), settings, exact)
+    return from_unit(load(contents, name, requested_xlen(settings)), settings, exact)
 
 
-def from_unit(unit: llvm.Unit, settings: Settings, exact: bool = False) -> Source:
+def from_unit(unit: Unit, settings: Settings, exact: bool = False) -> Source:
     name, target = unit.name, choose_target(settings, unit)
-    module = llvm.read(unit, target.xlen, settings.functions, exact)
+    module = read(unit, target.xlen, settings.functions, exact)
     if not exact:
-        require_one_target(unit, [head.token for head in llvm.heads(module).values()], target)
+        require_one_target(unit, [head.token for head in heads(module).values()], target)
     warnings = []
     if unit.is_foreign(target.xlen):
         order = "big-endian byte order, " if unit.layout.startswith("E") else ""
@@ -62,7 +64,7 @@ def from_unit(unit: llvm.Unit, settings: Settings, exact: bool = False) -> Sourc
 def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
     try:
         with path.open("rb") as file:
-            contents = file.read(llvm.MOST_BYTES + 1)
+            contents = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     if path.suffix.lower() not in C_SUFFIXES:
@@ -82,5 +84,5 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
 def from_argument(name: str, settings: Settings, exact: bool = False) -> Source:
     """A file or, for `-`, IR on standard input."""
     if name == "-":
-        return from_ir(sys.stdin.buffer.read(llvm.MOST_BYTES + 1), "<stdin>", settings, exact)
+        return from_ir(sys.stdin.buffer.read(MOST_BYTES + 1), "<stdin>", settings, exact)
     return from_file(Path(name), settings, exact)

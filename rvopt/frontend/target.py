@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rvopt.frontend.llvm import Unit
 from rvopt.frontend.llvm.tokens import unquote_text
+from rvopt.frontend.llvm.unit import Unit
 from rvopt.isel.riscv.extensions import VERSIONS, in_canonical_order, with_implied
 from rvopt.isel.riscv.target import Target, parse_target
 from rvopt.rewrite.errors import InputError, UnsupportedError

@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from rvopt.frontend.clang.run import clang_flags, find_clang
+from rvopt.frontend.clang.driver import find_clang
+from rvopt.frontend.clang.run import clang_flags
 from rvopt.frontend.source import Source, from_file
 from rvopt.frontend.target import choose_target
 from rvopt.rewrite.errors import InputError

@@ -14,7 +14,8 @@ from rvopt.compare.measure import c_definitions
 from rvopt.compare.page import page
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Report, Row
-from rvopt.frontend import llvm
+from rvopt.frontend.llvm.module import read
+from rvopt.frontend.llvm.unit import load
 from rvopt.isel.riscv.target import Options, parse_target
 from tests.support import tools
 
@@ -170,7 +171,7 @@ def test_an_object_is_listed_and_priced(tmp_path):
 
 def cut(parameters, lines):
     text = "\n".join([f"define i32 @f({parameters}) {{", *lines, "}"])
-    return expressions(llvm.read(llvm.load(text, "f.ll"), 32).functions["f"])
+    return expressions(read(load(text, "f.ll"), 32).functions["f"])
 
 
 def test_expressions_cover_a_long_chain_within_the_limits():

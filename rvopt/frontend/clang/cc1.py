@@ -7,16 +7,18 @@ import subprocess
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from fnmatch import translate
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rvopt.frontend import llvm
 from rvopt.frontend.llvm import known
-from rvopt.frontend.target import march_of
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.settings import CodeModel, Layout, Settings
 
+if TYPE_CHECKING:
+    from rvopt.frontend.llvm.unit import Unit
+
+ANNOTATIONS = b"llvm.global.annotations"  # Bitcode from C has this name if any function is annotated.
 GENERATING = ("-emit-obj", "-S")
 _VECTORIZING = ("-vectorize-loops", "-vectorize-slp")
 # The driver's names for options that it renames.
@@ -24,11 +26,11 @@ _SPELLINGS = {"-split-dwarf-file": "-gsplit-dwarf", "-split-dwarf-output": "-gsp
 
 
 @cache
-def _table() -> tuple[frozenset[str], re.Pattern[str]]:
-    """The options with a separate value, and a pattern for all that are understood."""
+def _table() -> tuple[frozenset[str], known.WordList]:
+    """The options with a separate value, and all that are understood."""
     lists = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
     separate = frozenset(lists.pop("separate").split())
-    return separate, re.compile("|".join(translate(word) for text in lists.values() for word in text.split()))
+    return separate, known.WordList(" ".join(lists.values()))
 
 
 class Cc1:
@@ -72,7 +74,7 @@ class Cc1:
             if re.match(r"riscv\d+be", self._last("-triple")):
                 raise UnsupportedError("big-endian RISC-V is not supported")
             for name, value in self._options:
-                if not _table()[1].match(name) and not _table()[1].match(f"{name}={value}"):
+                if name not in _table()[1] and f"{name}={value}" not in _table()[1]:
                     shown = _SPELLINGS.get(
                         name, f"{name}{' ' if name in _table()[0] else '='}{value}".strip("= ")
                     )
@@ -95,9 +97,11 @@ class Cc1:
         words = [*self.words[:place], "-", *self.words[place + 1 : -1], *options, *source]
         return ["-emit-llvm-bc" if word in GENERATING else word for word in words if word not in _VECTORIZING]
 
-    def settings(self, own: Settings, unit: llvm.Unit) -> Settings:
+    def settings(self, own: Settings, unit: Unit) -> Settings:
         """rvopt's own settings, with the level and target of this command. As in clang, functions that state
         their features keep them."""
+        from rvopt.frontend.target import march_of  # A cached file does without the reader.
+
         efforts = (name[2:] for name, _ in self._options[::-1] if re.fullmatch(r"-O(\d+|s|z|g|fast|)", name))
         effort = next(efforts, "0")
         level = min(int(effort), 3) if effort.isdigit() else {"s": 2, "z": 2, "fast": 3}.get(effort, 1)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
+from rvopt.frontend.clang.cc1 import ANNOTATIONS
 from rvopt.frontend.llvm.canonical import canonical_text
 from rvopt.frontend.llvm.constant_time import ATTRIBUTE, marked_functions, reached_functions
 from rvopt.frontend.llvm.head import Head
@@ -65,7 +66,7 @@ def make_ir(clang: Clang, name: str, everywhere: bool, from_c: bool = True) -> t
 
 def has_marked_function(bitcode: bytes, name: str, from_c: bool) -> bool:
     """C marks functions by annotations alone, so most of its bitcode need not be read."""
-    if from_c and b"llvm.global.annotations" not in bitcode:
+    if from_c and ANNOTATIONS not in bitcode:
         return False
     return bool(marked_functions(Unit(name, canonical_text(bitcode, name, ""))))
 

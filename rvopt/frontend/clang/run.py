@@ -1,36 +1,16 @@
-"""Finds clang, and runs it as the front end for C."""
+"""Runs clang as the front end for C."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from rvopt.frontend.clang.driver import find_clang, library_headers
 from rvopt.frontend.clang.middle_end import make_ir
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import InputError
-
-_READABLE = 22  # The version of LLVM that reads the IR. A later clang may write what it cannot.
-_VERSIONS = (*range(_READABLE - 1, 10, -1), *range(_READABLE + 1, _READABLE + 10))
-_PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf/include"
-
-
-def find_clang() -> str:
-    if chosen := os.environ.get("RVOPT_CLANG"):
-        if path := shutil.which(chosen):
-            return path
-        raise InputError(f"RVOPT_CLANG is {chosen!r}, which is not a program")
-    for name in (f"clang-{_READABLE}", "clang", *(f"clang-{version}" for version in _VERSIONS)):
-        if path := shutil.which(name):
-            return path
-    raise InputError("C needs clang, and there is none on the path: install it, or name it in RVOPT_CLANG")
-
-
-def library_headers() -> list[str]:
-    """Debian's bare-metal C library, if it is there, and with it the host's portable libraries."""
-    return [f"-idirafter{_PICOLIBC}", "-idirafter/usr/include"] if os.path.isdir(_PICOLIBC) else []
 
 
 def clang_flags(target: Target, objective: str, level: int) -> list[str]:

@@ -4,9 +4,3 @@ In: text or bitcode. Out: a `Module` for one XLEN, whose function bodies are rea
 parse, verify and print the input, so `read` sees only valid IR in one dialect. `known.toml` lists the
 attributes and metadata that are understood; any other is refused by name.
 """
-
-from rvopt.frontend.llvm.limits import MOST_BYTES
-from rvopt.frontend.llvm.module import LazyBody, heads, read
-from rvopt.frontend.llvm.unit import Unit, load
-
-__all__ = ["MOST_BYTES", "LazyBody", "Unit", "heads", "load", "read"]

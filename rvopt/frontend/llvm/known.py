@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Iterable
-from fnmatch import translate
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
@@ -27,22 +27,36 @@ _MEANINGS = {
 }
 
 
+class WordList:
+    """Words, in which * and ? are wildcards."""
+
+    def __init__(self, text: str) -> None:
+        self._words = frozenset(text.split())
+        # Each with its fixed start, which rules out most without compiling them.
+        self._patterns = [
+            (re.split("[*?]", word)[0], word) for word in self._words if "*" in word or "?" in word
+        ]
+
+    def __contains__(self, word: str) -> bool:
+        starting = (pattern for start, pattern in self._patterns if word.startswith(start))
+        return word in self._words or any(fnmatchcase(word, each) for each in starting)
+
+
 @cache
 def _tables() -> dict[str, dict[str, str]]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 
 
 @cache
-def _pattern(kind: str, has_body: bool, foreign: bool) -> re.Pattern[str]:
+def _known(kind: str, has_body: bool, foreign: bool) -> WordList:
     lists = ["honoured", "ignored", *["of_a_body"] * (not has_body), *["foreign"] * foreign]
-    words = [word for name in lists for word in _tables()[kind].get(name, "").split()]
-    return re.compile("|".join(map(translate, words)) or "(?!)")
+    return WordList(" ".join(_tables()[kind].get(name, "") for name in lists))
 
 
 def require(kind: str, name: str, value: str = "", *, has_body: bool = True, foreign: bool = False) -> None:
     """`kind` is a table's name."""
-    pattern, word = _pattern(kind, has_body, foreign), name.replace(" ", "_")
-    if not pattern.match(word) and not pattern.match(f"{word}={value}"):
+    known, word = _known(kind, has_body, foreign), name.replace(" ", "_")
+    if word not in known and f"{word}={value}" not in known:
         meaning = _MEANINGS.get(name.rstrip("0123456789")) or _MEANINGS.get(kind)
         raise UnsupportedError(f"the {kind} {name!r}{f' ({meaning})' * bool(meaning)} is not supported")
 
