@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rvopt.codegen.regalloc import finish
+from rvopt import codegen
 from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm.constant_time import constant_time_functions
 from rvopt.frontend.llvm.module import LazyBody
@@ -40,7 +40,7 @@ from rvopt.midend.memory.stores import merge_stores
 from rvopt.midend.simplify_cfg import simplify_cfg
 from rvopt.midend.split_branches import split_branches
 from rvopt.midend.split_edges import add_entrances, split_costly_edges
-from rvopt.mir.function import Listing
+from rvopt.mir.function import MachineFunction
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
 from rvopt.support.workers import Group, run_groups
@@ -76,7 +76,7 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "insert-preheaders": add_entrances,
     "split-edges": split_costly_edges,
 }
-MODULE_PASSES: dict[str, Callable[[list[Listing], Source], list[Listing]]] = {}
+MODULE_PASSES: dict[str, Callable[[list[MachineFunction], Source], list[MachineFunction]]] = {}
 PASS_NAMES = ("read", *IR_PASSES, *MODULE_PASSES)
 
 
@@ -126,7 +126,7 @@ def lower(
     return select_instructions(function, context), context
 
 
-def _compile_function(name: str, job: Job) -> Generator[Listing, Listing, Compiled]:
+def _compile_function(name: str, job: Job) -> Generator[MachineFunction, MachineFunction, Compiled]:
     """Yields the finished function to the module stage, which sends back what is to be assembled."""
     source, options, settings = job.source, job.options, job.settings
     symbols, target = source.module.symbols, source.target
@@ -136,15 +136,15 @@ def _compile_function(name: str, job: Job) -> Generator[Listing, Listing, Compil
         function = replace(function, attributes=function.attributes | {"constant-time"})
     try:
         lowered, context = lower(function, symbols, target, options, settings.print_after)
-        listing = yield finish(lowered.function, target, options, landmarks=settings.verify)
-        code = assemble(listing, target, symbols)
+        machine = yield codegen.run(lowered.function, codegen.CodegenContext(context.costs, settings.verify))
+        code = assemble(machine, target, symbols)
     except InputError as error:
         raise type(error)(f"{place}: {error}") from error
     compiled = Compiled(code, tuple(f"{place}: warning: {each}" for each in context.warnings))
     if settings.verify:
         from rvopt.validate.compiled import verify_function
 
-        proof = verify_function(function, lowered, listing, code, source.module, target)
+        proof = verify_function(function, lowered, machine, code, source.module, target)
         compiled = replace(compiled, proof=proof)
     if settings.explain:
         from rvopt.explain import explain
@@ -164,7 +164,7 @@ def compile_function(name: str, source: Source, options: Options, settings: Sett
     return compiled[0]
 
 
-def _module_stage(job: Job, functions: list[Listing]) -> list[Listing]:
+def _module_stage(job: Job, functions: list[MachineFunction]) -> list[MachineFunction]:
     for run in MODULE_PASSES.values():
         functions = run(functions, job.source)
     return functions

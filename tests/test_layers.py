@@ -19,7 +19,7 @@ ORDER = """
     midend.context midend.addresses midend.linear midend.split_edges
     midend.simplify_cfg  midend.known_bits  midend.memory  midend.loops  midend
     lower.indirect_arguments  lower.vector  lower
-    codegen.regalloc  codegen
+    codegen.context  codegen.regalloc  codegen
     emit  validate  explain
     options diagnostics pipeline compilation build
     compare  api  mine commands cli __main__
@@ -55,7 +55,7 @@ def test_each_layer_imports_only_from_earlier_ones():
         for name in imports(path)
         if LAYERS.index(layer_of(name)) > LAYERS.index(layer_of(module))
     }
-    assert wrong == {"lower.selection imports codegen"}
+    assert not wrong
 
 
 def test_each_layer_has_a_module():

@@ -204,8 +204,4 @@ def size(op: Op, target: Target) -> int:
     """Bytes, before the linker relaxes anything. An operand that is not settled yet rules out compression."""
     if isinstance(op.immediate, SymbolPart):
         return 8 if op.immediate.part == "whole" else 4
-    return 2 if compress(copy_as_addi(op), target) else 4
-
-
-def copy_as_addi(op: Op) -> Op:
-    return Op("addi", op.result, op.sources, 0) if op.name == "mv" else op
+    return 2 if compress(op, target) else 4

@@ -7,7 +7,7 @@ from functools import cache
 
 from rvopt.isel.riscv.compressed import expand
 from rvopt.isel.riscv.instruction import FORMATS, REGISTER_POSITIONS, Instruction, gather, scatter
-from rvopt.isel.riscv.op import FIRST_VIRTUAL, Op
+from rvopt.isel.riscv.op import Op
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import mask, signed
@@ -25,10 +25,10 @@ def encode(instruction: Instruction, op: Op) -> int:
     form = FORMATS[instruction.format]
     word = instruction.fixed_bits
     registers = op.sources if op.result is None else (op.result, *op.sources)
-    if len(registers) != len(form.registers) or not all(0 <= each < FIRST_VIRTUAL for each in registers):
+    if len(registers) != len(form.registers) or not all(0 <= each < 32 for each in registers):
         raise ValueError(f"wrong registers in {op}")
     for name, register in zip(form.registers, registers, strict=True):
-        word |= register % 32 << REGISTER_POSITIONS[name]
+        word |= register << REGISTER_POSITIONS[name]
     if instruction.immediate and isinstance(op.immediate, int):
         word |= scatter(op.immediate & mask(instruction.immediate.bits), form.immediate)
     if _immediate(instruction, word) != op.immediate:

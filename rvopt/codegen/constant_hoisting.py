@@ -1,147 +1,108 @@
-"""A constant or an address that is made in many places is made once above them all, where that pays."""
+"""Constant hoisting: a constant or an address that is made in many places is made once above them all."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 
-from rvopt.ir.analyses import Shape
-from rvopt.isel.riscv.costs import UNIT, Costs
-from rvopt.isel.riscv.op import FIRST_VIRTUAL, ZERO, Op, Register
-from rvopt.mir.function import CallOp, MachineFunction, Step
-from rvopt.mir.operands import (
-    is_pure,
-    live_out,
-    op_cycles,
-    operated,
-    pressures,
-    reads,
-    register_counts,
-    renamed_exit,
-    renamed_step,
-)
+from rvopt.codegen.context import CodegenContext, unallocated_op
+from rvopt.ir.cfg import Dominators
+from rvopt.isel.riscv.op import ZERO, Register
+from rvopt.mir.function import MachineFunction
+from rvopt.mir.instruction import MachineInstr
+from rvopt.mir.liveness import live_out, max_pressure
+from rvopt.mir.registers import FIRST_VIRTUAL
 
-_MOST_GATHERED = 24
+_MOST_HOISTED = 24
 _LONGEST = 8  # Instructions.
-_SAVE_COST = {"speed": 3, "size": 2}  # Of keeping one more register across calls.
 
-_Recipe = tuple[Op, ...]  # Without registers: each instruction works on the result of the last.
+_Sequence = tuple[MachineInstr, ...]  # With no results. FIRST_VIRTUAL stands for that of the one before.
 
 
 @dataclass
 class _Constant:
-    recipe: _Recipe
+    sequence: _Sequence
     copies: list[tuple[int, int, Register]] = field(default_factory=list)  # A block, a place, and the result.
 
 
-def gather(
-    function: MachineFunction, shape: Shape, costs: Costs, numbers: Iterator[Register]
-) -> MachineFunction:
-    """`numbers` gives new virtual registers."""
-    repeated = [each for each in _constants(function, costs) if len(each.copies) > 1]
+def hoist_constants(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    """The instructions that it leaves unused are for dead-code elimination."""
+    repeated, costs = [each for each in _constants(function) if len(each.copies) > 1], context.costs
     if not repeated:
         return function
-    for_size = costs.options.objective == "size"
-    steps = [step for block in function.blocks.values() for step in (*block.steps, block.exit)]
-    operands = {source for step in steps for source in operated(step)}
+    dominators, blocks = function.control_flow()[0], function.by_label()
+    operands = {source for instr in function.instructions() for source in instr.operated}
 
     def home(constant: _Constant) -> int:
-        return reduce(shape.dominators.common, (label for label, _, _ in constant.copies))
+        return reduce(dominators.common, (label for label, _, _ in constant.copies))
+
+    def weight(label: int) -> float:
+        return 1 if costs.for_size else blocks[label].frequency
 
     def saving(constant: _Constant) -> float:
-        price = sum(_price(op, costs) for op in constant.recipe)
-        weight = (lambda label: 1.0) if for_size else shape.frequency.__getitem__
+        price = sum(costs.op_cost(unallocated_op(instr)) for instr in constant.sequence)
         saved = sum(weight(label) * (price - (value not in operands)) for label, _, value in constant.copies)
         return saved - weight(home(constant)) * price
 
-    live, (registers, kept, free) = live_out(function), register_counts(costs)
-    order = shape.dominators.order
-    load = {label: pressures(function.blocks[label], live[label]) for label in order}
-    calling = {
-        label for label in order if any(isinstance(step, CallOp) for step in function.blocks[label].steps)
-    }
+    live, (registers, kept, free) = live_out(function), function.convention.capacity
+    load = {label: max_pressure(block.code, live[block]) for label, block in blocks.items()}
+    calling = {label for label, block in blocks.items() if block.calls}
     names: dict[Register, Register] = {}
-    made: dict[tuple[int, int], list[Op]] = {}  # By the block and the place before which they go.
-    for constant in sorted(repeated, key=saving, reverse=True)[:_MOST_GATHERED]:
+    made: dict[tuple[int, int], list[MachineInstr]] = {}  # By the block and the place before which they go.
+    for constant in sorted(repeated, key=saving, reverse=True)[:_MOST_HOISTED]:
         top = home(constant)
-        span = _span(top, [label for label, _, _ in constant.copies], shape)
+        span = _live_blocks(top, [label for label, _, _ in constant.copies], dominators)
         most, across = (max(load[label][kind] for label in span) for kind in (0, 1))
         crosses = not calling.isdisjoint(span)
-        toll = _SAVE_COST[costs.options.objective] if crosses or most >= free else 0
+        toll = costs.save_cost if crosses or most >= free else 0
         if saving(constant) <= toll or most >= registers - 2 or (crosses and across >= kept):
             continue
         load.update((label, (load[label][0] + 1, load[label][1] + 1)) for label in span)
-        place = min(
-            (at for label, at, _ in constant.copies if label == top), default=len(function.blocks[top].steps)
-        )
+        place = min((at for label, at, _ in constant.copies if label == top), default=len(blocks[top].instrs))
         number = ZERO
-        for op in constant.recipe:
-            sources = tuple(number if source == FIRST_VIRTUAL else source for source in op.sources)
-            number = next(numbers)
-            made.setdefault((top, place), []).append(replace(op, result=number, sources=sources))
+        for instr in constant.sequence:
+            uses = tuple(number if source == FIRST_VIRTUAL else source for source in instr.uses)
+            number = function.new_register()
+            made.setdefault((top, place), []).append(instr.with_operands((number,), uses))
         names.update((value, number) for _, _, value in constant.copies)
-    return _rewritten(function, names, made) if names else function
+    for block in function.blocks if names else ():
+        block.rename_uses(lambda source: names.get(source, source))
+    for label, place in sorted(made, reverse=True):
+        blocks[label].instrs[place:place] = made[label, place]
+    return function
 
 
-def _price(op: Op, costs: Costs) -> float:
-    """In cycles, or in pairs of bytes."""
-    if costs.options.objective == "speed":
-        return op_cycles(op, costs)
-    if isinstance(op.immediate, int):
-        return costs.of(op.name, op.immediate, ZERO in op.sources) / UNIT
-    return 2 * (1 + (op.name in ("la", "ld")))
-
-
-def _constants(function: MachineFunction, costs: Costs) -> list[_Constant]:
+def _constants(function: MachineFunction) -> list[_Constant]:
     """Those that something other than a longer constant reads."""
-    recipes: dict[Register, _Recipe] = {}
+    sequences: dict[Register, _Sequence] = {}
     places: dict[Register, tuple[int, int]] = {}
     read: set[Register] = set()
-    for label, block in function.blocks.items():
-        for place, step in enumerate(block.steps):
-            if isinstance(step, Op) and step.result and is_pure(step, costs):
-                inputs = {source for source in step.sources if source != ZERO}
-                before = recipes.get(min(inputs)) if len(inputs) == 1 else None if inputs else ()
+    for block in function.blocks:
+        for place, instr in enumerate(block.code):
+            if instr.is_simple:
+                inputs = {source for source in instr.uses if source != ZERO}
+                before = sequences.get(min(inputs)) if len(inputs) == 1 else None if inputs else ()
                 if before is not None and len(before) < _LONGEST:
-                    sources = tuple(source and FIRST_VIRTUAL for source in step.sources)
-                    recipes[step.result] = (*before, replace(step, result=None, sources=sources))
-                    places[step.result] = label, place
+                    uses = tuple(source and FIRST_VIRTUAL for source in instr.uses)
+                    sequences[instr.defs[0]] = (*before, instr.with_operands((), uses))
+                    places[instr.defs[0]] = block.label, place
                     continue
-            read.update(reads(step))
-        read.update(reads(block.exit))
-    found: dict[_Recipe, _Constant] = {}
-    for value, recipe in recipes.items():
+            read.update(instr.uses)
+        read.update(block.arguments)
+    found: dict[_Sequence, _Constant] = {}
+    for value, sequence in sequences.items():
         if value in read:
-            found.setdefault(recipe, _Constant(recipe)).copies.append((*places[value], value))
+            found.setdefault(sequence, _Constant(sequence)).copies.append((*places[value], value))
     return list(found.values())
 
 
-def _span(top: int, users: list[int], shape: Shape) -> list[int]:
+def _live_blocks(top: int, users: list[int], dominators: Dominators) -> list[int]:
     """The blocks in which a value is live that `top` makes for these."""
     span = dict.fromkeys([top, *users])
     pending = [label for label in span if label != top]
     for label in pending:
-        for source in shape.dominators.predecessors[label]:
+        for source in dominators.predecessors[label]:
             if source not in span:
                 span[source] = None
                 pending.append(source)
     return list(span)
-
-
-def _rewritten(
-    function: MachineFunction, names: dict[Register, Register], made: dict[tuple[int, int], list[Op]]
-) -> MachineFunction:
-    """The instructions that this leaves unused are the allocator's to drop."""
-
-    def rename(source: Register) -> Register:
-        return names.get(source, source)
-
-    blocks = {}
-    for label, block in function.blocks.items():
-        steps: list[Step] = []
-        for place, step in enumerate(block.steps):
-            steps += *made.get((label, place), ()), renamed_step(step, rename)
-        steps += made.get((label, len(block.steps)), ())
-        blocks[label] = replace(block, steps=tuple(steps), exit=renamed_exit(block.exit, rename))
-    return replace(function, blocks=blocks)

@@ -1,82 +1,66 @@
-"""What a dominating block has computed is not computed again, unless a call or a loop intervenes."""
+"""Machine CSE: what a dominating block has computed is reused, unless a call or a loop intervenes."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Hashable
 from itertools import count
 
-from rvopt.ir.analyses import Shape
-from rvopt.isel.riscv.costs import Costs
-from rvopt.isel.riscv.op import Op, Register
-from rvopt.mir.function import CallOp, MachineFunction, Step
-from rvopt.mir.operands import is_pure, moved, operated, renamed_exit, renamed_step
+from rvopt.codegen.context import CodegenContext
+from rvopt.ir.cfg import Dominators, Loops
+from rvopt.isel.riscv.op import Register
+from rvopt.mir.function import MachineFunction
 
 _FARTHEST = 24  # Blocks between a join and its dominator.
 
 
-def share(function: MachineFunction, shape: Shape, costs: Costs) -> MachineFunction:
-    dominators = shape.dominators
-    everything = [step for block in function.blocks.values() for step in (*block.steps, block.exit)]
-    only_copied = {source for step in everything for source in moved(step)}
-    only_copied -= {source for step in everything for source in operated(step)}
-    calling = {
-        label
-        for label, block in function.blocks.items()
-        if any(isinstance(step, CallOp) for step in block.steps)
-    }
+def eliminate_common_subexpressions(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    (dominators, loops), blocks = function.control_flow(), function.by_label()
+    only_copied = {source for block in function.blocks for source in block.arguments}
+    only_copied.update(source for instr in function.instructions() for source in instr.copied)
+    only_copied.difference_update(source for instr in function.instructions() for source in instr.operated)
+    calling = {block.label for block in function.blocks if block.calls}
     names: dict[Register, Register] = {}
-    # A stretch is a part of the function that no call or loop divides.
-    stretches, last_stretch = count(), dict[int, int]()
-    available: dict[tuple[int, Op], tuple[Register, int]] = {}
+    # A region is a part of the function that no call or loop divides.
+    regions, last_region = count(), dict[int, int]()
+    available: dict[Hashable, tuple[Register, int]] = {}
 
     def rename(source: Register) -> Register:
         return names.get(source, source)
 
-    blocks = dict(function.blocks)
     for label in dominators.preorder:
-        stretch = (
-            last_stretch[dominators.parent[label]] if _is_near(label, shape, calling) else next(stretches)
-        )
-        steps: list[Step] = []
-        for step in blocks[label].steps:
-            step = renamed_step(step, rename)
-            if isinstance(step, CallOp):
-                stretch = next(stretches)
-            elif isinstance(step, Op) and step.result is not None and is_pure(step, costs):
-                key = stretch, replace(step, result=None)
+        is_near = _is_near(label, dominators, loops, calling)
+        region, instrs = last_region[dominators.parent[label]] if is_near else next(regions), []
+        for instr in blocks[label].instrs:
+            instr = instr.with_uses(rename)
+            if instr.clobbers:
+                region = next(regions)
+            elif instr.is_simple:
+                key, result = (region, instr.name, instr.uses, instr.immediate), instr.defs[0]
                 earlier = available.get(key)
                 if not earlier or not dominators.dominates(earlier[1], label):
-                    available[key] = step.result, label
-                elif step.result not in only_copied or not _is_like_a_copy(step):
-                    names[step.result] = earlier[0]
+                    available[key] = result, label
+                elif result not in only_copied or instr.name not in ("addi", "lui"):  # As cheap as the copy.
+                    names[result] = earlier[0]
                     continue
-            steps.append(step)
-        last_stretch[label] = stretch
-        blocks[label] = replace(
-            blocks[label], steps=tuple(steps), exit=renamed_exit(blocks[label].exit, rename)
-        )
-    return replace(function, blocks=blocks)
+            instrs.append(instr)
+        last_region[label], blocks[label].instrs = region, instrs
+        blocks[label].rename_exit(rename)
+    return function
 
 
-def _is_like_a_copy(op: Op) -> bool:
-    return op.name in ("addi", "lui")
-
-
-def _is_near(label: int, shape: Shape, calling: set[int]) -> bool:
-    """Whether no call or loop lies on the ways to this block from its dominator."""
-    if label not in shape.dominators.parent:
+def _is_near(label: int, dominators: Dominators, loops: Loops, calling: set[int]) -> bool:
+    """Whether no call or loop lies on the paths to this block from its dominator."""
+    if label not in dominators.parent:
         return False
     between = [label]
     for block in between:
-        loop = shape.loops.innermost.get(block)
+        loop = loops.innermost.get(block)
         if (
             (loop and loop.header == block)
             or (block != label and block in calling)
             or len(between) > _FARTHEST
         ):
             return False
-        sources = dict.fromkeys(shape.dominators.predecessors[block])
-        between += [
-            each for each in sources if each != shape.dominators.parent[label] and each not in between
-        ]
+        sources = dict.fromkeys(dominators.predecessors[block])
+        between += [each for each in sources if each != dominators.parent[label] and each not in between]
     return True

@@ -1,60 +1,52 @@
-"""Instructions that a loop does not change move out of it, as far as registers allow."""
+"""Machine LICM: moves what a loop does not change out of it, as far as registers allow."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import replace
+from collections.abc import Hashable
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.cfg import Loop
+from rvopt.codegen.context import CodegenContext, unallocated_op
 from rvopt.isel.riscv.costs import Costs
-from rvopt.isel.riscv.op import Op, Register
+from rvopt.isel.riscv.op import Register
 from rvopt.isel.timing import MNEMONICS
-from rvopt.mir.function import CallOp, MachineBlock, MachineFunction
-from rvopt.mir.operands import (
-    is_pure,
-    live_out,
-    op_cycles,
-    operated,
-    pressures,
-    reads,
-    register_counts,
-    renamed_exit,
-    renamed_step,
-    writes,
-)
-
-_SAVE_CYCLES = 3  # To save and restore one.
-_RELOAD_CYCLES = 2
+from rvopt.mir.convention import Convention
+from rvopt.mir.function import MachineBlock, MachineFunction
+from rvopt.mir.instruction import MachineInstr
+from rvopt.mir.liveness import LiveSets, live_out, max_pressure
+from rvopt.mir.registers import FIRST_VIRTUAL
 
 
-def hoist(function: MachineFunction, shape: Shape, costs: Costs) -> MachineFunction:
-    if not shape.loops.all:
-        return function
-    blocks, live = dict(function.blocks), live_out(function)
-    for loop in shape.loops.all:
-        _Hoisting(loop, blocks, live, shape, costs).run()
-    return replace(function, blocks=blocks)
+def hoist_loop_invariants(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    dominators, loops = function.control_flow()
+    blocks, live = function.by_label(), live_out(function) if loops.all else {}
+    for loop in loops.all:
+        body, preheader = [blocks[label] for label in loop.blocks], blocks[dominators.parent[loop.header]]
+        _LoopHoister(body, preheader, live, function.convention, context.costs).run()
+    return function
 
 
-class _Hoisting:
+class _LoopHoister:
     def __init__(
         self,
-        loop: Loop,
-        blocks: dict[int, MachineBlock],
-        live: dict[int, set[Register]],
-        shape: Shape,
+        body: list[MachineBlock],
+        preheader: MachineBlock,
+        live: LiveSets,
+        convention: Convention,
         costs: Costs,
     ) -> None:
-        self.loop, self.blocks, self.live, self.costs = loop, blocks, live, costs
-        self.entrance = shape.dominators.parent[loop.header]
-        self.frequency = shape.frequency
+        self.body, self.preheader, self.live, self.convention, self.costs = (
+            body,
+            preheader,
+            live,
+            convention,
+            costs,
+        )
         # The first of each set of equal invariant instructions stands for them all.
         self.first: dict[Register, Register] = {}
-        self.ops: dict[Register, Op] = {}
+        self.ops: dict[Register, MachineInstr] = {}
         self.runs: dict[Register, float] = defaultdict(float)
         self.copies: Counter[Register] = Counter()
-        self.readers: dict[Register, set[Register | None]] = {}  # None stands for the steps that stay.
+        self.readers: dict[Register, set[Register | None]] = {}  # None stands for the instructions that stay.
         self.operands: set[Register] = set()  # Those that are not merely copied somewhere.
         self.inside: set[Register] = set()
 
@@ -64,35 +56,38 @@ class _Hoisting:
             self._move(chosen)
 
     def _survey(self) -> None:
-        found: dict[Op, Register] = {}
-        for label in self.loop.blocks:
-            block = self.blocks[label]
-            self.inside.update(block.parameters, *map(writes, block.steps))
-            for step in (*block.steps, block.exit):
-                sources = [self.first.get(source, source) for source in reads(step)]
-                reader = None
+        found: dict[Hashable, Register] = {}
+        for block in self.body:
+            self.inside.update(block.parameters, *(instr.defs for instr in block.instrs))
+            for instr in block.code:
+                instr, reader = instr.with_uses(self._representative), None
                 if (
-                    isinstance(step, Op)
-                    and step.result is not None
-                    and is_pure(step, self.costs)
-                    and not (self.costs.options.constant_time and step.name in MNEMONICS.values())
-                    and all(source in self.ops or source not in self.inside for source in sources)
+                    instr.is_simple
+                    and not (self.costs.options.constant_time and instr.name in MNEMONICS.values())
+                    and all(source in self.ops or source not in self.inside for source in instr.uses)
                 ):
-                    op = replace(step, sources=tuple(self.first.get(each, each) for each in step.sources))
-                    reader = self.first[step.result] = found.setdefault(replace(op, result=None), step.result)
-                    self.ops.setdefault(reader, op)
-                    self.runs[reader] += self.frequency[label]
+                    key, result = (instr.name, instr.uses, instr.immediate), instr.defs[0]
+                    reader = self.first[result] = found.setdefault(key, result)
+                    self.ops.setdefault(reader, instr)
+                    self.runs[reader] += block.frequency
                     self.copies[reader] += 1
-                for source in sources:
-                    self.readers.setdefault(source, set()).add(reader)
-                self.operands.update(self.first.get(source, source) for source in operated(step))
+                for source in instr.uses:
+                    if source >= FIRST_VIRTUAL:
+                        self.readers.setdefault(source, set()).add(reader)
+                self.operands.update(instr.operated)
+            for source in block.arguments:
+                if source >= FIRST_VIRTUAL:
+                    self.readers.setdefault(self._representative(source), set()).add(None)
+
+    def _representative(self, value: Register) -> Register:
+        return self.first.get(value, value)
 
     def _cone(self, value: Register, chosen: set[Register]) -> list[Register]:
         """The instructions that must move for this one to."""
         cone = {value: None}
         pending = [value]
         for each in pending:
-            for source in self.ops[each].sources:
+            for source in self.ops[each].uses:
                 if source in self.ops and source not in chosen and source not in cone:
                     cone[source] = None
                     pending.append(source)
@@ -100,18 +95,17 @@ class _Hoisting:
 
     def _cycles(self, cone: list[Register]) -> int:
         """What one use saves. A value that is only copied somewhere must still be copied."""
-        return sum(op_cycles(self.ops[each], self.costs) for each in cone) - (cone[0] not in self.operands)
+        cycles = sum(self.costs.op_cycles(unallocated_op(self.ops[each])) for each in cone)
+        return cycles - (cone[0] not in self.operands)
 
     def _choose(self) -> set[Register]:
         most, across, calls = 0, 0, 0.0
         used = self.inside.union(self.readers)
-        for label in self.loop.blocks:
-            here = pressures(self.blocks[label], self.live[label] & used)
+        for block in self.body:
+            here = max_pressure(block.code, self.live[block] & used)
             most, across = max(most, here[0]), max(across, here[1])
-            calls += self.frequency[label] * sum(
-                isinstance(step, CallOp) for step in self.blocks[label].steps
-            )
-        registers, kept, free = register_counts(self.costs)
+            calls += block.frequency * block.calls
+        registers, kept, free = self.convention.capacity
         chosen: set[Register] = set()
         wanted = [value for value in self.ops if None in self.readers.get(value, ())]
         for value in sorted(
@@ -120,20 +114,20 @@ class _Hoisting:
             cone = self._cone(value, chosen)
             cycles = self._cycles(cone)
             moving = chosen.union(cone)
-            sources = {source for each in cone for source in self.ops[each].sources}
+            sources = {source for each in cone for source in self.ops[each].uses}
             freed = sum(
                 source in self.readers and self.readers[source] <= moving
                 for source in sources.difference(cone)
             )
-            gain = cycles * (self.runs[value] - self.frequency[self.entrance])
-            if self.costs.options.objective == "size":
+            gain = cycles * (self.runs[value] - self.preheader.frequency)
+            if self.costs.for_size:
                 gain = cycles * (self.copies[value] - 1)
-            if freed or cycles > _RELOAD_CYCLES:
+            if freed or cycles > self.costs.load_cycles:
                 worthwhile = gain > 0
             elif most >= registers or (calls and across >= kept and self.runs[value] < 2 * calls):
                 worthwhile = False
             else:
-                worthwhile = gain > (_SAVE_CYCLES if calls or most >= free else 0)
+                worthwhile = gain > (self.costs.save_cycles if calls or most >= free else 0)
             if worthwhile:
                 chosen = moving
                 most, across = most + 1 - freed, across + 1 - freed
@@ -142,27 +136,12 @@ class _Hoisting:
     def _move(self, chosen: set[Register]) -> None:
         """Results that are read after the loop keep their own instructions, which are dropped if unused."""
         names = {result: first for result, first in self.first.items() if first in chosen}
-        escaping = {
-            result
-            for label in self.loop.blocks
-            for result in self.live[label]
-            if result in names and names[result] != result
-        }
-
-        def rename(source: Register) -> Register:
-            return names.get(source, source)
-
-        for label in self.loop.blocks:
-            block = self.blocks[label]
-            steps = tuple(
-                renamed_step(step, rename)
-                for step in block.steps
-                if not (isinstance(step, Op) and step.result in names and step.result not in escaping)
-            )
-            self.blocks[label] = replace(block, steps=steps, exit=renamed_exit(block.exit, rename))
+        leaving = {each for block in self.body for each in self.live[block] if names.get(each, each) != each}
+        gone = names.keys() - leaving
         held = {value for value in chosen if not self.readers.get(value, set()) <= chosen}
-        for label in (self.entrance, *self.loop.blocks):
-            self.live[label] |= held
-        entrance = self.blocks[self.entrance]
-        hoisted = (op for result, op in self.ops.items() if result in chosen)
-        self.blocks[self.entrance] = replace(entrance, steps=(*entrance.steps, *hoisted))
+        for block in self.body:
+            block.instrs = [instr for instr in block.instrs if gone.isdisjoint(instr.defs)]
+            block.rename_uses(lambda source: names.get(source, source))
+            self.live[block] |= held
+        self.live[self.preheader] |= held
+        self.preheader.instrs += (instr for result, instr in self.ops.items() if result in chosen)

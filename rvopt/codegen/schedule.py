@@ -1,55 +1,60 @@
-"""The order of each block's instructions: few values live first, then few stalls."""
+"""List scheduling within each block: for few live values first, and then for few stalls."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 from heapq import heappop, heappush
 
+from rvopt.codegen.context import CodegenContext
 from rvopt.isel.riscv.costs import Costs
-from rvopt.isel.riscv.op import Op, Register
-from rvopt.mir.function import CallOp, Leave, MachineBlock, MachineFunction
-from rvopt.mir.operands import LOADS, STORES, is_pure, live_out, moved, pressures, reads, writes
+from rvopt.isel.riscv.op import Register
+from rvopt.mir.function import MachineBlock, MachineFunction
+from rvopt.mir.instruction import LOAD, PURE, STORE, MachineInstr
+from rvopt.mir.liveness import live_out, max_pressure
+from rvopt.mir.registers import FIRST_VIRTUAL
 
-_ROOMY = 12  # So many values fit the registers that need no saving, with some to spare.
+_SPARE = 3  # Temporaries that the schedule leaves free, if it can.
 _LOOKAHEAD = 6  # The instructions tried in the place of one that would stall.
 
 
-def schedule(function: MachineFunction, costs: Costs) -> MachineFunction:
-    live = live_out(function)
-    blocks = {
-        label: _best_order(_Graph(block, live[label], costs)) if len(block.steps) > 1 else block
-        for label, block in function.blocks.items()
-    }
-    return replace(function, blocks=blocks)
+def schedule(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    live, roomy = live_out(function), len(function.convention.temporaries) - _SPARE
+    for block in function.blocks:
+        fixed = int(block is function.blocks[0] and block.code[0].name == "entry")
+        if len(block.instrs) > fixed + 1:
+            graph = _DependenceGraph(block, fixed, live[block], context.costs)
+            block.instrs[fixed:] = _best_order(graph, roomy)
+    return function
 
 
-def _best_order(graph: _Graph) -> MachineBlock:
-    roomy = _ROOMY // 2 if graph.costs.target.has("e") else _ROOMY
-
-    def attempt(order: list[int], room: int = 0) -> tuple[int, MachineBlock, list[int], int]:
-        steps = tuple(graph.steps[index] for index in _Run(graph, order, room).run())
-        block = replace(graph.block, steps=steps)
-        most, across = pressures(block, graph.after)
-        return max(most, roomy) + across, block, order, most
+def _best_order(graph: _DependenceGraph, roomy: int) -> list[MachineInstr]:
+    def attempt(order: list[int], room: int = 0) -> tuple[int, list[MachineInstr], list[int], int]:
+        instrs = [graph.instrs[index] for index in _ListScheduler(graph, order, room).run()]
+        most, across = max_pressure([*instrs, graph.terminator], graph.after)
+        return max(most, roomy) + across, instrs, order, most
 
     best = attempt(graph.on_demand())
-    if best[0] > roomy and len(graph.steps) > 3:
+    if best[0] > roomy and len(graph.instrs) > 3:
         best = min(best, attempt(graph.promptly()), key=lambda each: each[0])
-    if graph.costs.options.objective == "speed" and max(graph.latency) > 1 and len(graph.steps) > 2:
+    if not graph.costs.for_size and max(graph.latency) > 1 and len(graph.instrs) > 2:
         best = min(attempt(best[2], max(best[3], roomy)), best, key=lambda each: each[0])
     return best[1]
 
 
-class _Graph:
-    """What must come before what. Steps go by their indices, and the exit follows the last."""
+class _DependenceGraph:
+    """What must come before what. Instructions go by their indices, and the terminator follows the last."""
 
-    def __init__(self, block: MachineBlock, after: set[Register], costs: Costs) -> None:
-        self.block, self.steps, self.after, self.costs = block, block.steps, after, costs
-        self.end = len(block.steps)
-        self.reads = [reads(step) for step in (*block.steps, block.exit)]
-        self.writes = [writes(step) for step in block.steps]
-        self.latency = [costs.latency(step.name) if isinstance(step, Op) else 1 for step in block.steps]
+    def __init__(self, block: MachineBlock, first: int, after: set[Register], costs: Costs) -> None:
+        self.instrs, self.terminator, self.after, self.costs = (
+            block.instrs[first:],
+            block.terminator,
+            after,
+            costs,
+        )
+        self.end, code = len(self.instrs), block.code[first:]
+        self.reads = [[each for each in dict.fromkeys(instr.uses) if each >= FIRST_VIRTUAL] for instr in code]
+        self.writes = [[each for each in instr.defs if each >= FIRST_VIRTUAL] for instr in self.instrs]
+        self.latency = [costs.latency(instr.name) for instr in self.instrs]
         self.writer = {result: index for index, results in enumerate(self.writes) for result in results}
         self.readers: dict[Register, list[int]] = defaultdict(list)
         for index, sources in enumerate(self.reads):
@@ -69,27 +74,25 @@ class _Graph:
     def _order_effects(self) -> None:
         last: list[int] = []
         loads: list[int] = []
-        for index, step in enumerate(self.steps):
-            if is_pure(step, self.costs):
+        for index, instr in enumerate(self.instrs):
+            if instr.ordering is PURE:
                 continue
-            name = step.name if isinstance(step, Op) and not step.volatile else ""
-            if name in LOADS.values():
+            if instr.ordering is LOAD:
                 self.before[index] += last
                 loads.append(index)
                 continue
             self.before[index] = [*last, *self.before[index], *loads]
             last, loads = [index], []
-            if name not in STORES.values():
+            if instr.ordering is not STORE:
                 self.barriers.append(index)
 
     def _bindings(self) -> dict[int, int]:
-        """For each step whose result the ABI places, the call or the exit that takes it."""
-        takers = [(index, step) for index, step in enumerate(self.steps) if isinstance(step, CallOp)]
+        """For each instruction whose result the ABI places, the call or the return that takes it."""
         return {
             self.writer[value]: index
-            for index, step in (*takers, (self.end, self.block.exit))
-            if isinstance(step, CallOp | Leave)
-            for value in moved(step)
+            for index, instr in enumerate((*self.instrs, self.terminator))
+            if instr.is_transfer
+            for value in instr.copied
             if value in self.writer
         }
 
@@ -112,21 +115,21 @@ class _Graph:
     def promptly(self) -> list[int]:
         """Effects in the source's order, each followed by the work that it makes possible."""
         stage: dict[int, int] = {}
-        for index, step in enumerate(self.steps):
-            if not is_pure(step, self.costs):
+        for index, instr in enumerate(self.instrs):
+            if instr.ordering is not PURE:
                 stage[index] = index
             elif stages := [stage[each] for each in self.before[index] if each in stage]:
                 stage[index] = max(stages)
         return self._depth_first([*sorted(stage, key=stage.__getitem__), *range(self.end)])
 
 
-class _Run:
-    """List scheduling. A step that frees as many registers as it takes goes ahead of its turn in `order`.
+class _ListScheduler:
+    """List scheduling. What frees as many registers as it takes goes ahead of its turn in `order`.
 
-    While fewer than `room` values are live, a step that would stall gives way to one that would not.
+    While fewer than `room` values are live, an instruction that would stall gives way to one that would not.
     """
 
-    def __init__(self, graph: _Graph, order: list[int], room: int) -> None:
+    def __init__(self, graph: _DependenceGraph, order: list[int], room: int) -> None:
         self.graph, self.order, self.room = graph, order, room
         self.rank = [graph.end] * (graph.end + 1)
         for rank, index in enumerate(order):
@@ -136,7 +139,7 @@ class _Run:
             value: len(readers) + (value in graph.after) for value, readers in graph.readers.items()
         }
         self.live = sum(value not in graph.writer for value in graph.after.union(graph.readers))
-        self.done: dict[int, int] = {}  # The cycle in which each step's results are ready.
+        self.done: dict[int, int] = {}  # The cycle in which each instruction's results are ready.
         self.clock = 0
         self.barriers = graph.barriers[::-1]
         # Heaps of ranks.

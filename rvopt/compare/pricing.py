@@ -9,10 +9,10 @@ from typing import Any
 
 from rvopt.compare.report import Priced
 from rvopt.emit.elf_file import RELOCATIONS
-from rvopt.emit.syntax import MODIFIERS, REGISTER_NAMES, op_text, plus
+from rvopt.emit.syntax import MODIFIERS, op_text, plus
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.encoding import decode
-from rvopt.isel.riscv.op import RA
+from rvopt.isel.riscv.op import RA, REGISTER_NAMES
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.riscv.vector import forms

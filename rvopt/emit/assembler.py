@@ -1,4 +1,4 @@
-"""A listing as bytes: pseudo-instructions expanded, short forms chosen, branches made to reach."""
+"""Encodes a machine function: expands pseudo-instructions, compresses, and relaxes branches."""
 
 from __future__ import annotations
 
@@ -9,16 +9,17 @@ from itertools import accumulate, count
 
 from rvopt.emit.code import Code, Placed, Reference, ReferenceKind
 from rvopt.ir.module import Symbol, needs_got
-from rvopt.isel.riscv.compressed import compress, copy_as_addi
+from rvopt.isel.riscv.compressed import compress
 from rvopt.isel.riscv.encoding import encode
 from rvopt.isel.riscv.op import RA, T1, ZERO, Op, SymbolPart, VectorFields
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.isel.riscv.vector import forms
-from rvopt.mir.function import BranchTo, Condition, FrameNote, Label, Line, Listing
+from rvopt.mir.function import MachineFunction, StackUsage
+from rvopt.mir.immediates import CutPoint, FrameNote, JumpTable
+from rvopt.mir.instruction import JUMP, OPPOSITE, MachineInstr
 from rvopt.rewrite.term import signed
 
-OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
 REACH: dict[ReferenceKind, int] = {
     "rvc_branch": 1 << 8,
     "rvc_jump": 1 << 11,
@@ -41,15 +42,20 @@ class _Branch:
     kind: ReferenceKind
 
 
-_Item = _Encoded | _Branch | Label | FrameNote
+@dataclass(frozen=True)
+class _Label:
+    number: int
+
+
+_Item = _Encoded | _Branch | _Label | FrameNote | CutPoint
 
 
 def word_load(target: Target) -> str:
     return "lw" if target.xlen == 32 else "ld"
 
 
-def assemble(listing: Listing, target: Target, symbols: Mapping[str, Symbol]) -> Code:
-    return _Assembler(listing, target, symbols).run()
+def assemble(function: MachineFunction, target: Target, symbols: Mapping[str, Symbol]) -> Code:
+    return _Assembler(function, target, symbols).run()
 
 
 def _size(item: _Item) -> int:
@@ -59,23 +65,38 @@ def _size(item: _Item) -> int:
 
 
 class _Assembler:
-    def __init__(self, listing: Listing, target: Target, symbols: Mapping[str, Symbol]) -> None:
-        self.listing, self.target, self.symbols = listing, target, symbols
+    def __init__(self, function: MachineFunction, target: Target, symbols: Mapping[str, Symbol]) -> None:
+        self.function, self.target, self.symbols = function, target, symbols
         self.table = instructions(target)
-        lowest = min((line.number for line in listing.lines if isinstance(line, Label)), default=0)
-        self.fresh_labels = count(min(lowest, 0) - 1, -1)
+        self.fresh_labels = count(-1, -1)
+        self.tables = {
+            table.name: tuple(block.successors[entry].target.label for entry in table.entries)
+            for block in function.blocks
+            if isinstance(table := block.terminator.immediate, JumpTable)
+        }
+
+    def _items(self) -> Iterator[_Item]:
+        closings = {block: block.closing(following) for block, following in self.function.with_following()}
+        named = {target.label for closing in closings.values() for _, target in closing if target}
+        named.update(*self.tables.values())
+        for block, closing in closings.items():
+            yield from [_Label(block.label)] * (block.label in named)
+            for instr in block.instrs:
+                yield from self._expand(instr)
+            for instr, target in closing:
+                yield from [self._branch(instr.to_op(), target.label)] if target else self._expand(instr)
 
     def run(self) -> Code:
-        items = [item for line in self.listing.lines for item in self._expand(line)]
+        items = list(self._items())
         settled = False
         while not settled:  # Branches only ever grow, so this ends.
             offsets = list(accumulate(map(_size, items), initial=0))
             labels = {
-                item.number: at for item, at in zip(items, offsets, strict=False) if isinstance(item, Label)
+                item.number: at for item, at in zip(items, offsets, strict=False) if isinstance(item, _Label)
             }
             items, settled = self._lengthen(items, offsets, labels)
 
-        data, placed, notes = bytearray(), [], []
+        data, placed, notes, cuts = bytearray(), [], [], {}
         for item in items:
             if isinstance(item, _Branch):
                 op = replace(item.op, immediate=labels[item.label] - len(data))
@@ -85,36 +106,33 @@ class _Assembler:
                 data += item.data
             elif isinstance(item, FrameNote):
                 notes.append((len(data), item))
-        listing = self.listing
-        return Code(
-            listing.name, bytes(data), tuple(placed), labels, tuple(notes), listing.tables, listing.stack
-        )
+            elif isinstance(item, CutPoint):
+                cuts[len(data)] = item
+        name, stack = self.function.name, self.function.stack or StackUsage()
+        return Code(name, bytes(data), tuple(placed), labels, tuple(notes), self.tables, stack, cuts)
 
     def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
         if isinstance(op.immediate, VectorFields):
             return _Encoded(op, forms.encode(op).to_bytes(4, "little"))
         if op.name not in self.table:
-            raise ValueError(f"{self.listing.name}: {op} is not an instruction of {self.target.march}")
+            raise ValueError(f"{self.function.name}: {op} is not an instruction of {self.target.march}")
         word = encode(self.table[op.name], op)  # Even for a short form, since it checks the operands.
         if short and (compressed := compress(op, self.target)):
             _, op, half = compressed
             return _Encoded(op, half.to_bytes(2, "little"), reference)
         return _Encoded(op, word.to_bytes(4, "little"), reference)
 
-    def _expand(self, line: Line) -> Iterator[_Item]:
-        if isinstance(line, BranchTo):
-            yield self._branch(line.condition, line.label)
-        elif not isinstance(line, Op):
-            yield line
-        elif not isinstance(line.immediate, SymbolPart):
-            yield self._encode(copy_as_addi(line), short=True)
-        elif line.immediate.part == "whole":
-            yield from self._pc_relative(line, line.immediate.symbol, signed(line.immediate.offset, 64))
+    def _expand(self, instr: MachineInstr) -> Iterator[_Item]:
+        if isinstance(instr.immediate, FrameNote | CutPoint):
+            yield instr.immediate
+        elif not isinstance(part := (op := instr.to_op()).immediate, SymbolPart):
+            yield self._encode(op, short=True)
+        elif part.part == "whole":
+            yield from self._pc_relative(op, part.symbol, signed(part.offset, 64))
         else:
-            low: ReferenceKind = "lo12_s" if self.table[line.name].kind == "store" else "lo12_i"
-            part = line.immediate
+            low: ReferenceKind = "lo12_s" if self.table[op.name].kind == "store" else "lo12_i"
             reference = Reference("hi20" if part.part == "hi" else low, part.symbol, signed(part.offset, 32))
-            yield self._encode(replace(line, immediate=0), reference)
+            yield self._encode(replace(op, immediate=0), reference)
 
     def _pc_relative(self, op: Op, symbol: str, offset: int) -> Iterator[_Item]:
         if op.name in ("call", "tail"):
@@ -123,23 +141,22 @@ class _Assembler:
             yield self._encode(Op("jalr", link, (base,), 0))
             return
         assert op.result is not None
-        through_got = symbol not in self.listing.tables and needs_got(symbol, self.symbols, self.target)
+        through_got = symbol not in self.tables and needs_got(symbol, self.symbols, self.target)
         if through_got and op.name != "la":
-            raise ValueError(f"{self.listing.name}: {op} needs the GOT")
+            raise ValueError(f"{self.function.name}: {op} needs the GOT")
         second = word_load(self.target) if through_got else "addi" if op.name == "la" else op.name
         label = next(self.fresh_labels)
-        yield Label(label)
+        yield _Label(label)
         high = Reference("got_hi20", symbol) if through_got else Reference("pcrel_hi20", symbol, offset)
         yield self._encode(Op("auipc", op.result, (), 0), high)
         yield self._encode(Op(second, op.result, (op.result,), 0), Reference("pcrel_lo12_i", label))
         if through_got and offset:
             yield self._encode(Op("addi", op.result, (op.result,), offset), short=True)
 
-    def _branch(self, condition: Condition | None, label: int) -> _Branch:
+    def _branch(self, op: Op, label: int) -> _Branch:
         """In its shortest form."""
-        if condition is None:
-            return _Branch(Op("jal", ZERO, (), 0), label, "rvc_jump" if self.target.has("zca") else "jal")
-        op = Op(condition.name, None, (condition.left, condition.right), 0)
+        if op.name == "jal":
+            return _Branch(op, label, "rvc_jump" if self.target.has("zca") else "jal")
         compressed = compress(op, self.target)
         return _Branch(compressed[1], label, "rvc_branch") if compressed else _Branch(op, label, "branch")
 
@@ -159,8 +176,8 @@ class _Assembler:
                 too_far.append((index, item, distance))
             elif item.kind == "branch":
                 past = next(self.fresh_labels)
-                skip = self._branch(Condition(OPPOSITE[item.op.name], *item.op.sources), past)
-                changes[index] = [skip, self._branch(None, item.label), Label(past)]
+                skip = self._branch(replace(item.op, name=OPPOSITE[item.op.name]), past)
+                changes[index] = [skip, self._branch(JUMP.to_op(), item.label), _Label(past)]
             else:
                 changes[index] = [replace(item, kind="jal" if item.kind == "rvc_jump" else "branch")]
         for index, item, distance in too_far:
@@ -171,10 +188,10 @@ class _Assembler:
             middle = next(at for at in range(middle, len(items)) if not _is_second_half(items, at))
             island, past = next(self.fresh_labels), next(self.fresh_labels)
             hop: list[_Item] = [
-                self._branch(None, past),
-                Label(island),
-                self._branch(None, item.label),
-                Label(past),
+                self._branch(JUMP.to_op(), past),
+                _Label(island),
+                self._branch(JUMP.to_op(), item.label),
+                _Label(past),
             ]
             changes[middle] = hop + changes.get(middle, [items[middle]])
             item.label = island

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from rvopt.emit.assembler import word_load
 from rvopt.emit.code import Code, Placed
 from rvopt.emit.sections import Contents, Definition, Image, Section
-from rvopt.emit.syntax import REGISTER_NAMES, insn_directive, plus, statements, used_labels
+from rvopt.emit.syntax import insn_directive, plus, statements, used_labels
 from rvopt.ir.module import Address, Module, Symbol, needs_got
 from rvopt.isel.riscv.compressed import compress
 from rvopt.isel.riscv.extensions import versioned_isa, without_implied
-from rvopt.isel.riscv.op import RA
+from rvopt.isel.riscv.op import RA, REGISTER_NAMES
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
-from rvopt.mir.function import FrameNote
+from rvopt.mir.immediates import FrameNote
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.settings import Layout
 

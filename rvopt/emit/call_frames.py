@@ -9,7 +9,7 @@ from rvopt.emit.code import Code
 from rvopt.emit.elf_file import ElfSection, ElfSymbol
 from rvopt.isel.riscv.op import RA, SP
 from rvopt.isel.riscv.target import Target
-from rvopt.mir.function import FrameNote
+from rvopt.mir.immediates import FrameNote
 
 DATA_ALIGNMENT = -4
 PC_RELATIVE_SIGNED_32 = 0x1B

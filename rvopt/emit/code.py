@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from rvopt.isel.riscv.op import RA, ZERO, Op
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.op import Op
 from rvopt.isel.riscv.pool import pooled_bytes
-from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Options, Target
-from rvopt.isel.riscv.vector import forms
-from rvopt.mir.function import FrameNote, StackUsage
-
-RETURN = Op("jalr", ZERO, (RA,), 0)
-CALL_COST = 30  # Stands for the callee's work, where a function is priced without running it.
+from rvopt.mir.function import StackUsage
+from rvopt.mir.immediates import CutPoint, FrameNote
 
 # As the psABI names relocations, less R_RISCV_.
 ReferenceKind = Literal[
@@ -55,8 +51,9 @@ class Code:
     instructions: tuple[Placed, ...]
     labels: dict[int, int]  # Their offsets. Those that the assembler adds are negative.
     notes: tuple[tuple[int, FrameNote], ...]  # With their offsets.
-    tables: dict[str, tuple[int, ...]]
+    tables: dict[str, tuple[int, ...]]  # The labels in each jump table.
     stack: StackUsage
+    cut_points: dict[int, CutPoint]  # By offset, if the function is to be verified.
 
     @cached_property
     def _relaxable_offsets(self) -> list[int]:
@@ -79,15 +76,9 @@ class Code:
         return [name for name in found if isinstance(name, str) and name not in self.tables]
 
 
-def cycles(ops: Iterable[Op], target: Target, options: Options) -> int:
-    """The sum of the latencies. Returns are free."""
-    table, tuned = instructions(target), dict(options.latencies)
-    rows = ((op.name, table.get(op.name) or forms.forms()[op.name]) for op in ops if op != RETURN)
-    return sum(tuned.get(name, row.latency) for name, row in rows)
-
-
 def cost(code: Code, target: Target, options: Options) -> int:
     """Cycles with each instruction run once, or for size, bytes with the constants that it loads."""
     if options.objective == "size":
         return len(code.data) + sum(len(pooled_bytes(name)) for name in code.symbols)
-    return cycles((each.op for each in code.instructions), target, options) + CALL_COST * len(code.callees)
+    costs = Costs(target, options)
+    return costs.code_cycles(each.op for each in code.instructions) + costs.callee_cycles * len(code.callees)

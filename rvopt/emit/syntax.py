@@ -8,19 +8,12 @@ from dataclasses import replace
 from rvopt.emit.code import BRANCH_KINDS, Code, Placed
 from rvopt.emit.sections import local_name
 from rvopt.isel.riscv.instruction import FORMATS, Instruction
-from rvopt.isel.riscv.op import RA, Op, Register, VectorFields
+from rvopt.isel.riscv.op import RA, REGISTER_NAMES, Op, Register, VectorFields
 from rvopt.isel.riscv.pool import pooled_value
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.isel.riscv.vector import forms
 from rvopt.rewrite.term import mask, signed
-
-REGISTER_NAMES = (
-    *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1"),
-    *(f"a{number}" for number in range(8)),
-    *(f"s{number}" for number in range(2, 12)),
-    *(f"t{number}" for number in range(3, 7)),
-)
 
 # For each instruction: the operands that an alias fixes, and the alias.
 ALIASES: dict[str, tuple[tuple[dict[str, str], str], ...]] = {

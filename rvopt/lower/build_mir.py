@@ -1,10 +1,10 @@
-"""Blocks over machine terms become machine blocks over virtual registers."""
+"""Builds the machine IR, in SSA form, from blocks whose terms are selected instructions."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import count
+from typing import assert_never
 
 from rvopt.ir.analyses import Shape
 from rvopt.ir.function import (
@@ -23,9 +23,8 @@ from rvopt.ir.function import (
     Switch,
     edges,
     operands,
-    results,
 )
-from rvopt.isel.riscv.op import A0, FIRST_VIRTUAL, SP, ZERO, FrameAddress, Immediate, Op, Register, SymbolPart
+from rvopt.isel.riscv.op import RA, SP, ZERO, Register, SymbolPart
 from rvopt.isel.riscv.pool import pool_symbol, pooled_bytes
 from rvopt.isel.timing import MNEMONICS, is_variable_time, is_variable_time_vector
 from rvopt.lower.jump_tables import table_name
@@ -40,38 +39,48 @@ from rvopt.midend.addresses import (
     takes_offset,
 )
 from rvopt.midend.context import Context, VectorEffect
-from rvopt.mir.function import (
+from rvopt.mir.convention import Convention
+from rvopt.mir.frame import return_address_slot
+from rvopt.mir.function import MachineBlock, MachineFunction
+from rvopt.mir.immediates import Callee, FrameAddress, Immediate, JumpTable
+from rvopt.mir.instruction import (
+    LOAD,
+    LOADS,
+    ORDERED,
+    PURE,
+    STORE,
+    STORES,
     Binding,
-    CallOp,
-    Condition,
-    Dispatch,
-    Exit,
-    Fork,
-    Goto,
-    Halt,
-    Leave,
-    MachineBlock,
-    MachineFunction,
-    Pick,
-    Step,
+    MachineInstr,
+    load_word,
+    transfer,
 )
-from rvopt.mir.operands import LOADS, STORES
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.term import Term, postorder
 
 _MNEMONICS = {"trap": "unimp", "debugtrap": "ebreak"} | MNEMONICS
-_MOST_SIBLING_WORK = 32  # Terms computed early so that a pick can share another's branch.
+_MOST_SIBLING_WORK = 32  # Terms computed early so that a select can share another's branch.
 
 
-class Builder:
+class MirBuilder:
     """`registers` has the register of each variable once `build` has run."""
 
     def __init__(self, function: Function, cut: Cut, shape: Shape, context: Context) -> None:
         self.function, self.cut, self.shape, self.context = function, cut, shape, context
         self.costs = context.costs
         self.registers: dict[Term, Register] = {}
-        self.numbers = count(FIRST_VIRTUAL)
-        self.outgoing_bytes = 0
+        self.convention = Convention.of(context.target)
+        self.machine = MachineFunction(
+            function.name,
+            self.convention,
+            slots=list(context.slots),
+            first_variadic=context.first_variadic,
+            attributes=function.attributes,
+            next_label=max(cut.blocks) + 1,
+        )
+        self.blocks = {
+            label: MachineBlock(label, frequency=shape.frequency[label]) for label in shape.dominators.order
+        }
         self.fixed = {
             name: (base, offset)
             for name, meaning in cut.meanings.items()
@@ -92,34 +101,31 @@ class Builder:
         self.based = self._based_symbols()
         # Of the block in hand.
         self.label = function.entry
-        self.steps: list[Step] = []
+        self.instrs: list[MachineInstr] = []
         self.values: dict[Term, Register] = {}
-        self.constants: dict[Op, Register] = {}
+        self.constants: dict[MachineInstr, Register] = {}
         self.picks: dict[Term, list[Term]] = {}
-        self.routine: CallOp | None = None  # The latest call that stands for an operator.
+        self.routine: MachineInstr | None = None  # The latest call that stands for an operator.
 
     def build(self) -> MachineFunction:
-        parameters = self._bind(self.function.parameters)
-        blocks = {}
-        for label in self.shape.dominators.order:
+        machine, parameters = self.machine, self._bind(self.function.parameters)
+        machine.blocks = list(self.blocks.values())
+        for label, block in self.blocks.items():
+            block.parameters = list(map(self._define, self.cut.blocks[label].parameters))
+        for label in self.blocks:
             self.label = label
-            blocks[self.label] = self._block(self.cut.blocks[self.label])
-        attributes = self.function.attributes
-        calls = any(isinstance(step, CallOp) for block in blocks.values() for step in block.steps)
-        if calls and "frame-pointer-if-calls" in attributes:
-            attributes |= {"frame-pointer"}
-        return MachineFunction(
-            self.function.name,
-            parameters,
-            blocks,
-            tuple(self.context.slots),
-            self.outgoing_bytes,
-            self.context.first_variadic,
-            attributes,
-        )
+            self._block(self.cut.blocks[label])
+        entry = [transfer("entry", defs=[each for each in parameters if each[0] != RA])]
+        if (link := dict(parameters).get(RA)) is not None:
+            entry.append(load_word(link, return_address_slot(machine), self.context.word_bytes))
+            machine.attributes |= {"return-address"}
+        machine.blocks[0].instrs[:0] = entry
+        if "frame-pointer-if-calls" in machine.attributes and any(block.calls for block in machine.blocks):
+            machine.attributes |= {"frame-pointer"}
+        return machine
 
     def _define(self, variable: Term) -> Register:
-        self.registers[variable] = register = next(self.numbers)
+        self.registers[variable] = register = self.machine.new_register()
         return register
 
     def _bind(self, values: tuple[Passed, ...]) -> tuple[Binding, ...]:
@@ -128,42 +134,51 @@ class Builder:
     def _pass(self, values: tuple[Passed, ...]) -> tuple[Binding, ...]:
         return tuple((register_of(value), self._value(value.term)) for value in values)
 
-    def _block(self, block: Block) -> MachineBlock:
-        self.steps, self.values, self.constants, self.picks = [], {}, {}, defaultdict(list)
+    def _block(self, block: Block) -> None:
+        self.instrs, self.values, self.constants = self.blocks[self.label].instrs, {}, {}
+        self.picks = defaultdict(list)
         for term in self.terms[self.label]:
             if term.op == "rv.pick":
                 self.picks[term.args[0]].append(term)
-        parameters = tuple(map(self._define, block.parameters))
         for effect in block.effects:
             self._effect(effect)
         for name, term in self.cut.exports[self.label].items():
             self.registers[name] = self._value(term)
-        end = self._exit(block)
-        return MachineBlock(parameters, tuple(self.steps), end, self.shape.frequency[self.label])
+        self._terminate(block, self.blocks[self.label])
 
-    # Effects and exits.
+    # Effects and terminators.
 
     def _effect(self, effect: Effect) -> None:
         match effect:
             case Load():
                 bases, offset = self._load_address(effect.address)
                 name = LOADS[effect.size, effect.signed or effect.size == self.context.word_bytes]
-                self.steps.append(Op(name, self._define(effect.result), bases, offset, effect.volatile))
+                ordering = ORDERED if effect.volatile else LOAD
+                self.instrs.append(
+                    MachineInstr(name, (self._define(effect.result),), bases, offset, ordering)
+                )
             case Store():
                 value = self._value(effect.value)
                 base, offset = self._address(effect.address)
-                self.steps.append(Op(STORES[effect.size], None, (base, value), offset, effect.volatile))
+                ordering = ORDERED if effect.volatile else STORE
+                self.instrs.append(MachineInstr(STORES[effect.size], (), (base, value), offset, ordering))
                 if isinstance(offset, FrameAddress) and offset.area == "outgoing":
-                    self.outgoing_bytes = max(self.outgoing_bytes, offset.offset + effect.size)
+                    self.machine.outgoing_bytes = max(
+                        self.machine.outgoing_bytes, offset.offset + effect.size
+                    )
             case Call():
                 callee = effect.callee.name if effect.callee.op == "symbol" else self._value(effect.callee)
-                self._call(CallOp(callee, self._pass(effect.arguments), self._bind(effect.results)))
+                arguments = self._pass(effect.arguments)
+                self._call(transfer("call", arguments, self._bind(effect.results), callee, self.convention))
             case Intrinsic():
-                sources = tuple(map(self._value, effect.operands))
-                result = next(map(self._define, results(effect)), None)
+                uses = tuple(map(self._value, effect.operands))
+                defs = tuple(map(self._define, effect.results))
                 align = max(effect.aligns, default=1) if effect.name == "alloca" else None
                 immediate = effect.fields if isinstance(effect, VectorEffect) else align
-                self.steps.append(Op(self._mnemonic(effect), result, sources, immediate))
+                ordering = PURE if effect.name in MNEMONICS else ORDERED
+                self.instrs.append(MachineInstr(self._mnemonic(effect), defs, uses, immediate, ordering))
+            case _:
+                assert_never(effect)
 
     def _mnemonic(self, effect: Intrinsic) -> str:
         name = _MNEMONICS.get(effect.name, effect.name)
@@ -174,46 +189,56 @@ class Builder:
             raise UnsupportedError(f"constant-time code would need {name}, which the source does not have")
         return name
 
-    def _call(self, call: CallOp) -> None:
-        self.steps.append(call)
+    def _call(self, call: MachineInstr) -> None:
+        self.instrs.append(call)
         self.constants = {}  # They are cheaper to make again than to keep in saved registers.
 
-    def _goto(self, edge: Edge) -> Goto:
-        return Goto(edge.target, tuple(map(self._value, edge.arguments)))
-
-    def _condition(self, branch: Term) -> Condition:
+    def _comparison(self, branch: Term) -> tuple[str, tuple[Register, Register]]:
         name, (left, right) = branch.op[3:], map(self._value, branch.args)
         is_symmetric = name in ("beq", "bne")  # These compress with zero on the right.
-        return Condition(name, right, left) if is_symmetric and left == ZERO else Condition(name, left, right)
+        return name, (right, left) if is_symmetric and left == ZERO else (left, right)
 
-    def _exit(self, block: Block) -> Exit:
+    def _terminate(self, block: Block, made: MachineBlock) -> None:
+        def way(edge: Edge) -> tuple[MachineBlock, tuple[Register, ...]]:
+            return self.blocks[edge.target], tuple(map(self._value, edge.arguments))
+
         match end := block.terminator:
             case Jump():
-                return self._goto(end.edge)
+                made.jump_to(*way(end.edge))
             case Branch():
-                condition, likelihood = (
-                    self._condition(end.condition),
-                    self.shape.probabilities[self.label][0],
-                )
-                return Fork(condition, self._goto(end.then), self._goto(end.otherwise), likelihood)
+                name, compared = self._comparison(end.condition)
+                made.terminator = MachineInstr(name, (), compared, None, ORDERED)
+                taken = self.shape.probabilities[self.label][0]
+                made.connect(*way(end.then), taken)
+                made.connect(*way(end.otherwise), 1 - taken)
             case Switch():
-                table = table_name(self.function.name, self.label)
-                return Dispatch(self._value(end.value), table, tuple(map(self._goto, edges(end))))
+                address, ways = self._value(end.value), list(map(way, edges(end)))
+                distinct = {each: index for index, each in enumerate(dict.fromkeys(ways))}
+                table = JumpTable(
+                    table_name(self.function.name, self.label), tuple(map(distinct.__getitem__, ways))
+                )
+                made.terminator = MachineInstr("jump_table", (), (address,), table, ORDERED)
+                for each in distinct:
+                    made.connect(*each, 1 / len(distinct))
             case Return():
-                return self._leave(self._pass(end.values), block.effects[-1] if block.effects else None)
-        return Halt()
+                made.terminator = self._return(
+                    self._pass(end.values), block.effects[-1] if block.effects else None
+                )
 
-    def _leave(self, values: tuple[Binding, ...], last: Effect | None) -> Leave:
-        call = self.steps[-1] if self.steps else None
+    def _return(self, values: tuple[Binding, ...], last: Effect | None) -> MachineInstr:
+        call = self.instrs[-1] if self.instrs else None
         may_jump = call is self.routine or (isinstance(last, Call) and last.tail)
         if "no-tail-calls" in self.function.attributes:
             may_jump = isinstance(last, Call) and last.tail == "must"
-        if may_jump and isinstance(call, CallOp) and set(values) <= set(call.results):
-            self.steps.pop()
-            return Leave(call.arguments, call.callee)
+        if may_jump and call and isinstance(call.immediate, Callee):
+            results = set(zip(call.constraints.fixed_defs, call.defs, strict=True))
+            if results.issuperset(values) and call.clobbers <= self.convention.clobbers:
+                self.instrs.pop()
+                rules = replace(call.constraints, fixed_defs=(), clobbers=frozenset())
+                return replace(call, name="tail", defs=(), constraints=rules)
         if isinstance(last, Call) and last.tail == "must":
             raise UnsupportedError("the result of a musttail call must be returned as it is")
-        return Leave(values)
+        return transfer("ret", values)
 
     # Values.
 
@@ -274,7 +299,7 @@ class Builder:
             return self._constant("ld", None, SymbolPart("whole", pool_symbol(term.args[0].value)))
         if term.op[3:] in self.costs.available and self._is_cheap(term):
             sources = tuple(map(self._register, self._operands(term)))
-            return self._shared(Op(term.op[3:], None, sources, self._immediate(term)))
+            return self._shared(MachineInstr(term.op[3:], (), sources, self._immediate(term)))
         return None
 
     def _immediate(self, term: Term) -> int | None:
@@ -286,37 +311,41 @@ class Builder:
         value = term.args[place].value & (1 << field.bits) - 1
         return value if field.holds(value) else value - (1 << field.bits)
 
-    def _shared(self, op: Op) -> Register:
-        if op not in self.constants:
-            self.constants[op] = next(self.numbers)
-            self.steps.append(replace(op, result=self.constants[op]))
-        return self.constants[op]
+    def _shared(self, instr: MachineInstr) -> Register:
+        if instr not in self.constants:
+            self.constants[instr] = result = self.machine.new_register()
+            self.instrs.append(instr.with_operands((result,), instr.uses))
+        return self.constants[instr]
 
     def _constant(self, name: str, base: Register | None, immediate: Immediate) -> Register:
-        return self._shared(Op(name, None, () if base is None else (base,), immediate))
+        return self._shared(MachineInstr(name, (), () if base is None else (base,), immediate))
 
     def _compute(self, term: Term, sources: tuple[Register, ...]) -> Register:
-        name, result = term.op[3:], next(self.numbers)
+        name, result = term.op[3:], self.machine.new_register()
         row = self.costs.available.get(name)
         if self.context.options.constant_time and (not row or is_variable_time(row)):
             cause = "a branch" if name == "pick" else name
             raise UnsupportedError(f"constant-time code would need {cause}, which the source does not have")
         if row:
-            self.steps.append(Op(name, result, sources, self._immediate(term)))
+            self.instrs.append(MachineInstr(name, (result,), sources, self._immediate(term)))
         elif name == "pick":
             choices = [(result, sources[2], sources[3]), *self._siblings(term)]
-            self.steps.append(Pick(self._condition(term.args[0]), tuple(choices)))
+            branch, compared = self._comparison(term.args[0])
+            defs, arms = tuple(each[0] for each in choices), (arm for each in choices for arm in each[1:])
+            self.instrs.append(MachineInstr("select", defs, (*compared, *arms), branch))
         else:
-            self.routine = CallOp(name, tuple(enumerate(sources, A0)), ((A0, result),))
+            convention = Convention.of(self.context.target).for_routines
+            arguments = list(zip(convention.arguments, sources, strict=False))
+            self.routine = transfer("call", arguments, [(convention.results[0], result)], name, convention)
             self._call(self.routine)
         return result
 
     def _siblings(self, pick: Term) -> list[tuple[Register, Register, Register]]:
-        """The other choices that can be made by this pick's branch."""
+        """The other choices that can be made by this select's branch."""
         waiting = self.picks[pick.args[0]]
         waiting[:] = [other for other in waiting if other is not pick and other not in self.values]
         joining = [other for other in waiting[:_MOST_SIBLING_WORK] if self._is_within_reach(other)]
-        choices = [(next(self.numbers), *map(self._value, other.args[1:])) for other in joining]
+        choices = [(self.machine.new_register(), *map(self._value, other.args[1:])) for other in joining]
         self.values.update((other, choice[0]) for other, choice in zip(joining, choices, strict=True))
         return [(result, taken, otherwise) for result, taken, otherwise in choices]
 

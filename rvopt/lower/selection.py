@@ -5,16 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rvopt.codegen.constant_hoisting import gather
-from rvopt.codegen.cse import share
-from rvopt.codegen.licm import hoist
-from rvopt.codegen.schedule import schedule
 from rvopt.ir.analyses import Shape
 from rvopt.ir.function import Function, has_vectors
 from rvopt.isel.region import Region
 from rvopt.isel.riscv.op import Register
 from rvopt.isel.selector import Selection, select
-from rvopt.lower.build_mir import Builder
+from rvopt.lower.build_mir import MirBuilder
 from rvopt.lower.constant_time import unpin
 from rvopt.lower.regions import cut_regions
 from rvopt.midend.context import Context
@@ -60,12 +56,10 @@ def select_instructions(function: Function, context: Context) -> Lowered:
     cut = cut_regions(function, shape, context)
     chosen = select(list(cut.regions.values()), context.known, target, options)
     selections = dict(zip(cut.regions, chosen, strict=True))
-    builder = Builder(
+    builder = MirBuilder(
         function, cut.answered({label: each.terms for label, each in selections.items()}), shape, context
     )
-    costs = context.costs
-    machine = share(hoist(schedule(builder.build(), costs), shape, costs), shape, costs)
-    machine = gather(machine, shape, costs, builder.numbers)
+    machine = builder.build()
     words, meanings = unpin(function, cut.meanings) if options.constant_time else (function, cut.meanings)
     return Lowered(
         machine,

@@ -1,6 +1,6 @@
 """Proves a function with loops and calls, block by block.
 
-From the entry and from each landmark, the code runs along every path to the next landmark or out of the
+From the entry and from each cut point, the code runs along every path to the next cut point or out of the
 function, and the source follows it. They must make the same accesses and calls, in the same order but for
 accesses that cannot affect each other, and the invariant must hold again on arrival. By induction, they then
 do the same on every run, however long.
@@ -87,7 +87,7 @@ class _Prover(Follower):
                 while True:
                     self.steps_left -= 1
                     if self.steps_left < 0:
-                        raise UnprovedError("it has too many paths between landmarks")
+                        raise UnprovedError("it has too many paths between cut points")
                     self._end_if_unreachable(path)
                     if path.offset in self.invariants and path.offset != path.home:
                         self._arrive(path, self.invariants[path.offset])

@@ -9,7 +9,7 @@ from rvopt.ir.function import Function
 from rvopt.ir.module import Module
 from rvopt.isel.riscv.target import Target
 from rvopt.lower.selection import Lowered
-from rvopt.mir.function import Listing
+from rvopt.mir.function import MachineFunction
 from rvopt.rewrite.term import var
 from rvopt.validate.blocks import prove_blocks
 from rvopt.validate.image import image_of
@@ -27,19 +27,18 @@ _TRIALS_AFTER_FAILURE = 200
 
 
 def verify_function(
-    source: Function, lowered: Lowered, listing: Listing, code: Code, module: Module, target: Target
+    source: Function, lowered: Lowered, machine: MachineFunction, code: Code, module: Module, target: Target
 ) -> Proof:
-    """`source` is the function as it was read. The listing must have its landmarks."""
+    """`source` is the function as it was read. `machine` must have been made for verification."""
     data = Globals.of(module)
     subject = Subject(source, data, image_of(code, module, data.constants, data.sizes, target), target)
     with suppress(UnprovedError):
         return prove_whole(subject, _EFFORT)
+    assert machine.ssa
     try:
-        words = Words(lowered, Machine(subject.image, target, var), listing.frame)
-        invariants = Invariants(lowered, words)
-        prove_blocks(
-            words, {code.labels[label]: invariants.at(each) for label, each in listing.landmarks.items()}
-        )
+        words = Words(lowered, Machine(subject.image, target, var), machine.slot_offsets)
+        invariants = Invariants(lowered, machine.ssa, words)
+        prove_blocks(words, {offset: invariants.at(each) for offset, each in code.cut_points.items()})
         proof, trials = Proof("proved", "blocks"), _TRIALS_AFTER_PROOF
     except UnprovedError as error:
         proof, trials = Proof("undecided", reason=str(error)), _TRIALS_AFTER_FAILURE

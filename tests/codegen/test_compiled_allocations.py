@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from rvopt import pipeline
-from rvopt.codegen.regalloc import finish
+from rvopt.codegen import CodegenContext
+from rvopt.emit import assemble
+from rvopt.mir.validator import validate
 from tests.support import tools
 from tests.support.allocation_checker import check
 from tests.support.native import SOURCES, Toolchain
@@ -26,14 +28,15 @@ def checked(monkeypatch):
     """Puts every function that is compiled through the checker, and lists their names."""
     names = []
 
-    def finish_and_check(function, target, options, landmarks):
-        listing = finish(function, target, options, landmarks=True)
-        if listing.frame is not None:
-            check(function, listing, target)
+    def check_and_assemble(function, target, symbols):
+        validate(function)
+        if function.slot_offsets is not None:
+            check(function, target)
             names.append(function.name)
-        return listing
+        return assemble(function, target, symbols)
 
-    monkeypatch.setattr(pipeline, "finish", finish_and_check)
+    monkeypatch.setattr(pipeline, "assemble", check_and_assemble)
+    monkeypatch.setattr(CodegenContext, "verify", property(lambda _: True, lambda *_: None))
     return names
 
 

@@ -1,59 +1,73 @@
-"""The register allocator, frames and block layout, on machine functions."""
+"""The register allocator, frames and block layout, under the symbolic checker."""
 
 import random
 from dataclasses import replace
-from importlib import import_module
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rvopt.codegen.regalloc import finish
+from rvopt import codegen
 from rvopt.codegen.regalloc.min_cut import SINK, SOURCE, source_side
+from rvopt.codegen.regalloc.prespill import prespill
 from rvopt.emit import assemble
-from rvopt.ir.function import Slot
-from rvopt.isel.riscv.op import A0, SP, ZERO, FrameAddress, Op
+from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, parse_target
-from rvopt.mir import function as m
-from rvopt.mir.function import CallOp, Condition, Fork, Goto, Leave, MachineBlock, Pick
+from rvopt.mir.instruction import NOTES, OPPOSITE
+from rvopt.mir.parser import parse_function
+from rvopt.mir.validator import validate
 from rvopt.rewrite.errors import UnsupportedError
 from tests.support.allocation_checker import check
 from tests.support.machine_functions import random_function
 
-RV32 = parse_target("rv32imc")
+RV32, RV32E = parse_target("rv32imc"), parse_target("rv32e")
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+THRIFTY = "convention thrifty (a0, a1) (a0) (s0, s1, a2, a3) (ra, a0, a1, t1) 16 4 1"
 
 
-def function_of(parameters, *blocks, **more):
-    return m.MachineFunction("f", tuple(enumerate(parameters, A0)), dict(enumerate(blocks)), **more)
-
-
-def block(*steps, takes=(), runs=1.0):
-    return MachineBlock(takes, steps[:-1], steps[-1], runs)
-
-
-def returns(*values):
-    return Leave(tuple(enumerate(values, A0)))
+def finish(function, target=RV32, objective="speed", verify=True):
+    context = codegen.CodegenContext(Costs(target, Options(objective)), verify)
+    return codegen.run(function, context, after="constant-hoisting")
 
 
 def checked(function, target=RV32, objective="speed"):
-    listing = finish(function, target, Options(objective), landmarks=True)
-    check(function, listing, target)
-    return listing
+    validate(function)
+    finished = finish(function, target, objective)
+    validate(finished)
+    check(finished, target)
+    return finished
 
 
-def names(lines):
-    """The mnemonics, with `b` for a branch and `j` for a jump."""
-    code = [line for line in lines if isinstance(line, Op | m.BranchTo)]
-    return [line.name if isinstance(line, Op) else "b" if line.condition else "j" for line in code]
+def parse(*lines, head="function 'f'", target=RV32):
+    """Its parameters are %0 to %3, and `;` also ends a line."""
+    text = ";".join((head, "bb0:", "%0:a0, %1:a1, %2:a2, %3:a3 = entry", *lines))
+    return parse_function(text.replace(";", "\n"), target)
 
 
-def loop_of(listing):
-    """The lines from the target of the last backward branch to that branch."""
-    place = {line.number: at for at, line in enumerate(listing.lines) if isinstance(line, m.Label)}
-    branches = [(at, line) for at, line in enumerate(listing.lines) if isinstance(line, m.BranchTo)]
-    end, branch = [(at, line) for at, line in branches if line.condition and place[line.label] < at][-1]
-    return listing.lines[place[branch.label] : end + 1]
+def code_of(function):
+    """The instructions in the order of memory, each with its block and the block that it names."""
+    return [
+        (block, instr, target)
+        for block, following in function.with_following()
+        for instr, target in (*((each, None) for each in block.instrs), *block.closing(following))
+        if instr.name not in NOTES
+    ]
+
+
+def names(function):
+    """The mnemonics, with `b` for a branch."""
+    return ["b" if instr.name in OPPOSITE else instr.name for _, instr, _ in code_of(function)]
+
+
+def loop_of(function):
+    """The mnemonics from the target of the last backward branch to that branch."""
+    code = code_of(function)
+    backward = (
+        at for at, (b, instr, to) in enumerate(code) if instr.name in OPPOSITE and to.label <= b.label
+    )
+    end = max(backward)
+    start = next(at for at, (block, _, _) in enumerate(code) if block.label >= code[end][2].label)
+    return names(function)[start : end + 1]
 
 
 @pytest.mark.parametrize("objective", ["speed", "size"])
@@ -63,34 +77,28 @@ def loop_of(listing):
 def test_random_functions_pass_the_checker(march, objective, blocks, steps, seed):
     target = parse_target(march)
     function = random_function(random.Random(f"{march} {objective} {seed}"), target, blocks, steps)
-    with_landmarks = checked(function, target, objective)
-    plain = finish(function, target, Options(objective))
-    assert plain == replace(
-        with_landmarks,
-        lines=tuple(
-            x for x in with_landmarks.lines if getattr(x, "number", None) not in with_landmarks.landmarks
-        ),
-        landmarks={},
-        frame=None,
-    )
+    plain = finish(function.copy(), target, objective, verify=False)
+    with_cut_points = checked(function, target, objective)
+    assert [each[1] for each in code_of(plain)] == [each[1] for each in code_of(with_cut_points)]
 
 
 def test_the_checker_rejects_faults():
-    """Code that is not dead, with a register changed, an instruction dropped or a note dropped."""
+    """Code that is not dead, with a register changed or an instruction dropped."""
     caught = planted = 0
     for seed in range(12):
-        chance = random.Random(seed)
-        function = random_function(chance, RV32, 3, 12)
-        listing = checked(function)
-        for at, line in enumerate(listing.lines):
-            if isinstance(line, Op) and line.result and line.name != "jalr":
-                for fault in ((), (replace(line, result=line.result % 20 + 10),)):
-                    lines = (*listing.lines[:at], *fault, *listing.lines[at + 1 :])
-                    planted += 1
-                    try:
-                        check(function, replace(listing, lines=lines), RV32)
-                    except AssertionError:
-                        caught += 1
+        function = checked(random_function(random.Random(seed), RV32, 3, 12))
+        for block in function.blocks:
+            right = block.instrs
+            for at, instr in enumerate(right):
+                if instr.defs and instr.name != "call":
+                    for fault in ((), (replace(instr, defs=(instr.defs[0] % 20 + 10,)),)):
+                        block.instrs = [*right[:at], *fault, *right[at + 1 :]]
+                        planted += 1
+                        try:
+                            check(function, RV32)
+                        except AssertionError:
+                            caught += 1
+            block.instrs = right
     # The rest are in operands of branches that go to the same code either way, or beyond a trap.
     assert planted > 100 and caught > 0.9 * planted
 
@@ -111,190 +119,184 @@ def test_the_cut_is_the_least(links):
 
 
 def test_a_result_waits_until_its_register_is_free():
-    low, high = Op("add", 70, (64, 65)), Op("sltu", 71, (64, 66))
-    function = function_of((64, 65, 66), block(low, high, Op("sub", 72, (71, 66)), returns(70, 72)))
-    assert "mv" not in names(checked(function).lines)
+    function = parse("%4 = add %0, %1; %5 = sltu %0, %2; %6 = sub %5, %2; ret %4:a0, %6:a1")
+    assert "mv" not in names(checked(function))
 
 
-def test_loads_change_places_unless_volatile():
-    def moves(volatile):
-        loads = (Op("lw", 70 + word, (64,), 4 * word, volatile) for word in range(2))
-        return names(checked(function_of((64,), block(*loads, returns(70, 71)))).lines).count("mv")
-
-    assert (moves(False), moves(True)) == (0, 1)
+@pytest.mark.parametrize(("flag", "moves"), [("", 0), ("!ordered", 1)])
+def test_loads_change_places_unless_volatile(flag, moves):
+    function = parse(f"%4 = lw %0 [0] {flag}; %5 = lw %0 [4] {flag}; ret %4:a0, %5:a1")
+    assert names(checked(function)).count("mv") == moves
 
 
-@pytest.mark.parametrize("arms", [(64, 65), (65, 64)])
-def test_a_pick_is_a_branch_and_a_move(arms):
-    pick = Pick(Condition("blt", 64, 65), ((70, *arms),))
-    function = function_of((64, 65), block(pick, Op("xori", 71, (70,), 1), returns(71)))
-    assert names(checked(function).lines) == ["b", "mv", "xori", "jalr"]
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("%4 = select %0, %1, %0, %1 ['blt']; %5 = xori %4 [1]", "b mv xori ret"),
+        ("%4 = select %0, %1, %1, %0 ['blt']; %5 = xori %4 [1]", "b mv xori ret"),
+        ("%4 = sub zero, %0; %5 = select %0, zero, %4, %0 ['blt']", "b sub ret"),
+        ("%4 = add %0, %1; %6 = sub %0, %1; %5 = select %0, %1, %4, %6 ['blt']", "b add ret sub ret"),
+    ],
+)
+def test_a_select_needs_no_more_than_one_move(text, expected):
+    assert names(checked(parse(text, "ret %5:a0"))) == expected.split()
 
 
-def test_an_arm_is_computed_in_place_of_the_move():
-    steps = Op("sub", 70, (ZERO, 64)), Pick(Condition("blt", 64, ZERO), ((71, 70, 64),))
-    assert names(checked(function_of((64,), block(*steps, returns(71)))).lines) == ["b", "sub", "jalr"]
-
-
-def test_both_arms_return_where_that_saves_a_move():
-    arms = Op("add", 70, (64, 65)), Op("sub", 71, (64, 65))
-    function = function_of(
-        (64, 65), block(*arms, Pick(Condition("blt", 64, 65), ((72, 70, 71),)), returns(72))
-    )
-    assert sorted(names(checked(function).lines)) == ["add", "b", "jalr", "jalr", "sub"]
+def test_selects_that_share_an_arm_share_its_move():
+    function = parse("%4 = select %1, %2, %1, %0 ['blt']; %5 = select %3, zero, %1, %4 ['beq']; ret %5:a0")
+    assert names(checked(function)).count("mv") == 1
 
 
 def test_a_loop_is_rotated_and_has_no_move():
-    function = function_of(
-        (64, 65),
-        block(Goto(1, (64, ZERO))),
-        block(Fork(Condition("beq", 70, 65), Goto(3), Goto(2), 0.1), takes=(70, 71), runs=10),
-        block(
-            Op("addi", 72, (70,), 4),
-            Op("lw", 73, (70,), 0),
-            Op("add", 74, (71, 73)),
-            Goto(1, (72, 74)),
-            runs=9,
-        ),
-        block(returns(71)),
+    function = parse(
+        "jump -> bb1(%0, zero)",
+        "bb1(%4, %5) frequency=10:; beq %4, %1 -> bb3 0.1, bb2 0.9",
+        "bb2 frequency=9:; %6 = addi %4 [4]; %7 = lw %4 [0]; %8 = add %5, %7; jump -> bb1(%6, %8)",
+        "bb3:; ret %5:a0",
     )
-    assert names(loop_of(checked(function))) == ["lw", "addi", "add", "b"]
+    assert loop_of(checked(function)) == ["lw", "addi", "add", "b"]
 
 
 def test_a_test_of_the_old_value_costs_no_move():
-    steps = Op("sw", None, (65, 70), 0), Op("addi", 71, (70,), -1)
-    function = function_of(
-        (64, 65),
-        block(Goto(1, (64,))),
-        block(*steps, Fork(Condition("bne", 70, ZERO), Goto(1, (71,)), Goto(2), 0.9), takes=(70,), runs=10),
-        block(returns(71)),
+    function = parse(
+        "jump -> bb1(%0)",
+        "bb1(%4) frequency=10:; sw %1, %4 [0]; %5 = addi %4 [-1]; bne %4, zero -> bb1(%5) 0.9, bb2 0.1",
+        "bb2:; ret %5:a0",
     )
-    assert names(loop_of(checked(function))) == ["addi", "sw", "b"]
+    assert loop_of(checked(function)) == ["addi", "sw", "b"]
 
 
-def test_picks_that_share_an_arm_share_its_move():
-    inner = Pick(Condition("blt", 65, 66), ((70, 65, 64),))
-    outer = Pick(Condition("beq", 67, ZERO), ((71, 65, 70),))
-    function = function_of((64, 65, 66, 67), block(inner, outer, returns(71)))
-    assert names(checked(function).lines).count("mv") == 1
+def loads(values):
+    return ";".join(f"%{value} = lw %0 [{4 * value}]" for value in values)
+
+
+def stores(values):
+    return ";".join(f"sw %0, %{value} [{4 * value}]" for value in values)
 
 
 def crowded_loop(calls):
     """Forty values are live through a loop that uses none of them, and may make a rare call."""
-    values = range(100, 140)
-    return function_of(
-        (64, 65),
-        block(*(Op("lw", value, (64,), 4 * value) for value in values), Goto(1, (64,))),
-        block(
-            Op("lw", 71, (70,), 0),
-            Fork(Condition("beq", 71, 64), Goto(2), Goto(3), 0.001),
-            takes=(70,),
-            runs=50,
-        ),
-        block(*[CallOp("g")] * calls, Op("sw", None, (71, ZERO), 0), Goto(3), runs=0.05),
-        block(Fork(Condition("bne", 71, 65), Goto(1, (71,)), Goto(4), 0.98), runs=50),
-        block(*(Op("sw", None, (64, value), 4 * value) for value in values), returns()),
+    return parse(
+        f"{loads(range(10, 50))}; jump -> bb1(%0)",
+        "bb1(%4) frequency=50:; %5 = lb %4 [0]; beq %5, %0 -> bb2 0.001, bb3 0.999",
+        "bb2 frequency=0.05:;" + "call [callee('g')];" * calls + "sw %5, zero [0]; jump -> bb3",
+        "bb3 frequency=50:; bne %5, %1 -> bb1(%5) 0.98, bb4 0.02",
+        f"bb4:; {stores(range(10, 50))}; ret",
     )
 
 
 @pytest.mark.parametrize("calls", [0, 1])
 def test_spills_stay_out_of_a_loop(calls):
-    listing = checked(crowded_loop(calls))
-    start = next(
-        at
-        for at, line in enumerate(listing.lines)
-        if getattr(line, "immediate", None) == 0 and line.name == "lw" and line.sources != (SP,)
-    )
-    assert names(listing.lines[start:])[:3] == ["lw", "b", "b"]
+    assert "lb b b" in " ".join(names(checked(crowded_loop(calls))))
 
 
 def test_values_that_outlast_very_many_blocks_wait_in_memory(monkeypatch):
-    monkeypatch.setattr(import_module("rvopt.codegen.regalloc.prespill"), "_MOST_LIVE", 4)
-    monkeypatch.setattr(import_module("rvopt.codegen.regalloc.prespill"), "_FREE", 1)
+    monkeypatch.setitem(prespill.__globals__, "_MOST_LIVE", 4)
+    monkeypatch.setitem(prespill.__globals__, "_FREE", 1)
     for seed in range(15):
         checked(random_function(random.Random(seed), RV32))
-    assert names(checked(crowded_loop(0)).lines).count("lw") > 75
+    assert names(checked(crowded_loop(0))).count("lw") > 75
 
 
-def test_constants_are_made_again_and_not_spilled():
-    constants = [Op("addi", value, (ZERO,), value) for value in range(100, 140)]
-    stores = [Op("sw", None, (64, value), 4 * value) for value in range(100, 140)]
-    assert "lw" not in names(
-        checked(function_of((64,), block(*constants, *stores, returns())), parse_target("rv32e")).lines
-    )
+def test_constants_are_rematerialized_and_not_spilled():
+    constants = (f"%{value} = addi zero [{value}]" for value in range(10, 50))
+    assert "lw" not in names(checked(parse(*constants, stores(range(10, 50)), "ret", target=RV32E), RV32E))
 
 
 def test_an_early_return_makes_no_frame():
-    function = function_of(
-        (64, 65),
-        block(Fork(Condition("beq", 64, ZERO), Goto(2, (64,)), Goto(1))),
-        block(CallOp("g", ((A0, 64),), ((A0, 70),)), Op("add", 71, (70, 65)), Goto(2, (71,)), runs=0.5),
-        block(returns(72), takes=(72,)),
+    function = parse(
+        "beq %0, zero -> bb2(%0), bb1",
+        "bb1 frequency=0.5:; %4:a0 = call %0:a0 [callee('g')]; %5 = add %4, %1; jump -> bb2(%5)",
+        "bb2(%6):; ret %6:a0",
     )
-    listing = checked(function)
-    assert names(listing.lines)[0] == "b" and "mv" not in names(listing.lines)
+    code = names(checked(function))
+    assert code[0] == "b" and "mv" not in code
+
+
+@pytest.mark.parametrize(("convention", "saves"), [("ilp32", 3), ("thrifty", 1)])
+def test_a_call_that_clobbers_fewer_registers_saves_spills(convention, saves):
+    call = f"%4:a0 = call %0:a0 [callee('g', '{convention}')]"
+    function = parse(call, "%5 = add %4, %2; %6 = add %5, %3; ret %6:a0", head=f"{THRIFTY}; function 'f'")
+    assert names(checked(function)).count("sw") == saves
+
+
+def test_a_function_saves_what_its_convention_keeps_and_its_callee_does_not():
+    text = f"{THRIFTY}\nfunction 'f' thrifty\nbb0:\nentry\ncall [callee('g')]\nret"
+    saved = [
+        instr.uses[1] for _, instr, _ in code_of(checked(parse_function(text, RV32))) if instr.name == "sw"
+    ]
+    assert saved == [1, 12, 13]
+
+
+def test_a_callee_may_ask_for_a_more_aligned_stack():
+    head = THRIFTY.replace(" 16 ", " 64 ") + "; function 'f'"
+    code = code_of(finish(parse("call [callee('g', 'thrifty')]; ret", head=head)))
+    assert any(instr.name == "andi" and instr.immediate == -64 for _, instr, _ in code)
+
+
+def test_tied_and_early_clobber_operands_and_several_results():
+    function = finish(
+        parse(
+            "%4, %5 = pair %0:early, %1:early; %6 = update %4, %2:tied; %7 = add %6, %2",
+            "%8, %9:a1 = text %5, %7:a0 !ordered !clobbers(a2, a3); sw %8, %9 [0]; ret %3:a0",
+        )
+    )
+    validate(function)
+    found = {instr.name: instr for _, instr, _ in code_of(function)}
+    assert len({*found["pair"].defs, *found["pair"].uses}) == 4
+    assert found["update"].defs[0] == found["update"].uses[1] != found["add"].uses[1]
+    assert (found["text"].defs[1], found["text"].uses[1]) == (11, 10)
+    assert code_of(function)[-2][1].uses != (13,)
 
 
 def test_arguments_in_a_cycle_need_no_spare_register():
     """RV32E's nine temporaries all hold a value, and all change places."""
-    values, rotated = tuple(range(70, 79)), (*range(71, 79), 70)
-    function = function_of(
-        (64,),
-        block(
-            *(Op("lw", value + 10, (64,), value) for value in values), Goto(1, tuple(v + 10 for v in values))
-        ),
-        block(Fork(Condition("bne", 70, 71), Goto(1, rotated), Goto(2), 0.9), takes=values, runs=10),
-        block(returns(70)),
+    first, taken, rotated = (
+        ", ".join(f"%{value}" for value in values)
+        for values in (range(10, 19), range(20, 29), (*range(21, 29), 20))
     )
-    assert (
-        {"xor"}
-        <= set(names(checked(function, parse_target("rv32e")).lines))
-        <= {"lw", "xor", "mv", "b", "j", "jalr"}
+    function = parse(
+        f"{loads(range(10, 19))}; jump -> bb1({first})",
+        f"bb1({taken}) frequency=10:; bne %20, %21 -> bb1({rotated}) 0.9, bb2 0.1",
+        "bb2:; ret %20:a0",
+        target=RV32E,
     )
+    assert {"xor"} <= set(names(checked(function, RV32E))) <= {"lw", "xor", "mv", "b", "jump", "ret"}
 
 
 def test_slots_are_shared_unless_a_call_returns_twice():
-    def frame(attributes):
-        steps = []
-        for first in (100, 200):
-            values = range(first, first + 20)
-            steps += [*(Op("lw", value, (64,), value) for value in values), CallOp("setjmp")]
-            steps += [Op("sw", None, (64, value), value) for value in values]
-        function = function_of((64,), block(*steps, returns()), attributes=frozenset(attributes))
-        return -checked(function, parse_target("rv32e")).frame[-1]
+    def frame(head):
+        parts = (
+            f"{loads(each)}; call [callee('setjmp')]; {stores(each)}"
+            for each in (range(10, 30), range(30, 50))
+        )
+        return checked(parse(*parts, "ret", head=head, target=RV32E), RV32E).stack.size
 
-    assert frame(()) < 100 < 150 < frame({"returns-twice"})
+    assert frame("function 'f'") < 100 < 150 < frame("function 'f'; attributes ('returns-twice',)")
 
 
 def test_for_size_registers_are_chosen_to_compress():
-    steps = (
-        Op("slli", 70, (65,), 3),
-        Op("xor", 71, (66, 70)),
-        Op("sub", 72, (71, 64)),
-        Op("and", 73, (72, 64)),
-    )
-    listing = checked(function_of((64, 65, 66), block(*steps, returns(73))), objective="size")
-    assert len(assemble(listing, RV32, {}).data) == 10
+    function = parse("%4 = slli %1 [3]; %5 = xor %2, %4; %6 = sub %5, %0; %7 = and %6, %0; ret %7:a0")
+    assert len(assemble(checked(function, objective="size"), RV32, {}).data) == 10
 
 
 def test_for_size_tails_are_merged():
-    def arm(first):
-        return block(Op("addi", first, (65,), first), CallOp("g", ((A0, first),)), CallOp("h"), returns())
-
-    function = function_of(
-        (64, 65), block(Fork(Condition("beq", 64, ZERO), Goto(1), Goto(2))), arm(70), arm(71)
+    arms = (
+        f"bb{n}:; %{n} = addi %1 [{n}]; call %{n}:a0 [callee('g')]; call [callee('h')]; ret" for n in (7, 8)
     )
-    assert names(checked(function, objective="size").lines).count("call") == 2
+    assert names(checked(parse("beq %0, zero -> bb7, bb8", *arms), objective="size")).count("call") == 2
 
 
 def test_the_most_used_slots_are_nearest():
-    stores = [Op("sw", None, (SP, 64), FrameAddress("slot", index)) for index in (0, 1, 1)]
-    function = function_of((64,), block(*stores, returns()), slots=(Slot(1000, 4), Slot(4, 4)))
-    large, small, bottom = checked(function).frame
+    uses = (f"sw sp, %0 [frame('slot', {index})]" for index in (0, 1, 1))
+    function = parse(*uses, "ret", head="function 'f'; slots (slot(1000, 4), slot(4, 4))")
+    large, small, bottom = checked(function).slot_offsets
     assert bottom == small < large
 
 
 def test_a_frame_over_the_limit_is_refused():
-    address = Op("addi", 70, (SP,), FrameAddress("slot"))
+    function = parse(
+        "%4 = addi sp [frame('slot')]; ret %4:a0", head=f"function 'f'; slots (slot({1 << 31}, 4),)"
+    )
     with pytest.raises(UnsupportedError, match="2 GiB"):
-        finish(function_of((), block(address, returns(70)), slots=(Slot(1 << 31, 4),)), RV32, Options())
+        finish(function)

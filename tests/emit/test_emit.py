@@ -1,4 +1,4 @@
-"""Listings to files: both assemblers read our text as we do, and both linkers make our objects run."""
+"""Code to files: both assemblers read our text as we do, and both linkers make our objects run."""
 
 import io
 import pickle
@@ -28,7 +28,10 @@ from rvopt.isel.riscv.op import A0, A1, RA, S1, SP, T0, ZERO, Op, SymbolPart
 from rvopt.isel.riscv.pool import pool_symbol
 from rvopt.isel.riscv.table import instructions, read_custom
 from rvopt.isel.riscv.target import Options, parse_target
-from rvopt.mir.function import BranchTo, Condition, FrameNote, Label, Listing
+from rvopt.mir.convention import Convention
+from rvopt.mir.function import MachineBlock, MachineFunction
+from rvopt.mir.immediates import FrameNote, JumpTable
+from rvopt.mir.instruction import MachineInstr
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import Layout
 from tests.support import tools
@@ -36,6 +39,44 @@ from tests.support import tools
 RETURN = Op("jalr", ZERO, (RA,), 0)
 ROUTES = ("object", "llvm-mc", "gnu-as")
 LINKERS = ("ld.lld", "gnu-ld")
+
+
+class Label(int):
+    pass
+
+
+def branch(name, left, right, label):
+    return MachineInstr(name, (), (left, right)), label
+
+
+def listed(name, lines, tables=None):
+    """A finished function from `Op`s, notes, labels and branches. An indirect jump uses the table, if any."""
+    blocks = {line: MachineBlock(int(line)) for line in lines if isinstance(line, Label)}
+    function = MachineFunction(name, Convention.of(parse_target("rv32i")), [MachineBlock(100)])
+    for line in lines:
+        block, following = function.blocks[-1], MachineBlock(100 + len(function.blocks))
+        if isinstance(line, Label):
+            block.jump_to(following := blocks[line])
+        elif isinstance(line, tuple):
+            block.terminator = line[0]
+            for target in (blocks[line[1]], following)[: 1 + block.branches]:
+                block.connect(target)
+        elif isinstance(line, FrameNote):
+            block.instrs.append(MachineInstr("cfi", immediate=line))
+            continue
+        elif tables and line.name == "jalr" and line.result == ZERO and line != RETURN:
+            ((table, labels),) = tables.items()
+            block.terminator = MachineInstr(
+                "jump_table", (), line.sources, JumpTable(table, range(len(labels)))
+            )
+            for label in labels:
+                block.connect(blocks[label])
+        else:
+            defs = () if line.result is None else (line.result,)
+            block.instrs.append(MachineInstr(line.name, defs, line.sources, line.immediate))
+            continue
+        function.blocks.append(following)
+    return function
 
 
 def li(register, value):
@@ -64,7 +105,7 @@ def framed(name, body, target, tables=None):
     enter += [Op(store, None, (SP, S1), 0), FrameNote("offset", (S1, -16))]
     leave = [Op(load, RA, (SP,), 8), FrameNote("restore", (RA,)), Op(load, S1, (SP,), 0)]
     leave += [Op("addi", SP, (SP,), 16), FrameNote("def_cfa_offset", (0,)), RETURN]
-    return Listing(name, (*enter, *body, *leave), tables or {})
+    return listed(name, (*enter, *body, *leave), tables or {})
 
 
 def unit(target, listings, symbols=(), data=(), aliases=()):
@@ -138,7 +179,7 @@ def random_listing(target, rng, length):
                 [n for n in (-2048, -32, -1, 0, 1, 4, 16, 31, 32, 255) if each.immediate.holds(n)]
             )
         lines.append(Op(each.name, registers.pop(0) if "rd" in names else None, tuple(registers), immediate))
-    return Listing("f", tuple(lines))
+    return lines
 
 
 CUSTOM = """instruction = [
@@ -160,13 +201,13 @@ def test_assemblers_make_our_bytes(tmp_path, march, route):
     target = parse_target(march)
     (tmp_path / "custom.toml").write_text(CUSTOM)
     target = replace(target, custom=read_custom(tmp_path / "custom.toml", target))
-    listing = random_listing(target, random.Random(march), 3000)
-    module, codes = unit(target, [listing])
+    lines = random_listing(target, random.Random(march), 3000)
+    module, codes = unit(target, [listed("f", lines)])
     theirs = elf(build(route, tmp_path / "f.o", module, codes, target)).get_section_by_name(".text").data()
     for placed, text in zip(codes[0].instructions, instruction_texts(codes[0], target), strict=True):
         span = slice(placed.offset, placed.offset + placed.size)
         assert theirs[span] == codes[0].data[span], text
-    assert [size(op, target) for op in listing.lines] == [placed.size for placed in codes[0].instructions]
+    assert [size(op, target) for op in lines] == [placed.size for placed in codes[0].instructions]
 
 
 def counting(count):
@@ -178,9 +219,9 @@ def test_branches_reach_at_every_boundary(march):
     """A forward branch skips some additions, which a backward branch then runs twice."""
     target = parse_target(march)
     for count in (*range(61, 66), *range(509, 514), *range(1020, 1026)):
-        lines = [li(A1, 0), li(12, 2), BranchTo(Condition("beq", ZERO, A0), 2), Label(1), *counting(count)]
-        lines += [Op("addi", 12, (12,), -1), BranchTo(Condition("bne", 12, ZERO), 1), Label(2), RETURN]
-        code = assemble(Listing("f", tuple(lines)), target, {})
+        lines = [li(A1, 0), li(12, 2), branch("beq", ZERO, A0, 2), Label(1), *counting(count)]
+        lines += [Op("addi", 12, (12,), -1), branch("bne", 12, ZERO, 1), Label(2), RETURN]
+        code = assemble(listed("f", tuple(lines)), target, {})
         assert tools.call(code.data, target, [[0], [1]]) == [(0, 0), (1, 200 * count)]
 
 
@@ -188,9 +229,9 @@ def test_a_jump_beyond_the_reach_of_jal_goes_by_way_of_others(monkeypatch):
     monkeypatch.setitem(assembler.REACH, "jal", 1 << 13)
     target = parse_target("rv32ic")
     padding = [Op("la", T0, (), SymbolPart("whole", "f"))] * 20 + counting(20)
-    lines = [li(A1, 0), li(12, 2), BranchTo(Condition("beq", A0, ZERO), 2), Label(1), *padding * 90]
-    lines += [Op("addi", 12, (12,), -1), BranchTo(Condition("bne", 12, ZERO), 1), Label(2), RETURN]
-    module, codes = unit(target, [Listing("f", tuple(lines))])
+    lines = [li(A1, 0), li(12, 2), branch("beq", A0, ZERO, 2), Label(1), *padding * 90]
+    lines += [Op("addi", 12, (12,), -1), branch("bne", 12, ZERO, 1), Label(2), RETURN]
+    module, codes = unit(target, [listed("f", tuple(lines))])
     code = write_raw(module, codes, target)
     assert tools.call(code, target, [[0], [1]]) == [(0, 0), (1, 2 * 100 * 20 * 90)]
     jumps = [each.op.immediate for each in codes[0].instructions if each.op.name == "jal"]
@@ -213,8 +254,8 @@ def whole_program(target):
     switch += [Op("jalr", ZERO, (A1,), 0), Label(0), call("one"), Op("unimp"), Label(1), li(A0, 7)]
     pick = framed("pick", [Op("mv", S1, (A0,)), *switch], target, {"cases": (0, 0, 1)})
 
-    body = [li(S1, 0), Label(0), *add(call("one")), li(T0, 3), BranchTo(Condition("blt", S1, T0), 0)]  # 3
-    body += [BranchTo(None, 1), call("one"), call("one"), Op("unimp"), Label(1)]
+    body = [li(S1, 0), Label(0), *add(call("one")), li(T0, 3), branch("blt", S1, T0, 0)]  # 3
+    body += [(MachineInstr("jump"), 1), call("one"), call("one"), Op("unimp"), Label(1)]
     body += add(li(A0, 2), call("pick"))  # 10
     body += [*add(call("é ü")), *add(call("a0")), *add(call("other name")), *add(call("aligned"))]  # 14
     body += [*read("numbers", 4), *read("second"), *read(".str"), *read("zeros", 4096), *read("shared")]  # 74
@@ -228,8 +269,8 @@ def whole_program(target):
     one = (li(A0, 1), RETURN)
     listings = [
         framed("main", [*body, Op("mv", A0, (S1,))], target),
-        Listing("a0", (call("one", "tail"),)),
-        *(Listing(name, one) for name in ("aligned", "one", "é ü")),
+        listed("a0", (call("one", "tail"),)),
+        *(listed(name, one) for name in ("aligned", "one", "é ü")),
         pick,
     ]
     symbols = [
@@ -307,7 +348,7 @@ def test_position_independent_code_links_into_a_shared_object(tmp_path):
     lines = (*address(A0, "elsewhere", target, 8), *address(A1, "memcpy", target), call("puts", "tail"))
     symbols = [Symbol("elsewhere", "object", defined=False, preemptible=True)]
     module, codes = unit(
-        target, [Listing("f", lines)], symbols, [Data("p", (Address("f", 0, 8),), constant=True)]
+        target, [listed("f", lines)], symbols, [Data("p", (Address("f", 0, 8),), constant=True)]
     )
     ours = build("object", tmp_path / "f.o", module, codes, target)
     library = link("ld.lld", tmp_path / "f.so", target, "-shared", "-z", "text", ours)
@@ -342,12 +383,12 @@ def test_a_comdat_group_is_kept_once(tmp_path, linker):
 )
 def test_flags_and_attributes(tmp_path, march, abi, flags):
     target = parse_target(march, abi)
-    ours = build("object", tmp_path / "f.o", *unit(target, [Listing("f", (RETURN,))]), target)
+    ours = build("object", tmp_path / "f.o", *unit(target, [listed("f", (RETURN,))]), target)
     assert elf(ours)["e_flags"] == flags
     assert elf(ours).get_section_by_name(".note.GNU-stack") is not None
     assert parse_target(re.search(r"rv\d\d\w+", tools.run("llvm-readelf", "-A", ours))[0], abi) == target
     for route in ROUTES[1:]:
-        build(route, tmp_path / "assembled.o", *unit(target, [Listing("f", (RETURN,))]), target)
+        build(route, tmp_path / "assembled.o", *unit(target, [listed("f", (RETURN,))]), target)
     for linker in LINKERS:
         assert elf(link(linker, tmp_path / "program", target, "-e", "f", ours))["e_flags"] == flags
 
@@ -360,7 +401,7 @@ def test_a_debugger_walks_the_stack_at_every_instruction(tmp_path, linker, unwin
         framed("main", [call("outer")], target),
         framed("outer", [call("leaf")] * 9 + [call("inner")] + counting(70) + [call("leaf")], target),
         framed("inner", [call("leaf")], target),
-        Listing("leaf", (RETURN,)),
+        listed("leaf", (RETURN,)),
     ]
     ours = build(
         "object", tmp_path / "unit.o", *unit(target, listings), target, Layout(unwind_tables=unwind_tables)
@@ -388,7 +429,7 @@ def test_a_debugger_walks_the_stack_at_every_instruction(tmp_path, linker, unwin
 def test_raw_bytes_hold_calls_and_constants():
     target = parse_target("rv64ic")
     load = Op("ld", A0, (), SymbolPart("whole", pool_symbol(-0x123456789ABCDEF)))
-    module, codes = unit(target, [Listing("f", (call("g", "tail"),)), Listing("g", (load, RETURN))])
+    module, codes = unit(target, [listed("f", (call("g", "tail"),)), listed("g", (load, RETURN))])
     code = write_raw(module, codes, target)
     assert tools.call(code, target, [[0]])[0][0] == 2**64 - 0x123456789ABCDEF
     assert bytes.fromhex(write_hex(module, codes, target)) == code
@@ -404,7 +445,7 @@ def test_raw_bytes_hold_calls_and_constants():
 def test_raw_bytes_cannot_hold_a_relocation(line, message):
     target = parse_target("rv32i")
     with pytest.raises(InputError, match=f"unit.ll: .*{message}"):
-        write_raw(*unit(target, [Listing("f", (line,))]), target)
+        write_raw(*unit(target, [listed("f", (line,))]), target)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -414,7 +455,7 @@ def test_names_stay_names(tmp_path, route):
         "a b",
         *["ra", "x5", "1", "1f", "a,b", "a(b)", "a#b", "a;b", "a+1", "%hi", "$x", "a:", "é", "a'b", "/*"],
     ]
-    listings = [Listing(name, (*address(A0, name, target), call(name), call(name, "tail"))) for name in names]
+    listings = [listed(name, (*address(A0, name, target), call(name), call(name, "tail"))) for name in names]
     module, codes = unit(target, listings, data=[Data("all", tuple(Address(name, 0, 4) for name in names))])
     ours = symbols_of(build(route, tmp_path / "f.o", module, codes, target))
     assert {name: ours[name]["st_size"] for name in names} == dict.fromkeys(names, 24)
@@ -424,7 +465,7 @@ def test_names_stay_names(tmp_path, route):
 @pytest.mark.parametrize("name", ["a\nb", 'a"b', "a\\b", ".Lf", "."])
 def test_names_that_only_objects_can_hold(tmp_path, name):
     target = parse_target("rv32i")
-    module, codes = unit(target, [Listing(name, (call(name, "tail"),))])
+    module, codes = unit(target, [listed(name, (call(name, "tail"),))])
     assert symbols_of(build("object", tmp_path / "f.o", module, codes, target))[name]["st_size"] == 8
     with pytest.raises(InputError, match=r"unit\.ll: .* use --emit obj"):
         write_assembly(module, codes, target)
@@ -432,7 +473,7 @@ def test_names_that_only_objects_can_hold(tmp_path, name):
 
 def test_comments_stay_comments():
     target = parse_target("rv32i")
-    module, codes = unit(target, [Listing("f", (RETURN,))])
+    module, codes = unit(target, [listed("f", (RETURN,))])
     plain = write_assembly(module, codes, target).splitlines()
     commented = write_assembly(module, codes, target, comments={"f": ["one\rebreak\nebreak\0"]}).splitlines()
     assert [line for line in commented if line not in plain] == ["\t# one", "\t# ebreak", "\t# ebreak\\x00"]
@@ -441,7 +482,7 @@ def test_comments_stay_comments():
 def test_texts_and_costs():
     target = parse_target("rv32imc")
     lines = (Label(4), Op("mul", A0, (A0, A1)), Op("xori", A0, (A0,), -1), call("g"))
-    code = assemble(Listing("f", (*lines, BranchTo(Condition("bne", A0, ZERO), 4), RETURN)), target, {})
+    code = assemble(listed("f", (*lines, branch("bne", A0, ZERO, 4), RETURN)), target, {})
     assert instruction_texts(code, target) == [
         ".L4: mul a0, a0, a1",
         "not a0, a0",

@@ -1,7 +1,7 @@
-"""Checks a listing against its machine function, by running both on symbols.
+"""Checks a finished machine function against its SSA form, by running both on symbols.
 
-From the entry and from each landmark, every path to the next landmark or out of the function must make the
-same stores and calls, and leave each value where the landmark says. On the way, the call-frame notes must
+From the entry and from each cut point, every path to the next cut point or out of the function must make the
+same stores and calls, and leave each value where the cut point says. On the way, the call-frame notes must
 be true at every instruction, and nothing may be kept below SP.
 
 A value is a base and an offset. The base is None for a constant, and otherwise the number of a term.
@@ -10,18 +10,22 @@ A value is a base and an offset. The base is None for a constant, and otherwise 
 import random
 from itertools import pairwise
 
-from rvopt.isel.riscv.op import A0, FIRST_VIRTUAL, FP, GP, RA, S1, SP, TP, ZERO, FrameAddress, Op, SymbolPart
+from rvopt.isel.riscv.op import FP, GP, RA, SP, TP, ZERO, SymbolPart
 from rvopt.isel.riscv.table import instructions
-from rvopt.mir import function as m
+from rvopt.mir.frame import return_address_slot, variadic_registers
+from rvopt.mir.function import MachineBlock
+from rvopt.mir.immediates import CutPoint, FrameAddress, FrameNote, JumpTable, StackWord
+from rvopt.mir.instruction import LOAD, NOTES, PURE
+from rvopt.mir.registers import FIRST_VIRTUAL
 
 MOST_PATHS = 48  # From one place. Past that, as many again are drawn at random.
 OPPOSITES = {"bne": "beq", "bge": "blt", "bgeu": "bltu"}
 
 
-def check(function, listing, target):
+def check(finished, target):
     """Raises AssertionError at the first difference. The frame may not be dynamic or realigned."""
-    checker = Checker(function, listing, target)
-    for label in (None, *listing.landmarks):
+    checker = Checker(finished, target)
+    for label in (None, *checker.cuts):
         pending, tried = [[]], 0
         while pending and tried < MOST_PATHS:
             prefix = pending.pop()
@@ -48,61 +52,73 @@ class Path(list):
             self.answers[question] = self[-1]
         return self.answers[question]
 
-    def holds(self, condition, read):
-        question = OPPOSITES.get(condition.name, condition.name), read(condition.left), read(condition.right)
-        return self.choose(question, 2) != (condition.name in OPPOSITES)
+    def holds(self, branch, left, right):
+        return self.choose((OPPOSITES.get(branch, branch), left, right), 2) != (branch in OPPOSITES)
 
 
 class Checker:
-    def __init__(self, function, listing, target):
-        self.function, self.listing, self.target = function, listing, target
+    def __init__(self, finished, target):
+        self.function, self.frame, self.target = finished.ssa, finished.slot_offsets, target
+        function, self.blocks = finished.ssa, finished.ssa.by_label()
+        self.lines = []  # In the order of memory: each block, and its instructions with their targets.
+        for block, following in finished.with_following():
+            self.lines += (block, None), *((instr, None) for instr in block.instrs), *block.closing(following)
+        self.line_of = {line: at for at, (line, _) in enumerate(self.lines) if isinstance(line, MachineBlock)}
+        notes = enumerate(getattr(line, "immediate", None) for line, _ in self.lines)
+        self.cuts = {at: note for at, note in notes if isinstance(note, CutPoint)}
+        self.tables = {
+            table.name: [block.targets[entry] for entry in table.entries]
+            for block in finished.blocks
+            if isinstance(table := block.terminator.immediate, JumpTable)
+        }
         self.rows, self.terms = instructions(target), {}
         self.table_of = {}  # The terms that are computed from a jump table's address.
         self.xors = {}
         self.top = self.symbol("the caller's SP")
         few = target.abi.endswith("e")
         self.registers = range(1, 16 if few else 32)
-        self.preserved = [r for r in self.registers if r in (GP, TP, FP, S1, *range(18, 28))]
-        self.ops = [s for block in function.blocks.values() for s in block.steps if isinstance(s, Op)]
-        self.definition = {op.result: op for op in self.ops}
+        self.preserved = [GP, TP, *function.convention.callee_saved]
+        ops = [each for each in function.instructions() if not each.is_transfer and each.name != "select"]
+        self.definition = {op.defs[0]: op for op in ops if op.defs}
         self.arguments_change = any(
-            op.result is None and getattr(op.immediate, "area", "") == "incoming" for op in self.ops
+            not op.defs and getattr(op.immediate, "area", "") == "incoming" for op in ops
         )
         tables = {}
-        for op in self.ops:
-            found = [getattr(op.immediate, "symbol", None), *map(tables.get, op.sources)]
-            for table in listing.tables.keys() & found if op.result else ():
-                self.table_of[self.at_start(op.result)[0]] = tables[op.result] = table
-        self.line_of = {line.number: at for at, line in enumerate(listing.lines) if isinstance(line, m.Label)}
+        for value, op in self.definition.items():
+            for table in self.tables.keys() & [
+                getattr(op.immediate, "symbol", None),
+                *map(tables.get, op.uses),
+            ]:
+                self.table_of[self.at_start(value)[0]] = tables[value] = table
         self.descriptions = list(self.describe_frame())
         sizes = [*(slot.size for slot in function.slots), function.outgoing_bytes]
-        self.areas = [range(start, start + size) for start, size in zip(listing.frame, sizes, strict=True)]
-        self.variadic = range(function.first_variadic or 99, A0 + (6 if few else 8))
+        self.areas = [range(start, start + size) for start, size in zip(self.frame, sizes, strict=True)]
+        self.variadic = variadic_registers(function)
         self.areas.append(range(-len(self.variadic) * target.word_bytes, 1 << 31))
         ordered = sorted((area for area in self.areas if area), key=lambda area: area.start)
         assert all(a.stop <= b.start for a, b in pairwise(ordered)), "slots overlap"
-        assert all(at % slot.align == 0 for at, slot in zip(listing.frame, function.slots, strict=False))
+        assert all(at % slot.align == 0 for at, slot in zip(self.frame, function.slots, strict=False))
 
     def describe_frame(self):
         """What the notes say before each line: the frame's base and offset, and the saved registers."""
         base, offset, saved = SP, 0, {}
-        for line in self.listing.lines:
+        for line, _ in self.lines:
             yield base, offset, saved
-            match line:
-                case m.FrameNote("def_cfa", (base, offset)):
+            match getattr(line, "immediate", None):
+                case FrameNote("def_cfa", (base, offset)):
                     pass
-                case m.FrameNote("def_cfa_offset", (offset,)):
+                case FrameNote("def_cfa_offset", (offset,)):
                     pass
-                case m.FrameNote("offset", (register, place)):
+                case FrameNote("offset", (register, place)):
                     saved = saved | {register: place}
-                case m.FrameNote("restore", (register,)):
+                case FrameNote("restore", (register,)):
                     saved = {each: place for each, place in saved.items() if each != register}
 
     def symbol(self, *term):
         if term not in self.terms:
             self.terms[term] = len(self.terms)
             for part in term:
-                if isinstance(part, SymbolPart) and part.symbol in self.listing.tables:
+                if isinstance(part, SymbolPart) and part.symbol in self.tables:
                     self.table_of[self.terms[term]] = part.symbol
                 elif isinstance(part, tuple) and part[0] in self.table_of:
                     self.table_of[self.terms[term]] = self.table_of[part[0]]
@@ -117,14 +133,16 @@ class Checker:
             return immediate
         starts = {
             "incoming": 0,
-            "outgoing": self.listing.frame[-1],
-            "slot": self.listing.frame[immediate.index],
+            "outgoing": self.frame[-1],
+            "slot": self.frame[immediate.index],
         }
         return starts[immediate.area] + immediate.offset
 
     def execute(self, op, values, trace):
         """What both sides do alike."""
         number, kind = self.immediate(op.immediate), getattr(self.rows.get(op.name), "kind", "compute")
+        if op.immediate == return_address_slot(self.function) and op.ordering is LOAD:
+            return self.symbol("on entry", RA)
         if kind in ("load", "store") and isinstance(number, int):
             values, number = [self.add(values[0], number), *values[1:]], 0
         if op.name == "mv":
@@ -143,9 +161,9 @@ class Checker:
                 return next(iter(parts), (None, 0))
             self.xors[self.symbol(parts)] = parts
             return self.symbol(parts)
-        if kind == "compute":
+        if op.ordering is PURE:
             return self.symbol(op.name, *values, number)
-        if kind == "load" and not op.volatile:
+        if op.ordering is LOAD:
             fixed = values and values[0][0] == self.top[0] and values[0][1] >= 0 and not self.arguments_change
             return self.symbol(op.name, *values, number, None if fixed else len(trace))
         trace.append((op.name, *values, number))
@@ -153,12 +171,11 @@ class Checker:
 
     def is_constant(self, value):
         op = self.definition.get(value)
-        if op is None or op.volatile or len(op.sources) > 1:
+        if op is None or op.ordering > LOAD or len(op.uses) > 1:
             return False
-        if op.sources == (SP,) and op.name != "addi":
+        if op.uses == (SP,) and op.name != "addi":
             return op.immediate.area == "incoming" and not self.arguments_change
-        kind = getattr(self.rows.get(op.name), "kind", "compute")
-        return kind == "compute" and all(s < FIRST_VIRTUAL or self.is_constant(s) for s in op.sources)
+        return op.ordering is PURE and all(s < FIRST_VIRTUAL or self.is_constant(s) for s in op.uses)
 
     def at_start(self, value):
         """The symbol for a virtual register that was defined before the path."""
@@ -166,8 +183,9 @@ class Checker:
             return {ZERO: (None, 0), SP: self.top}[value]
         if self.is_constant(value):
             op = self.definition[value]
-            return self.execute(op, [self.at_start(source) for source in op.sources], [])
-        for register, parameter in self.function.parameters:
+            return self.execute(op, [self.at_start(source) for source in op.uses], [])
+        entry = self.function.blocks[0].instrs[0]
+        for register, parameter in zip(entry.constraints.fixed_defs, entry.defs, strict=True):
             if parameter == value:
                 return self.symbol("on entry", register)
         return self.symbol("value", value)
@@ -178,16 +196,16 @@ class Checker:
             arrival, fault = machine.run(), None
         except AssertionError as error:
             arrival, fault = None, error
-        source = Source(self, self.listing.landmarks.get(label), path)
+        source = Source(self, self.cuts.get(label), path)
         try:
             source.run(arrival, machine.calls)
         except AssertionError as error:
             raise fault or error from None
         if source.halted and machine.trace[: len(source.trace)] == source.trace:
-            return path  # What the listing does past that place is of no account.
+            return path  # What the code does past that place is of no account.
         if fault:
             raise fault
-        where = f"{self.function.name}, from label {label} along {list(path)}"
+        where = f"{self.function.name}, from line {label} along {list(path)}"
         assert machine.trace == source.trace, f"{where}: the effects differ"
         if arrival:
             assert machine.read(SP) == self.add(self.top, -arrival.depth), f"{where}: SP is wrong"
@@ -199,87 +217,88 @@ class Checker:
 
 
 class Source:
-    def __init__(self, checker, landmark, path):
+    def __init__(self, checker, cut, path):
         self.checker, self.path, self.values, self.trace = checker, path, {}, []
         self.halted = False
-        self.label = landmark.block if landmark else next(iter(checker.function.blocks))
+        self.label = cut.block if cut else checker.function.blocks[0].label
 
     def read(self, value):
         while value not in self.values and getattr(self.checker.definition.get(value), "name", "") == "mv":
-            value = self.checker.definition[value].sources[0]
+            value = self.checker.definition[value].uses[0]
         return self.values[value] if value in self.values else self.checker.at_start(value)
 
-    def call(self, name, callee, bindings, states):
-        """The listing does not say which registers a call reads, so they are compared here."""
-        assert states, f"{name} {callee} is missing"
+    def call(self, instr, states):
+        """The fixed registers are compared with what the machine had in them."""
+        assert states, f"{instr} is missing"
         state = states.pop(0)
-        for register, value in bindings:
-            assert state[register] == self.read(value), f"x{register} is wrong at {name} {callee}"
-        self.trace.append((name, self.read(callee) if isinstance(callee, int) else callee))
+        for register, value in zip(instr.constraints.fixed_uses, instr.uses, strict=False):
+            assert register is None or state[register] == self.read(value), f"x{register} is wrong at {instr}"
+        self.trace.append(
+            (instr.name, instr.immediate and (instr.immediate.symbol or self.read(instr.uses[-1])))
+        )
 
     def run(self, arrival, states):
-        for _ in range(len(self.checker.function.blocks) + 1):
-            block = self.checker.function.blocks[self.label]
-            for step in block.steps:
-                self.step(step, states)
-            match goto := block.exit:
-                case m.Halt():
-                    self.halted = True
-                    return
-                case m.Leave(values, callee):
-                    return self.call("ret" if callee is None else "tail", callee, values, states)
-                case m.Fork(condition, then, otherwise):
-                    goto = then if self.path.holds(condition, self.read) else otherwise
-                case m.Dispatch(address, table, targets):
-                    self.trace.append((table, self.read(address)))
-                    goto = targets[self.path.choose(table, len(targets))]
-            self.label = goto.target
-            parameters = self.checker.function.blocks[self.label].parameters
-            self.values |= zip(parameters, [self.read(each) for each in goto.arguments], strict=True)
+        for _ in range(len(self.checker.blocks) + 1):
+            block = self.checker.blocks[self.label]
+            for instr in block.instrs:
+                self.step(instr, states)
+            end, way = block.terminator, 0
+            if not block.successors:
+                self.halted = end.name == "unreachable"
+                return self.halted or self.call(end, states)
+            if block.branches:
+                way = not self.path.holds(end.name, *map(self.read, end.uses))
+            elif table := end.immediate:
+                self.trace.append((table.name, self.read(end.uses[0])))
+                way = table.entries[self.path.choose(table.name, len(table.entries))]
+            self.label = block.targets[way].label
+            self.values |= {each: self.read(value) for each, value in block.successors[way].copies.items()}
             if arrival and self.label == arrival.block:
-                return
-        raise AssertionError("the listing leaves a cycle that the function does not")
+                return None
+        raise AssertionError("the code leaves a cycle that the SSA form does not")
 
-    def step(self, step, states):
-        if isinstance(step, Op):
-            self.values[step.result] = self.checker.execute(step, [*map(self.read, step.sources)], self.trace)
-        elif isinstance(step, m.Pick):
-            side = 1 if self.path.holds(step.condition, self.read) else 2
-            self.values |= {choice[0]: self.read(choice[side]) for choice in step.choices}
-        else:
-            self.call("call", step.callee, step.arguments, states)
-            self.values |= {v: self.checker.symbol("left", len(self.trace), r) for r, v in step.results}
+    def step(self, instr, states):
+        if instr.name == "select":
+            side = 1 if self.path.holds(instr.immediate, *map(self.read, instr.operated)) else 2
+            self.values |= {choice[0]: self.read(choice[side]) for choice in instr.choices}
+        elif instr.name == "call":
+            self.call(instr, states)
+            results = zip(instr.constraints.fixed_defs, instr.defs, strict=True)
+            self.values |= {v: self.checker.symbol("left", len(self.trace), r) for r, v in results}
+        elif instr.name != "entry":
+            value = self.checker.execute(instr, [*map(self.read, instr.uses)], self.trace)
+            self.values |= dict.fromkeys(instr.defs, value)
 
 
 class Machine:
     def __init__(self, checker, label, path):
         self.checker, self.path, self.trace, self.calls, self.stack = checker, path, [], [], {}
-        self.at = 0 if label is None else checker.line_of[label] + 1
+        self.at = 0 if label is None else label + 1
         self.entry = {register: checker.symbol("on entry", register) for register in checker.registers}
         self.registers = self.entry | {ZERO: (None, 0), SP: checker.top}
         self.unsaved = list(checker.variadic if label is None else ())
         if label is not None:
-            self.resume(checker.listing.landmarks[label])
+            self.resume(checker.cuts[label])
 
-    def resume(self, landmark):
+    def resume(self, cut):
         checker = self.checker
         for register in checker.registers:
-            if register in landmark.saved or register not in (RA, *checker.preserved):
+            if register in cut.saved or register not in (RA, *checker.preserved):
                 self.registers[register] = checker.symbol("unknown", register)
-        self.registers[SP] = checker.add(checker.top, -landmark.depth)
+        self.registers[SP] = checker.add(checker.top, -cut.depth)
         base, offset, _ = checker.descriptions[self.at - 1]
         if base == FP:
             self.registers[FP] = checker.add(checker.top, -offset)
-        self.stack = {offset: self.entry[register] for register, offset in landmark.saved.items()}
-        for value, places in landmark.places.items():
+        self.stack = {offset: self.entry[register] for register, offset in cut.saved.items()}
+        for value, places in cut.places.items():
             for place in places:
-                if isinstance(place, m.Stacked):
+                if isinstance(place, StackWord):
                     self.stack[self.read(place.base)[1] + place.offset] = checker.at_start(value)
                 else:
                     self.registers[place] = checker.at_start(value)
 
     def read(self, place):
-        if isinstance(place, m.Stacked):
+        if isinstance(place, StackWord):
             return self.stack.get(self.read(place.base)[1] + place.offset)
         return self.registers[place]
 
@@ -289,31 +308,31 @@ class Machine:
             assert found == self.entry[register], f"line {self.at}: the caller's x{register} is lost"
 
     def run(self):
-        """Returns the landmark at which it stops, if any."""
-        checker, listing = self.checker, self.checker.listing
-        for _ in range(len(listing.lines)):
-            if self.at == len(listing.lines):
+        """Returns the cut point at which it stops, if any."""
+        checker = self.checker
+        for _ in checker.lines:
+            if self.at == len(checker.lines):
                 return None
-            line = listing.lines[self.at]
-            if isinstance(line, Op | m.BranchTo):
-                base, offset, saved = checker.descriptions[self.at]
-                assert checker.add(self.read(base), offset) == checker.top, f"line {self.at}: a wrong CFA"
-                self.check_saved(saved)
-            self.at += 1
-            if isinstance(line, m.Label) and line.number in listing.landmarks:
+            (line, target), self.at = checker.lines[self.at], self.at + 1
+            if self.at - 1 in checker.cuts:
                 assert not self.unsaved, "variadic registers are not saved"
-                return listing.landmarks[line.number]
-            if isinstance(line, m.BranchTo):
-                if not line.condition or self.path.holds(line.condition, self.read):
-                    self.at = checker.line_of[line.label]
-            elif isinstance(line, Op) and not self.step(line):
-                return None
-        raise AssertionError("a cycle has no landmark")
+                return line.immediate
+            if isinstance(line, MachineBlock) or line.name in NOTES:
+                continue
+            base, offset, saved = checker.descriptions[self.at - 1]
+            assert checker.add(self.read(base), offset) == checker.top, f"line {self.at}: a wrong CFA"
+            self.check_saved(saved)
+            if not target:
+                if not self.step(line):
+                    return None
+            elif line.name == "jump" or self.path.holds(line.name, *map(self.read, line.uses)):
+                self.at = checker.line_of[target]
+        raise AssertionError("a cycle has no cut point")
 
     def step(self, op):
-        checker, values = self.checker, [self.read(source) for source in op.sources]
-        if op.name in ("call", "tail", "jalr"):
-            return self.transfer(op, values)
+        checker, values = self.checker, [self.read(source) for source in op.uses]
+        if op.name in ("call", "tail", "ret", "jump_table"):
+            return self.transfer(op)
         row = checker.rows.get(op.name)
         if row and row.immediate and isinstance(op.immediate, int):
             assert row.immediate.holds(op.immediate), f"line {self.at}: {op} is out of range"
@@ -330,32 +349,31 @@ class Machine:
                 if row.kind == "store":
                     self.stack[offset] = values[1]
                 else:
-                    self.registers[op.result] = self.stack.get(offset, checker.symbol("unknown"))
+                    self.registers[op.defs[0]] = self.stack.get(offset, checker.symbol("unknown"))
                 return True
         result = checker.execute(op, values, self.trace)
-        if op.result:
-            assert op.result in checker.registers, f"line {self.at}: the target has no x{op.result}"
-            self.registers[op.result] = result
-        if op.result == SP:
+        for register in op.defs:
+            assert register in checker.registers, f"line {self.at}: the target has no x{register}"
+            self.registers[register] = result
+        if SP in op.defs:
             assert result[1] % (checker.target.word_bytes if len(checker.registers) < 16 else 16) == 0
             self.stack = {offset: value for offset, value in self.stack.items() if offset >= result[1]}
         return True
 
-    def transfer(self, op, values):
-        checker = self.checker
+    def transfer(self, instr):
+        checker, op = self.checker, instr.to_op()
         assert not self.unsaved, "variadic registers are not saved"
-        callee = values[0] if values else op.immediate.symbol
+        callee = self.read(op.sources[0]) if op.sources else op.immediate.symbol
         if op.result == ZERO and (table := checker.table_of.get(callee[0])):
             self.trace.append((table, callee))
-            labels = checker.listing.tables[table]
-            self.at = checker.line_of[labels[self.path.choose(table, len(labels))]]
+            targets = checker.tables[table]
+            self.at = checker.line_of[targets[self.path.choose(table, len(targets))]]
             return True
         self.calls.append(dict(self.registers))
-        if op.name == "call" or op.result == RA:
+        if instr.name == "call":
             self.trace.append(("call", callee))
-            for register in checker.registers:
-                if register not in (SP, *checker.preserved):
-                    self.registers[register] = checker.symbol("left", len(self.trace), register)
+            for register in instr.immediate.convention.clobbers.intersection(checker.registers):
+                self.registers[register] = checker.symbol("left", len(self.trace), register)
             return True
         self.trace.append(("ret", None) if op.sources == (RA,) else ("tail", callee))
         assert self.read(SP) == checker.top, "SP is not restored"

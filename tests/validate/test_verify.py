@@ -9,12 +9,11 @@ from random import Random
 import pytest
 
 import rvopt
-from rvopt import pipeline
+from rvopt import codegen
 from rvopt.cli import main
-from rvopt.codegen.regalloc.parallel_moves import Mover
+from rvopt.codegen.regalloc.parallel_moves import MoveSequencer
 from rvopt.emit import assembler
-from rvopt.isel.riscv.op import Op
-from rvopt.mir.function import BranchTo
+from rvopt.mir.instruction import NOTES, OPPOSITE
 from rvopt.validate import compiled
 
 IR = """
@@ -146,14 +145,18 @@ def plant_in_encoder(monkeypatch, change):
     monkeypatch.setattr(assembler, "encode", lambda row, op: encode(row, change(op)))
 
 
-def plant_in_listing(monkeypatch, change):
-    finish = pipeline.finish
+def plant_in_code(monkeypatch, change):
+    """`change` gives each instruction's replacement, or None to drop it."""
 
-    def faulty(*arguments, **keywords):
-        listing = finish(*arguments, **keywords)
-        return replace(listing, lines=tuple(change(list(listing.lines))))
+    def faulty(function, context):
+        function = frame(function, context)
+        for block in function.blocks:
+            block.instrs = list(filter(None, map(change, block.instrs)))
+            block.terminator = change(block.terminator)
+        return function
 
-    monkeypatch.setattr(pipeline, "finish", faulty)
+    name, frame = codegen.PASSES[-1]
+    monkeypatch.setattr(codegen, "PASSES", (*codegen.PASSES[:-1], (name, faulty)))
 
 
 def swapped_operands(monkeypatch):
@@ -169,31 +172,25 @@ def lost_immediate_bit(monkeypatch):
 
 
 def moves_in_any_order(monkeypatch):
-    sequence = Mover.sequence
+    sequence = MoveSequencer.sequence
     monkeypatch.setattr(
-        Mover,
+        MoveSequencer,
         "sequence",
-        lambda self, moves: [op for move in moves.items() for op in sequence(self, dict([move]))],
-    )
-
-
-def saved_register_not_restored(monkeypatch):
-    plant_in_listing(
-        monkeypatch,
-        lambda lines: [
-            each for each in lines if not (isinstance(each, Op) and (each.name, each.result) == ("lw", 9))
+        lambda self, moves, values: [
+            each for move in moves.items() for each in sequence(self, dict([move]), values)
         ],
     )
 
 
-def value_kept_in_a_temporary(monkeypatch):
-    def moved(line):
-        if not isinstance(line, Op):
-            return line
-        result, *sources = (31 if register == 9 else register for register in (line.result, *line.sources))
-        return replace(line, result=result, sources=tuple(sources))
+def saved_register_not_restored(monkeypatch):
+    plant_in_code(monkeypatch, lambda instr: None if (instr.name, instr.defs) == ("lw", (9,)) else instr)
 
-    plant_in_listing(monkeypatch, lambda lines: map(moved, lines))
+
+def value_kept_in_a_temporary(monkeypatch):
+    def moved(registers):
+        return tuple(31 if register == 9 else register for register in registers)
+
+    plant_in_code(monkeypatch, lambda instr: instr.with_operands(moved(instr.defs), moved(instr.uses)))
 
 
 @pytest.mark.parametrize(
@@ -225,15 +222,14 @@ def test_a_planted_fault_is_refuted_and_nothing_is_written(tmp_path, monkeypatch
     assert not (tmp_path / "f.o").exists()
 
 
-def mutate(line, random):
-    if isinstance(line, BranchTo):
-        names = {"beq", "bne", "blt", "bge", "bltu", "bgeu"} - {line.condition.name}
-        return replace(line, condition=replace(line.condition, name=random.choice(sorted(names))))
-    if isinstance(line.immediate, int) and random.random() < 0.5:
-        return replace(line, immediate=line.immediate ^ 4)
-    if line.result and random.random() < 0.5:
-        return replace(line, result=random.randrange(8, 16))
-    return replace(line, sources=(*line.sources[:-1], random.randrange(8, 16))) if line.sources else line
+def mutate(instr, random):
+    if instr.name in OPPOSITE:
+        return replace(instr, name=random.choice(sorted(OPPOSITE.keys() - {instr.name})))
+    if isinstance(instr.immediate, int) and random.random() < 0.5:
+        return replace(instr, immediate=instr.immediate ^ 4)
+    if instr.defs and random.random() < 0.5:
+        return replace(instr, defs=(random.randrange(8, 16),))
+    return replace(instr, uses=(*instr.uses[:-1], random.randrange(8, 16))) if instr.uses else instr
 
 
 @pytest.mark.parametrize("function", ["fibonacci", "walk", "choose", "give_up"])
@@ -242,19 +238,22 @@ def test_the_proof_by_blocks_passes_no_change_that_a_run_shows_wrong(monkeypatch
     verify = compiled.verify_function
     monkeypatch.setattr(compiled, "verify_function", lambda *stages: kept.append(stages) or verify(*stages))
     proofs(march="rv32im", functions=[function])
-    source, lowered, listing, _, module, target = kept[0]
+    source, lowered, machine, _, module, target = kept[0]
     outcomes = []
     trials = compiled.random_trials
     monkeypatch.setattr(compiled, "random_trials", lambda subject, _: outcomes.append(trials(subject, 6)))
     random, wrong = Random(0), 0
-    for index, line in list(enumerate(listing.lines))[:: 1 + len(listing.lines) // 30]:
-        if isinstance(line, Op) or (isinstance(line, BranchTo) and line.condition):
-            lines = (*listing.lines[:index], mutate(line, random), *listing.lines[index + 1 :])
-            changed = replace(listing, lines=lines)
+    places = [(at, index) for at, block in enumerate(machine.blocks) for index in range(len(block.code))]
+    for at, index in (places * 3)[:: 1 + len(places) // 10]:
+        changed = machine.copy()
+        block, code = changed.blocks[at], changed.blocks[at].code
+        if code[index].name not in (*NOTES, "jump", "unreachable", "ret"):
+            code[index] = mutate(code[index], random)
+            *block.instrs, block.terminator = code
             proof = verify(
                 source, lowered, changed, assembler.assemble(changed, target, module.symbols), module, target
             )
-            assert proof.status != "proved" or not outcomes[-1], (line, lines[index], outcomes[-1])
+            assert proof.status != "proved" or not outcomes[-1], (code[index], outcomes[-1])
             wrong += bool(outcomes[-1])
     assert wrong >= max(1, len(outcomes) // 3)
 

@@ -1,74 +1,74 @@
-"""From a machine function to a listing: registers, the frame, and the order of blocks."""
+"""The register allocator. It runs once for each bank of registers, vectors first.
+
+In: SSA form with no selects. Out: the bank's values in physical registers, with spills, reloads and moves.
+The integer run also leaves `prologue`, `epilogue` and `cut_point` instructions.
+
+Spilling comes first, and leaves no more live values than registers at any point (Hack, Grund and Goos).
+Colouring then plans a register for each value. Rewriting follows the plan where it can, and adds moves
+where it cannot, so a poor plan never costs a further spill.
+"""
 
 from __future__ import annotations
 
-from rvopt.codegen.regalloc.block_layout import lay_out
-from rvopt.codegen.regalloc.cleanup import clean_up
+from rvopt.codegen.context import CodegenContext
+from rvopt.codegen.regalloc.banks import Bank, VectorBank
 from rvopt.codegen.regalloc.coalesce import Web, find_variables
-from rvopt.codegen.regalloc.code import Node
 from rvopt.codegen.regalloc.colour import Plan
-from rvopt.codegen.regalloc.expand_selects import STYLES, Style, expand_picks
-from rvopt.codegen.regalloc.frame import Frame, may_be_large, reserved_registers
-from rvopt.codegen.regalloc.graph import Graph
-from rvopt.codegen.regalloc.listing import cost, write_listing
-from rvopt.codegen.regalloc.liveness import find_spans, live_out
-from rvopt.codegen.regalloc.prepare import make_constants_in_place, prepare
-from rvopt.codegen.regalloc.prespill import park
-from rvopt.codegen.regalloc.recolour import improve
-from rvopt.codegen.regalloc.registers import Machine
-from rvopt.codegen.regalloc.reorder import reorder
-from rvopt.codegen.regalloc.rewrite import walk
-from rvopt.codegen.regalloc.shrink_wrap import shrink_wrap
-from rvopt.codegen.regalloc.sink import sink_updates
+from rvopt.codegen.regalloc.constraints import copy_constrained_uses
+from rvopt.codegen.regalloc.live_ranges import Allocation
+from rvopt.codegen.regalloc.prespill import prespill
+from rvopt.codegen.regalloc.recolour import recolour
+from rvopt.codegen.regalloc.rematerialize import find_remats, made_in_place
+from rvopt.codegen.regalloc.rewrite import rewrite
 from rvopt.codegen.regalloc.spill import spill
-from rvopt.isel.riscv.op import FP, RA
-from rvopt.isel.riscv.target import Options, Target
-from rvopt.mir.function import Listing, MachineFunction, Pick
-
-_SMALL = 80  # Steps.
-
-
-def finish(function: MachineFunction, target: Target, options: Options, landmarks: bool = False) -> Listing:
-    """Asking for landmarks adds labels, and changes no instruction."""
-    machine = Machine.of(target, options)
-    machine = machine.without(*reserved_registers(function, machine))
-    if "frame-pointer-reserved" in function.attributes:
-        machine = machine.without(FP)
-    steps = [step for block in function.blocks.values() for step in block.steps]
-    if options.level < 2 or len(steps) > _SMALL or not any(isinstance(step, Pick) for step in steps):
-        return write_listing(*_allocate(function, machine, STYLES[0], landmarks), landmarks)
-    attempts = (_allocate(function, machine, style, landmarks) for style in STYLES)
-    return write_listing(*min(attempts, key=lambda attempt: cost(*attempt)), landmarks)
+from rvopt.isel.riscv.op import Register
+from rvopt.mir.frame import may_be_large
+from rvopt.mir.function import MachineFunction
+from rvopt.mir.liveness import live_out
 
 
-def _allocate(
-    function: MachineFunction, machine: Machine, style: Style, landmarks: bool
-) -> tuple[list[Node], Frame, Graph]:
-    graph, variables = _spilled(function, machine, style)
-    if graph.machine.link and may_be_large(graph):
-        graph, variables = _spilled(function, machine.without(RA), style)
-    plan = Plan(graph, variables)
+def allocate_vector_registers(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    if function.classes:
+        _allocate(VectorBank.of(function, context.costs), context)
+        function.classes = {}
+    return function
+
+
+def allocate_registers(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    if may_be_large(function):
+        function.attributes |= {"large-frame"}
+    _allocate(Bank.of(function, context.costs), context)
+    function.anchored = set()
+    return function
+
+
+def _allocate(bank: Bank, context: CodegenContext) -> None:
+    function, costs = bank.function, bank.costs
+    copy_constrained_uses(bank)
+    remats = {value: remat for value, remat in find_remats(function, costs).items() if bank.owns(value)}
+    in_place = made_in_place(function, remats, costs)
+    for block in function.blocks if in_place else ():
+        block.instrs = [instr for instr in block.instrs if in_place.isdisjoint(instr.defs)]
+    live = live_out(function)
+    prespilled = {} if bank.has_groups else prespill(bank, live, in_place)
+    if prespilled:
+        live = live_out(function)
+    values: set[Register] = bank.values() - in_place
+
+    def spilled(bank: Bank) -> tuple[Allocation, list[Web]]:
+        state = Allocation(bank, live, remats, values)
+        variables = find_variables(state)
+        spill(state, variables)
+        return state, variables
+
+    slots = function.spill_slots
+    state, variables = spilled(bank)
+    if bank.link and function.spill_slots and may_be_large(function):
+        function.attributes, function.spill_slots = function.attributes | {"large-frame"}, slots
+        state, variables = spilled(Bank.of(function, costs))
+    plan = Plan(state, variables)
     plan.colour()
-    if machine.level:
-        improve(plan)
+    if costs.options.level and not bank.has_groups:
+        recolour(plan)
     plan.commit()
-    nodes = clean_up(walk(graph, plan.occupancy, landmarks), graph)
-    frame = Frame(graph, nodes)
-    return lay_out(nodes, machine, len(frame.saved) + 1), frame, graph
-
-
-def _spilled(function: MachineFunction, machine: Machine, style: Style) -> tuple[Graph, list[Web]]:
-    graph = prepare(function, machine)
-    if may_be_large(graph):
-        graph.machine = machine.without(RA)
-    leaving = live_out(graph)
-    if sink_updates(graph, leaving):
-        leaving = live_out(graph)
-    reorder(graph, leaving)
-    make_constants_in_place(graph, expand_picks(graph, leaving, style))
-    leaving = live_out(graph)
-    find_spans(graph, live_out(graph) if park(graph, leaving) else leaving)
-    shrink_wrap(graph)
-    variables = find_variables(graph)
-    spill(graph, variables)
-    return graph, variables
+    rewrite(state, plan.occupancy, prespilled, context.verify)

@@ -1,65 +1,68 @@
 """Where very many values are live through very many blocks, keeps the least used in memory throughout.
 
-Later passes work on each value in each block, so this keeps their time in step with the function's size.
+The allocator works on each value in each block, so this keeps its time in step with the function's size.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 
-from rvopt.codegen.regalloc.graph import Block, Graph, Step, reads, with_reads, writes
+from rvopt.codegen.regalloc.banks import Bank
 from rvopt.isel.riscv.op import Register
+from rvopt.mir.function import MachineBlock
+from rvopt.mir.immediates import FrameAddress
+from rvopt.mir.liveness import LiveSets
 
 _MOST_LIVE = 48  # On average, at the end of a block.
 _FREE = 20_000  # Pairs of a value and a block.
 
+Prespilled = dict[MachineBlock, dict[Register, FrameAddress]]
 
-def park(graph: Graph, leaving: dict[Block, dict[Register, None]]) -> bool:
-    """Whether any value was parked."""
-    excess = sum(map(len, leaving.values())) - _MOST_LIVE * len(graph.blocks)
+
+def prespill(bank: Bank, leaving: LiveSets, in_place: set[Register]) -> Prespilled:
+    """For each block, the slots of the spilled values that are live into it. Empty if none is spilled."""
+    function = bank.function
+    leaving = {block: live - in_place for block, live in leaving.items()}
+    excess = sum(map(len, leaving.values())) - _MOST_LIVE * len(function.blocks)
     if excess < _FREE:
-        return False
+        return {}
     lengths: Counter[Register] = Counter()
-    weights: Counter[Register] = Counter()
-    for block in graph.blocks:
+    weights: dict[Register, float] = defaultdict(float)
+    for block in function.blocks:
         if len(leaving[block]) > _MOST_LIVE:
-            lengths.update(leaving[block].keys())
-        for value in _used(block):
-            weights[value] += block.weight
+            lengths.update(sorted(leaving[block]))
+        for value in (*(value for instr in block.code for value in instr.uses), *block.arguments):
+            weights[value] += 1 if bank.costs.for_size else block.frequency
+    slots: dict[Register, FrameAddress] = {}
     for value in sorted(lengths, key=lambda value: weights[value] / lengths[value]):
         if excess <= 0:
             break
-        graph.parked[value] = graph.new_spill_slot()
+        slots[value] = function.new_spill_slot()
         excess -= lengths[value]
-    for block in graph.blocks:
-        if len(block.predecessors) > 1:
-            first, *rest = (leaving[edge.source] for edge in block.predecessors)
-            block.parked = [v for v in first if v in graph.parked and all(v in others for others in rest)]
-        _rewrite(graph, block)
-    return True
+    found: Prespilled = {}
+    for block, edges in function.predecessors().items():
+        common = set(slots if len(edges) > 1 else ()).intersection(*(leaving[edge.source] for edge in edges))
+        found[block] = {value: slots[value] for value in sorted(common.difference(block.parameters))}
+        block.framed = True
+        _rewrite(block, slots, bank)
+    return found
 
 
-def _used(block: Block) -> list[Register]:
-    arguments = [value for edge in block.successors for value in edge.copies.values()]
-    return [*(value for step in (*block.steps, block.exit) for value in reads(step)), *arguments]
-
-
-def _rewrite(graph: Graph, block: Block) -> None:
-    machine, homes = graph.machine, graph.parked
-    steps: list[Step] = [machine.store(value, homes[value]) for value in block.parameters if value in homes]
+def _rewrite(block: MachineBlock, slots: dict[Register, FrameAddress], bank: Bank) -> None:
+    instrs = [
+        each for value in block.parameters if value in slots for each in bank.store(value, slots[value])
+    ]
     here = {value: value for value in block.parameters}
 
-    def fetched(value: Register) -> Register:
-        if value in homes and value not in here:
-            here[value] = graph.fresh()
-            steps.append(machine.load(here[value], homes[value]))
+    def reloaded(value: Register) -> Register:
+        if value in slots and value not in here:
+            here[value] = bank.function.new_register()
+            instrs.extend(bank.load(here[value], slots[value]))
         return here.get(value, value)
 
-    for step in block.steps:
-        steps.append(with_reads(step, fetched))
-        here.update((value, value) for value in writes(step))
-        steps += (machine.store(value, homes[value]) for value in writes(step) if value in homes)
-    block.exit = with_reads(block.exit, fetched)
-    for edge in block.successors:
-        edge.copies = {parameter: fetched(value) for parameter, value in edge.copies.items()}
-    block.steps = steps
+    for instr in block.instrs:
+        instrs.append(instr.with_uses(reloaded))
+        here.update((value, value) for value in instr.defs)
+        instrs += (each for value in instr.defs if value in slots for each in bank.store(value, slots[value]))
+    block.rename_exit(reloaded)
+    block.instrs = instrs

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 from rvopt.codegen.regalloc.coalesce import Web
-from rvopt.codegen.regalloc.colour import SCALE, Chance, Plan
-from rvopt.codegen.regalloc.compressible import ANY_REGISTERS
-from rvopt.codegen.regalloc.graph import Stay
-from rvopt.codegen.regalloc.registers import POPULAR
+from rvopt.codegen.regalloc.colour import SCALE, Compressible, Plan
+from rvopt.codegen.regalloc.compressible import ANY_REGISTERS, POPULAR
+from rvopt.codegen.regalloc.live_ranges import Segment
 from rvopt.isel.riscv.op import Register
 
 _MOST_WEBS = 12  # In one change.
-_MOST_STAYS = 400
+_MOST_SEGMENTS = 400
 _TRIES = 300  # And more for a longer function.
 
 Change = dict[Web, Register]
 
 
-def improve(plan: Plan) -> None:
-    machine, search = plan.machine, None
-    budget = _TRIES + plan.graph.blocks[-1].end * machine.level**2 // (2 if machine.for_size else 64)
-    webs = [web for web in plan.webs if (web.wishes or machine.for_size) and len(web.stays) <= _MOST_STAYS]
-    webs.sort(key=lambda web: -max((weight for weight, _ in web.wishes), default=0))
+def recolour(plan: Plan) -> None:
+    costs, search = plan.costs, None
+    budget = _TRIES + plan.state.blocks[-1].end * costs.options.level**2 // (2 if costs.for_size else 64)
+    webs = [web for web in plan.webs if (web.hints or costs.for_size) and len(web.segments) <= _MOST_SEGMENTS]
+    webs.sort(key=lambda web: -max((weight for weight, _ in web.hints), default=0))
     pending = dict.fromkeys(reversed(webs))
     while pending and budget > 0:
         web = pending.popitem()[0]
         for register in _wanted(plan, web):
-            search, budget = search or _Search(plan), budget - 1
+            search, budget = search or _LocalSearch(plan), budget - 1
             if change := search.move(web, register):
                 for moved in change:
                     for each in _neighbours(plan, moved):
@@ -35,45 +34,45 @@ def improve(plan: Plan) -> None:
 
 def _neighbours(plan: Plan, web: Web) -> list[Web]:
     """The webs whose cost depends on this one's register."""
-    stays = [place for _, place in web.wishes if isinstance(place, Stay)]
-    if plan.machine.for_size:
-        stays += (stay for chance in plan.chances[web] for stay in chance.stays)
-    return [plan.web_of[stay] for stay in stays if plan.web_of[stay].register is not None]
+    segments = [place for _, place in web.hints if isinstance(place, Segment)]
+    if plan.costs.for_size:
+        segments += (segment for short in plan.compressibles[web] for segment in short.segments)
+    return [plan.web_of[segment] for segment in segments if plan.web_of[segment].register is not None]
 
 
-def _is_short(plan: Plan, chance: Chance) -> bool:
-    registers = [plan.web_of[stay].register for stay in chance.stays]
-    terms = chance.terms
-    level = terms.tied if registers[0] in registers[1 : 2 + terms.commutes] else terms.apart
+def _is_short(plan: Plan, short: Compressible) -> bool:
+    registers = [plan.web_of[segment].register for segment in short.segments]
+    form = short.form
+    level = form.tied if registers[0] in registers[1 : 2 + form.commutes] else form.apart
     return level == ANY_REGISTERS or (bool(level) and all(register in POPULAR for register in registers))
 
 
 def _wanted(plan: Plan, web: Web) -> list[Register]:
     """The registers in which the web itself might cost less."""
-    if len(web.stays) > _MOST_STAYS:
+    if len(web.segments) > _MOST_SEGMENTS:
         return []
-    if plan.machine.for_size:
+    if plan.costs.for_size:
         popular, gains = plan.gains(web)
         gains |= {register: gains.get(register, 0) + popular for register in POPULAR if popular}
-    elif any(plan.register_of(place) != web.register for _, place in web.wishes):
+    elif any(plan.register_of(place) != web.register for _, place in web.hints):
         gains = plan.gains(web)[1]
     else:
         return []
     # A register that is only as good may still let a neighbour do better.
     least = gains.get(web.register or 0, 0)
-    slack = plan.machine.for_size and any(not _is_short(plan, chance) for chance in plan.chances[web])
-    slack = slack or any(plan.register_of(place) != web.register for _, place in web.wishes)
+    slack = plan.costs.for_size and any(not _is_short(plan, short) for short in plan.compressibles[web])
+    slack = slack or any(plan.register_of(place) != web.register for _, place in web.hints)
     better = [
         r for r, gain in gains.items() if r != web.register and gain + slack > least and r in plan.unused
     ]
     return sorted(better, key=lambda register: -gains[register])
 
 
-class _Search:
+class _LocalSearch:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.visited: set[tuple[Web, Register]] = set()  # A change that gains nothing is made only once.
-        points = plan.graph.blocks[-1].end + 1
+        points = plan.state.blocks[-1].end + 1
         self.owners: dict[Register, list[Web | None]] = {
             register: [None] * points for register in plan.unused
         }
@@ -82,18 +81,18 @@ class _Search:
 
     def _own(self, web: Web, owner: Web | None) -> None:
         owners = self.owners[web.register or 0]
-        for stay in web.stays:
-            owners[stay.start : stay.end + 1] = [owner] * (stay.end + 1 - stay.start)
+        for segment in web.segments:
+            owners[segment.start : segment.end + 1] = [owner] * (segment.end + 1 - segment.start)
 
     def _in_the_way(self, web: Web, register: Register) -> list[Web] | None:
         """None if the register is out of the question."""
         points = web.points
-        if self.plan.unused[register] & points or len(web.stays) > _MOST_STAYS:
+        if self.plan.unused[register] & points or len(web.segments) > _MOST_SEGMENTS:
             return None
         found: dict[Web | None, None] = {}
         if self.plan.occupancy.taken[register] & points:
-            for stay in web.stays:
-                found |= dict.fromkeys(self.owners[register][stay.start : stay.end + 1])
+            for segment in web.segments:
+                found |= dict.fromkeys(self.owners[register][segment.start : segment.end + 1])
         return [each for each in found if each]
 
     def move(self, web: Web, register: Register) -> Change | None:
@@ -123,11 +122,11 @@ class _Search:
 
     def _partners(self, web: Web) -> list[Web]:
         plan = self.plan
-        stays = [place for _, place in web.wishes if isinstance(place, Stay)]
-        for chance in plan.chances[web] if plan.machine.for_size else ():
-            if not chance.terms.apart and _is_short(plan, chance):
-                stays += chance.stays
-        return [plan.web_of[stay] for stay in stays if plan.web_of[stay].register == web.register]
+        segments = [place for _, place in web.hints if isinstance(place, Segment)]
+        for short in plan.compressibles[web] if plan.costs.for_size else ():
+            if not short.form.apart and _is_short(plan, short):
+                segments += short.segments
+        return [plan.web_of[segment] for segment in segments if plan.web_of[segment].register == web.register]
 
     def _displace(self, web: Web, register: Register) -> Change | None:
         """Takes the register, and sends what was in the way to the best that is free."""
@@ -174,9 +173,9 @@ class _Search:
         plan = self.plan
         cost = -sum(map(plan.price, registers))
         for web in webs:
-            for weight, place in web.wishes:
+            for weight, place in web.hints:
                 if plan.register_of(place) != web.register:
-                    both = isinstance(place, Stay) and plan.web_of[place] in webs
+                    both = isinstance(place, Segment) and plan.web_of[place] in webs
                     cost += weight * (SCALE // 2 if both else SCALE)
-        chances = {chance for web in webs for chance in plan.chances[web]}
-        return cost + sum(chance.gain for chance in chances if not _is_short(plan, chance))
+        compressibles = {short for web in webs for short in plan.compressibles[web]}
+        return cost + sum(short.gain for short in compressibles if not _is_short(plan, short))

@@ -1,206 +1,260 @@
-"""Writes each block out on physical registers. It follows the plan where it can, and is right regardless.
+"""Rewrites each block on physical registers. It follows the plan where it can, and is right regardless.
 
-Spilling left no more values than registers at any point, so one is always free.
+Spilling left room for every value at every point. Groups that fit by count also fit in fact, once they are
+packed from the largest to the smallest.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from rvopt.codegen.regalloc.coalesce import Occupancy
-from rvopt.codegen.regalloc.code import EPILOGUE, PROLOGUE, Mark, Node
-from rvopt.codegen.regalloc.graph import Block, Edge, Graph, Receive, Send, Stay, TableJump
-from rvopt.codegen.regalloc.parallel_moves import Mover, Place, Source, fetch
-from rvopt.isel.riscv.op import FIRST_VIRTUAL, RA, FrameAddress, Op, Register, SymbolPart
-from rvopt.mir.function import Condition
+from rvopt.codegen.regalloc.live_ranges import Allocation, LiveBlock, LiveEdge, Segment
+from rvopt.codegen.regalloc.parallel_moves import Moves, MoveSequencer, Place, Source, fetch
+from rvopt.codegen.regalloc.prespill import Prespilled
+from rvopt.isel.riscv.op import RA, T0, Register
+from rvopt.mir.immediates import Callee, CutPoint, FrameAddress, StackWord
+from rvopt.mir.instruction import EPILOGUE, ORDERED, PROLOGUE, Binding, MachineInstr
+from rvopt.mir.registers import FIRST_VIRTUAL
 
 Holding = dict[Register, Register]  # Each value's register.
+_RESULT = -1  # Stands for a value that is yet to be made.
 
 
-def walk(graph: Graph, occupancy: Occupancy, with_places: bool) -> list[Node]:
-    walker = _Walker(graph, occupancy, with_places)
-    node_of = {block: walker.block(block) for block in graph.blocks}
-    nodes = []
-    for block, node in node_of.items():
-        nodes.append(node)
+def rewrite(state: Allocation, occupancy: Occupancy, prespilled: Prespilled, with_places: bool) -> None:
+    function, bank = state.function, state.bank
+    rewriter = _Rewriter(state, occupancy, prespilled, with_places)
+    for block in state.blocks:
+        rewriter.block(block)
+    function.blocks = []
+    for block in state.blocks:
+        function.blocks.append(own := block.block)
         for edge in block.successors:
-            target = node_of[edge.target]
-            if lines := walker.edge(edge):
-                nodes.append(Node([*lines], edge.frequency))
-                nodes[-1].go_to(target)
-            node.targets.append(nodes[-1] if lines else target)
-            node.shares.append(edge.frequency / block.frequency if block.frequency else 0.5)
-    return nodes
+            instrs = rewriter.edge(edge)
+            edge.edge.copies = {
+                each: value for each, value in edge.edge.copies.items() if not bank.owns(each)
+            }
+            if own.jumps:
+                own.instrs += instrs
+            elif instrs:
+                function.blocks.append(function.split_edge(edge.edge, instrs))
+        if not bank.has_groups:
+            own.framed, own.is_cut_point = True, False
 
 
-class _Walker:
-    def __init__(self, graph: Graph, occupancy: Occupancy, with_places: bool) -> None:
-        self.graph, self.machine, self.with_places = graph, graph.machine, with_places
+class _Rewriter:
+    def __init__(
+        self, state: Allocation, occupancy: Occupancy, prespilled: Prespilled, with_places: bool
+    ) -> None:
+        self.state, self.bank, self.prespilled, self.with_places = state, state.bank, prespilled, with_places
         self.planned = occupancy.taken
-        self.mover = Mover(graph)
-        self.entering: dict[Block, Holding] = {}
-        self.leaving: dict[Block, Holding] = {}
+        self.sequencer = MoveSequencer(state.bank)
+        self.entering: dict[LiveBlock, Holding] = {}
+        self.leaving: dict[LiveBlock, Holding] = {}
+        # Of the block in hand.
+        self.allowed = state.bank.registers
         self.holding: Holding = {}
-        self.holder: dict[Register, Stay] = {}
-        self.lines: list[Op | Mark] = []
+        self.holder: dict[Register, Segment] = {}  # For every register of a group.
+        self.instrs: list[MachineInstr] = []
 
-    def block(self, block: Block) -> Node:
-        self.holding, self.holder, self.lines = {}, {}, []
-        reloads: dict[int, list[Stay]] = {}
+    def block(self, block: LiveBlock) -> None:
+        self.holding, self.holder, self.instrs = {}, {}, []
+        self.allowed = self.bank.registers if block.framed else self.bank.temporaries
+        reloads: dict[int, list[Segment]] = {}
         endings: dict[int, list[Register]] = {}
-        for value, span in block.spans.items():
-            for stay in span.stays:
-                endings.setdefault(stay.end, []).append(value)
-                if stay.start != span.start:
-                    reloads.setdefault(stay.start, []).append(stay)
+        for value, live in block.ranges.items():
+            for segment in live.segments:
+                endings.setdefault(segment.end, []).append(value)
+                if segment.start != live.start:
+                    reloads.setdefault(segment.start, []).append(segment)
         self._enter(block)
-        node = Node(self.lines, block.frequency)
-        point = block.start
-        for step in (*block.steps, block.exit):
-            point += 2
-            for stay in reloads.get(point, ()):
-                self.lines += fetch(self._take(stay), self._in_memory(stay.span.value), self.graph)
-            if isinstance(step, Op):
-                self._op(block, step, point, endings.get(point, ()))
-            elif isinstance(step, Send):
-                self._send(block, step, endings.get(point, ()))
-            elif isinstance(step, Receive):
-                self._receive(block, step, point + 1)
-            elif isinstance(step, Condition):
-                node.exit = Condition(step.name, *(self.holding.get(v, v) for v in (step.left, step.right)))
-            elif isinstance(step, TableJump):
-                node.exit = replace(step, address=self.holding[step.address])
-            if point + 1 < block.end:
-                self._release(endings.get(point + 1, ()))
+        for instr, read, written in block.points:
+            for segment in reloads.get(read, ()):
+                if segment.register is not None and segment.register in self.holder:
+                    self._make_way(segment.register, read)
+                register = self._take(segment, read)
+                self.instrs += fetch(register, self._in_memory(segment.range.value), self.bank)
+            if read in block.bindings:
+                self._transfer(block, instr, read, written, endings.get(read, ()))
+            else:
+                self._instruction(block, instr, read, endings)
+            if written < block.end:
+                self._release(endings.get(written, ()))
         self.leaving[block] = self.holding
-        return node
+        own = block.block
+        own.parameters = [each for each in own.parameters if not self.bank.owns(each)]
+        own.instrs, own.terminator = self.instrs[:-1], self.instrs[-1]
 
-    def _enter(self, block: Block) -> None:
-        stays = [span.stays[0] for span in block.entering if span.at(block.start)]
-        for stay in stays:
-            if stay.register is not None:
-                self._hold(stay, stay.register)
-        for stay in stays:
-            if stay.register is None:
-                value = stay.span.value
+    def _enter(self, block: LiveBlock) -> None:
+        segments = [live.segments[0] for live in block.entering if live.at(block.start)]
+        for segment in segments:
+            if segment.register is not None:
+                self._hold(segment, segment.register)
+        for segment in segments:
+            if segment.register is None:
+                value = segment.range.value
                 edges = sorted(
                     (e for e in block.predecessors if e.source in self.leaving), key=lambda e: -e.weight
                 )
                 before = (self.leaving[edge.source].get(edge.copies.get(value, value)) for edge in edges)
-                free = [r for r in before if r in self._allowed(block) and r not in self.holder]
-                self._hold(stay, free[0] or 0 if free else self._choose(stay, stay.start))
-        self.entering[block] = dict(self.holding)
-        if not block.predecessors and block.framed:
-            self.lines.append(PROLOGUE)
-        if block.origin is not None and len(block.predecessors) > 1:
+                free = self._free(segment.range.size)
+                if register := next((each for each in before if each in free), None):
+                    self._hold(segment, register)
+                else:
+                    self._take(segment, segment.start)
+        self.entering[block], self.instrs = dict(self.holding), []  # The edges make any moves.
+        if not block.predecessors and block.framed and not self.bank.has_groups:
+            self.instrs.append(PROLOGUE)
+        if block.block.is_cut_point and not self.bank.has_groups:
             in_cycle = any(edge.source.start >= block.start for edge in block.predecessors)
-            self.lines.append(Mark(block.origin, self._places(block) if self.with_places else {}, in_cycle))
-        for span in block.entering:
-            if span.stored:
-                self._store(span.value)
+            cut = CutPoint(block.block.label, in_cycle, self._places(block) if self.with_places else {})
+            self.instrs.append(MachineInstr("cut_point", immediate=cut, ordering=ORDERED))
+        for live in block.entering:
+            if live.stored:
+                self._store(live.value)
 
-    def _places(self, block: Block) -> dict[Register, list[Register | FrameAddress]]:
-        places: dict[Register, list[Register | FrameAddress]] = {
-            v: [self.graph.parked[v]] for v in block.parked
+    def _places(self, block: LiveBlock) -> dict[Register, tuple[Register | FrameAddress | StackWord, ...]]:
+        places: dict[Register, tuple[Register | FrameAddress | StackWord, ...]] = {
+            value: (slot,) for value, slot in self.prespilled.get(block.block, {}).items()
         }
-        for span in block.entering:
-            places[span.value] = [self.holding[span.value]] if span.value in self.holding else []
-            if span.clean:
-                places[span.value].append(self.graph.homes[span.value])
+        for live in block.entering:
+            held = (self.holding[live.value],) if live.value in self.holding else ()
+            places[live.value] = (*held, self.state.slots[live.value]) if live.clean else held
         return places
 
-    def _op(self, block: Block, op: Op, point: int, dying: Iterable[Register]) -> None:
-        holding = self.holding
-        result, span = op.result, block.spans.get(op.result or 0)
-        stay = span.at(point + 1) if span else None
-        if stay and stay.register in self.holder and self.holder[stay.register].end > point:
-            self._make_way(stay.register, block, point)
-        sources = tuple([holding.get(source, source) for source in op.sources])
+    def _instruction(
+        self, block: LiveBlock, instr: MachineInstr, point: int, endings: dict[int, list[Register]]
+    ) -> None:
+        holding, rules, dying = self.holding, instr.constraints, endings.get(point, ())
+        made = [block.ranges[value] for value in instr.defs if value in block.ranges]
+        segments = [segment for live in made if (segment := live.at(point + 1))]
+        for segment in segments if rules.tied is None else ():
+            if segment.register in self.holder and self.holder[segment.register].end > point:
+                self._make_way(segment.register, point)
+        pinned = {v: r for v, r in zip(instr.uses, rules.fixed_uses, strict=False) if r and v in holding}
+        if any(holding[value] != register for value, register in pinned.items()):
+            self._rearrange(pinned)
+        if self.bank.has_groups and segments and not self._free(segments[0].range.size, dying):
+            host = next((value for value in dying if value in holding and value not in pinned), _RESULT)
+            self._rearrange(pinned, host, segments[0].range.size)
+        uses = tuple([holding.get(value, value) for value in instr.uses])
+        groups = [(holding[value], self.bank.size(value)) for value in dying if value in holding]
         self._release(dying)
-        if stay:
-            result = self._choose(stay, point + 1)
-            self._hold(stay, result)
-        elif span:  # It is made again where it is needed.
+        for segment in segments:
+            is_tied = rules.tied is not None and segment.range.value == instr.defs[0]
+            register = uses[rules.tied or 0] if is_tied else self._choose(segment, point + 1)
+            # Only the start of a longer source may be overwritten.
+            self._hold(
+                segment, next((first for first, size in groups if first < register < first + size), register)
+            )
+        if made and not segments:  # It is rematerialized where it is needed.
             return
-        if op.name != "mv" or sources != (result,):
-            self.lines.append(Op(op.name, result, sources, op.immediate, op.volatile))
-        if span and span.stored:
-            self._store(span.value)
+        defs = tuple([holding.get(value, value) for value in instr.defs])
+        if instr.name != "mv" or not made:
+            self.instrs.append(instr.with_operands(defs, uses))
+        elif defs != uses:
+            size = min(made[0].size, self.bank.size(instr.uses[0]))
+            self.instrs.append(self.bank.move(defs[0], uses[0], size))
+        for live in made:
+            if live.stored:
+                self._store(live.value)
 
-    def _send(self, block: Block, send: Send, dying: Iterable[Register]) -> None:
-        bindings, through = send.bindings, send.symbol is None and send.name != "ret"
-        if through:  # The callee may stay where it is, unless that is overwritten or a link register.
-            register = self.holding.get(bindings[-1][1])
-            usable = self.machine.temporaries[:-1] + (self.machine.saved if send.name == "call" else ())
-            if register in usable and register not in dict(bindings):
-                bindings = (*bindings[:-1], (register or 0, bindings[-1][1]))
-        moves: dict[Place, Source] = {register: self._source(v, self.holding) for register, v in bindings}
+    def _transfer(
+        self, block: LiveBlock, instr: MachineInstr, read: int, written: int, dying: Iterable[Register]
+    ) -> None:
+        uses, defs, bank = block.bindings[read], block.bindings[written], self.bank
+        if instr.name != "entry":
+            uses = self._send(instr, uses, self.state.calls.get(read + 1, frozenset()), dying)
+        if instr.name in ("ret", "tail") and block.framed and not bank.has_groups:
+            self.instrs.append(EPILOGUE)
+        results, sources = (
+            tuple(next(registers) if bank.owns(each) else each for each in operands)
+            for operands, bindings in ((instr.defs, defs), (instr.uses, uses))
+            for registers in [(register for register, _ in bindings)]
+        )
+        if instr.name != "entry" or bank.has_groups:
+            self.instrs.append(instr.with_operands(results, sources))
+        if defs:
+            self._receive(block, defs, written)
+
+    def _send(
+        self, instr: MachineInstr, given: list[Binding], lost: frozenset[Register], dying: Iterable[Register]
+    ) -> list[Binding]:
+        """Moves the operands into place, and the values that live on out of the registers that are lost."""
+        bank, bindings, before = self.bank, given, dict(self.holding)
+        if isinstance(instr.immediate, Callee) and instr.immediate.symbol is None and not bank.has_groups:
+            # The callee's address may stay where it is, unless that is overwritten or a link register.
+            register = before.get(given[-1][1], RA)
+            usable = register not in (RA, T0) and (instr.name == "call" or register in bank.temporaries)
+            if usable and register not in dict(given):
+                bindings = [*given[:-1], (register, given[-1][1])]
         self._release(dying)
-        for register, stay in list(self.holder.items()):
-            if register not in self.machine.saved:
-                free = [r for r in self.machine.saved if r not in self.holder and r not in moves]
-                if not free:  # The callee is in the last one.
-                    taken = bindings[-1][0]
-                    bindings, free = send.bindings, [taken]
-                    moves[bindings[-1][0]] = moves.pop(taken)
-                self._release([stay.span.value])
-                self._hold(stay, stay.register if stay.register in free else self._roomiest(free, stay.start))
-            moves[self.holding[stay.span.value]] = register
-        self.lines += self.mover.sequence(moves)
-        if send.name != "call" and block.framed:
-            self.lines.append(EPILOGUE)
-        callee = SymbolPart("whole", send.symbol) if send.symbol is not None else None
-        self.lines.append(Op(send.name, RA if send.name == "call" else None, tuple(dict(bindings)), callee))
+        for register in list(self.holding.values()):
+            if register in lost:
+                segment = self.holder[register]
+                free = [r for r in self._free(segment.range.size) if r not in lost]
+                if any(r not in dict(bindings) for r in free):
+                    free = [r for r in free if r not in dict(bindings)]
+                else:  # The callee's address is in the last one.
+                    bindings = given
+                self._move(segment, free, segment.start)
+        self._emit_moves([*bindings, *((r, value) for value, r in self.holding.items())], before)
+        return bindings
 
-    def _receive(self, block: Block, receive: Receive, point: int) -> None:
-        moves: dict[Place, Source] = {register: register for register in self.holder}
-        for register, value in receive.bindings:
-            span = block.spans[value]
-            if span.stored:
-                moves[self.graph.homes[value]] = register
-            stay = span.stays[0]
-            if stay.end > point:
-                self._hold(stay, self._choose(stay, point))
-                moves[self.holding[value]] = register
-        self.lines += self.mover.sequence(moves)
+    def _receive(self, block: LiveBlock, bindings: list[Binding], point: int) -> None:
+        before, length = self.holding | {value: register for register, value in bindings}, len(self.instrs)
+        goals: list[tuple[Place, Register]] = []
+        for _, value in bindings:
+            live = block.ranges[value]
+            if live.stored:
+                goals.append((self.state.slots[value], value))
+            if live.segments[0].end > point:
+                self._take(live.segments[0], point)
+        del self.instrs[length:]  # The moves below do their work too.
+        self._emit_moves([*goals, *((register, value) for value, register in self.holding.items())], before)
 
-    def edge(self, edge: Edge) -> list[Op]:
-        before, after = self.leaving[edge.source], self.entering[edge.target]
-        copies = edge.copies
-        moves: dict[Place, Source] = {r: self._source(copies.get(v, v), before) for v, r in after.items()}
-        for value in edge.stores:
-            moves[self.graph.homes[value]] = self._source(copies.get(value, value), before)
-        ops = self.mover.sequence(moves)
+    def edge(self, edge: LiveEdge) -> list[MachineInstr]:
+        self.instrs = []
+        goals: list[tuple[Place, Register]] = [(r, value) for value, r in self.entering[edge.target].items()]
+        goals += ((self.state.slots[value], value) for value in edge.stores)
+        self._emit_moves([(place, edge.copies.get(v, v)) for place, v in goals], self.leaving[edge.source])
         if edge.source.framed == edge.target.framed:
-            return ops
-        return [PROLOGUE, *ops] if edge.target.framed else [*ops, EPILOGUE]
+            return self.instrs
+        return [PROLOGUE, *self.instrs] if edge.target.framed else [*self.instrs, EPILOGUE]
 
-    def _source(self, value: Register, holding: Holding) -> Source:
-        if value < FIRST_VIRTUAL:
-            return value
-        return holding[value] if value in holding else self._in_memory(value)
+    def _emit_moves(self, goals: Iterable[tuple[Place, Register]], before: Holding) -> None:
+        values = dict(goals)
+        moves: Moves = {place: before.get(value) or self._in_memory(value) for place, value in values.items()}
+        self.instrs += self.sequencer.sequence(moves, values)
 
     def _in_memory(self, value: Register) -> Source:
-        return self.graph.homes.get(value) or self.graph.recipes[value]
+        return value if value < FIRST_VIRTUAL else self.state.slots.get(value) or self.state.remats[value]
 
     def _store(self, value: Register) -> None:
-        self.lines.append(self.machine.store(self.holding[value], self.graph.homes[value]))
+        self.instrs += self.bank.store(self.holding[value], self.state.slots[value])
 
-    def _allowed(self, block: Block) -> tuple[Register, ...]:
-        return self.machine.registers if block.framed else self.machine.temporaries
+    def _free(self, size: int, leaving: Iterable[Register] = ()) -> list[Register]:
+        """The first registers of the groups that are empty, once the `leaving` values are gone."""
+        busy = (
+            {r for r, each in self.holder.items() if each.range.value not in leaving}
+            if leaving
+            else self.holder
+        )
+        if size == 1:
+            return [r for r in self.allowed if r not in busy]
+        return [r for r in self.allowed if not r % size and not any(r + at in busy for at in range(size))]
 
-    def _take(self, stay: Stay) -> Register:
-        if stay.register in self.holder:
-            self._make_way(stay.register, stay.span.block, stay.start)
-        register = self._choose(stay, stay.start)
-        self._hold(stay, register)
+    def _take(self, segment: Segment, point: int) -> Register:
+        if segment.range.size > 1 and not self._free(segment.range.size):
+            self._rearrange({}, _RESULT, segment.range.size)
+        self._hold(segment, register := self._choose(segment, point))
         return register
 
-    def _choose(self, stay: Stay, point: int) -> Register:
-        if stay.register is not None and stay.register not in self.holder:
-            return stay.register
-        return self._roomiest([r for r in self._allowed(stay.span.block) if r not in self.holder], point)
+    def _choose(self, segment: Segment, point: int) -> Register:
+        planned, size = segment.register, segment.range.size
+        if planned is not None and self.holder.keys().isdisjoint(range(planned, planned + size)):
+            return planned
+        return self._roomiest(self._free(size), point)
 
     def _roomiest(self, free: list[Register], point: int) -> Register:
         """The register for which the plan has no use for longest."""
@@ -211,20 +265,62 @@ class _Walker:
 
         return max(free, key=room)
 
-    def _make_way(self, register: Register, block: Block, point: int) -> None:
+    def _make_way(self, register: Register, point: int) -> None:
         """Moves a value that is off the plan out of a register, if there is anywhere to go."""
-        free = [each for each in self._allowed(block) if each not in self.holder]
-        if free:
-            stay = self.holder[register]
-            self._release([stay.span.value])
-            self._hold(stay, stay.register if stay.register in free else self._roomiest(free, point))
-            self.lines.append(Op("mv", self.holding[stay.span.value], (register,)))
+        live = self.holder[register].range
+        if not self.bank.has_groups and (free := self._free(1)):
+            self._move(self.holder[register], free, point)
+            self.instrs.append(self.bank.move(self.holding[live.value], register))
 
-    def _hold(self, stay: Stay, register: Register) -> None:
-        self.holding[stay.span.value] = register
-        self.holder[register] = stay
+    def _move(self, segment: Segment, free: list[Register], point: int) -> None:
+        self._release([segment.range.value])
+        self._hold(segment, segment.register if segment.register in free else self._roomiest(free, point))
+
+    def _rearrange(self, pinned: Holding, host: Register = _RESULT, room: int = 0) -> None:
+        """Moves values so that the pinned ones are in place, and `host` has a group of `room` to itself."""
+        before, segments = dict(self.holding), {each.range.value: each for each in self.holder.values()}
+        sizes = {value: each.range.size for value, each in segments.items()} | ({host: room} if room else {})
+        after = self._pack(pinned, sizes, before, host) or self._pack(pinned, sizes, {}, host)
+        self._release(before)
+        for value, segment in segments.items():
+            self._hold(segment, after[value])
+        self._emit_moves([(register, value) for value, register in self.holding.items()], before)
+
+    def _pack(self, pinned: Holding, sizes: dict[Register, int], now: Holding, host: Register) -> Holding:
+        """Leaves values where they are `now` if it can. Empty if that leaves no room for one."""
+        placed: Holding = {}
+        taken: set[Register] = set()
+
+        def place(value: Register, choices: Iterable[Register]) -> bool:
+            size = sizes[value]
+            for first in choices:
+                if not first % size and taken.isdisjoint(group := range(first, first + size)):
+                    placed[value] = first
+                    taken.update(group)
+                    return True
+            return False
+
+        def crowding(first: Register) -> int:
+            return len({each for r, each in self.holder.items() if first <= r < first + sizes[host]})
+
+        for value, register in pinned.items():
+            place(value, [register])
+        if now and host in sizes:
+            place(host, sorted(self.allowed, key=crowding))
+        for value, register in now.items():
+            if value not in placed:
+                place(value, [register])
+        rest = sorted((value for value in sizes if value not in placed), key=lambda value: -sizes[value])
+        order = self.allowed if now else sorted(self.allowed, reverse=True)
+        return placed if all(place(value, order) for value in rest) else {}
+
+    def _hold(self, segment: Segment, register: Register) -> None:
+        self.holding[segment.range.value] = register
+        for each in range(register, register + segment.range.size):
+            self.holder[each] = segment
 
     def _release(self, values: Iterable[Register]) -> None:
         for value in values:
-            if value in self.holding:
-                del self.holder[self.holding.pop(value)]
+            if (register := self.holding.pop(value, None)) is not None:
+                for each in range(register, register + self.holder[register].range.size):
+                    del self.holder[each]

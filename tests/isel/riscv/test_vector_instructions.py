@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from rvopt.emit.syntax import REGISTER_NAMES
-from rvopt.isel.riscv.op import Op, VectorFields
+from rvopt.isel.riscv.op import REGISTER_NAMES, Op, VectorFields
 from rvopt.isel.riscv.target import parse_target
 from rvopt.isel.riscv.vector import forms
 from rvopt.isel.riscv.vector.table import rows

@@ -1,0 +1,21 @@
+"""What the code generator's passes are given besides the function."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.op import Op, SymbolPart
+from rvopt.mir.instruction import MachineInstr
+
+
+@dataclass(frozen=True)
+class CodegenContext:
+    costs: Costs  # With the target and the options.
+    verify: bool = False  # Cut points say where values are. This changes no instruction.
+
+
+def unallocated_op(instr: MachineInstr) -> Op:
+    """What the cost model needs to know of an instruction that has no registers yet."""
+    immediate = instr.immediate if isinstance(instr.immediate, int | SymbolPart) else None
+    return Op(instr.name, None, instr.uses, immediate)

@@ -1,0 +1,79 @@
+"""Copy propagation: in SSA form, and on physical registers and spill slots."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import count
+
+from rvopt.codegen.context import CodegenContext
+from rvopt.isel.riscv.op import RA, SP, ZERO, Register
+from rvopt.mir.function import MachineBlock, MachineFunction
+from rvopt.mir.immediates import FrameAddress
+from rvopt.mir.instruction import MachineInstr, copy
+from rvopt.mir.registers import FIRST_VIRTUAL
+
+_MOST_REMEMBERED = 64
+
+_Contents = dict[Register | FrameAddress, Hashable]  # A value number for each register and spill slot.
+
+
+def propagate_copies(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    """Each use of an integer copy reads its source instead."""
+    sources: dict[Register, Register] = {}
+
+    def rename(register: Register) -> Register:
+        return sources.get(register, register)
+
+    for block in function.blocks:
+        for instr in filter(_is_copy, block.instrs):
+            if instr.defs[0] not in function.classes:
+                sources[instr.defs[0]] = rename(instr.uses[0])
+        if sources:
+            block.rename_uses(rename)
+    return function
+
+
+def _is_copy(instr: MachineInstr) -> bool:
+    return (
+        (instr.name == "mv" or (instr.name == "addi" and instr.immediate == 0))
+        and instr.defs[0] >= FIRST_VIRTUAL
+        and (instr.uses[0] == ZERO or instr.uses[0] >= FIRST_VIRTUAL)
+    )
+
+
+def remove_redundant_copies(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    """Drops moves, spills, reloads and constants whose value is in place, by local value numbering.
+
+    It follows each tree of blocks that has no join.
+    """
+    predecessors, numbers, convention = function.predecessors(), count(), function.convention
+    registers = (*convention.temporaries, RA, *convention.callee_saved)
+    inherited: dict[MachineBlock, _Contents] = {}
+    for block in function.blocks:
+        held, instrs = inherited.pop(block, {}), []
+        for instr in block.instrs:
+            if instr.name == "cut_point":
+                held = {}
+            elif instr.name == "epilogue":
+                held = {place: value for place, value in held.items() if place in convention.temporaries}
+            elif instr.clobbers:
+                held = {p: value for p, value in held.items() if p in registers and p not in instr.clobbers}
+            slot = instr.immediate
+            slot = slot if isinstance(slot, FrameAddress) and slot.area == "spill" else None
+            places = instr.defs or ((slot,) if slot else ())
+            value: Hashable = None
+            if slot or instr.name == "mv":
+                value = held.setdefault(slot if slot and instr.defs else instr.uses[-1], next(numbers))
+            elif instr.uses in ((), (ZERO,), (SP,)) and instr.is_simple:
+                value = instr.name, instr.uses, instr.immediate
+            if value is not None and held.get(places[0]) == value:
+                continue
+            if slot and instr.defs and (source := next((r for r in registers if held.get(r) == value), None)):
+                instr = copy(instr.defs[0], source)
+            held.update((place, next(numbers) if value is None else value) for place in places)
+            instrs.append(instr)
+        block.instrs = instrs
+        if len(held) > _MOST_REMEMBERED:
+            held = {place: value for place, value in held.items() if isinstance(place, Register)}
+        inherited.update((target, dict(held)) for target in block.targets if len(predecessors[target]) == 1)
+    return function

@@ -1,0 +1,255 @@
+"""Lays out the stack frame, expands prologues and epilogues, and resolves frame addresses.
+
+From the caller's SP downward: variadic registers, saved registers, slots, and the arguments of calls.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from rvopt.codegen.context import CodegenContext
+from rvopt.ir.function import Slot
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.op import FP, RA, S1, SP, Register
+from rvopt.mir.frame import (
+    REACH,
+    frame_alignment,
+    frame_registers,
+    is_dynamic,
+    round_up,
+    saved_registers,
+    variadic_bytes,
+    variadic_registers,
+)
+from rvopt.mir.function import MachineBlock, MachineFunction, StackUsage
+from rvopt.mir.immediates import CutPoint, FrameAddress, FrameNote, StackWord
+from rvopt.mir.instruction import ORDERED, MachineInstr, copy, load_word, store_word
+from rvopt.rewrite.errors import UnsupportedError
+
+_STEP = 2032  # The most by which one instruction moves SP, either way.
+_LARGEST = 2**31 - 4096
+_SHORT_REACH = 64  # Of a compressed load or store from SP, in words.
+
+
+def lay_out_frame(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    """It runs after block layout, since call-frame notes describe the code in the order of memory."""
+    frame, starts_framed, framed = _Frame(function, context.costs), _framed_blocks(function), False
+    for block in function.blocks:
+        instrs = frame.notes(not framed) if framed != starts_framed[block] else []
+        framed = starts_framed[block]
+        for instr in block.instrs:
+            if isinstance(instr.immediate, CutPoint):
+                if context.verify:
+                    instrs.append(replace(instr, immediate=frame.cut_point(instr.immediate, framed)))
+            elif instr.name in ("prologue", "epilogue"):
+                framed = instr.name == "prologue"
+                instrs += frame.prologue() if framed else frame.epilogue()
+            else:
+                instrs += frame.resolve(instr, framed)
+        block.instrs = instrs
+    function.stack = StackUsage(frame.size + frame.align - frame.stack_alignment, frame.dynamic)
+    function.slot_offsets = frame.slot_offsets()
+    return function
+
+
+def _framed_blocks(function: MachineFunction) -> dict[MachineBlock, bool]:
+    """Whether each block starts with the frame made."""
+    starts, pending = {function.blocks[0]: False}, [function.blocks[0]]
+    while pending:
+        block = pending.pop()
+        changes = [each.name == "prologue" for each in block.instrs if each.name in ("prologue", "epilogue")]
+        for target in block.targets:
+            if target not in starts:
+                starts[target] = changes[-1] if changes else starts[block]
+                pending.append(target)
+    return starts
+
+
+class _Frame:
+    def __init__(self, function: MachineFunction, costs: Costs) -> None:
+        self.function = function
+        self.word = word = function.convention.word_bytes
+        self.stack_alignment = unit = function.convention.stack_alignment
+        self.reserved = frame_registers(function)
+        self.dynamic = is_dynamic(function)
+        self.align = frame_alignment(function)
+        self.variadic = variadic_bytes(function)
+        self.outgoing = round_up(function.outgoing_bytes, unit)
+        order = saved_registers(function)
+        self.saved = {register: -self.variadic - word * (index + 1) for index, register in enumerate(order)}
+        self.offsets, end = self._place(costs.for_size)
+        top = self.variadic + word * len(order)
+        is_made = any(instr.name == "prologue" for instr in function.instructions())
+        self.size = round_up(end + top, unit) if is_made else 0
+        if self.size > _LARGEST:
+            raise UnsupportedError(
+                f"{function.name}: its frame of {self.size} bytes is over the limit of 2 GiB"
+            )
+        # SP moves in two steps where it is otherwise too far from the saved registers.
+        far = (
+            costs.for_size and costs.target.has("zca") and len(order) > 1 and self.size > _SHORT_REACH * word
+        )
+        self.moves_sp = self.dynamic or self.align > unit
+        self.first = round_up(top, unit) if far or self.moves_sp or self.size > _STEP else self.size
+        if self.moves_sp:  # Aligning SP would otherwise bring the slots onto the saved registers.
+            self.size = self.first + round_up(end, unit)
+
+    def _place(self, for_size: bool) -> tuple[dict[tuple[str, int], int], int]:
+        """The most used for their size come nearest to SP, where offsets are shortest."""
+        weights: dict[tuple[str, int], float] = defaultdict(float)
+        for block in self.function.blocks:
+            for instr in block.instrs:
+                if isinstance(address := instr.immediate, FrameAddress) and address.area in ("slot", "spill"):
+                    weights[address.area, address.index] += 1 if for_size else block.frequency
+        word = Slot(self.word, self.word)
+        slots = {key: self.function.slots[key[1]] if key[0] == "slot" else word for key in weights}
+        offsets, end = {}, self.outgoing
+        for key in sorted(weights, key=lambda key: (-weights[key] / max(slots[key].size, 1), key)):
+            # Word alignment lets accesses compress.
+            offsets[key] = round_up(end, max(slots[key].align, min(4, slots[key].size or 1) // 4 * 4))
+            end = offsets[key] + slots[key].size
+        return offsets, round_up(end, self.word)
+
+    def address(self, address: FrameAddress, framed: bool) -> StackWord:
+        if address.area == "outgoing":
+            return StackWord(SP, address.offset)
+        if address.area == "incoming":
+            if framed and self.moves_sp:
+                return StackWord(FP, address.offset + self.variadic)
+            return StackWord(SP, address.offset + self.size * framed)
+        offset = self.offsets.get((address.area, address.index), 0) + address.offset
+        if self.dynamic and S1 not in self.reserved:
+            return StackWord(FP, offset - self.size + self.variadic)
+        return StackWord(S1 if self.dynamic else SP, offset)
+
+    def slot_offsets(self) -> tuple[int, ...] | None:
+        """Slots that no instruction mentions are imagined below the frame."""
+        if self.moves_sp:
+            return None
+        offsets, below = [], 0
+        for index, slot in enumerate(self.function.slots):
+            if ("slot", index) not in self.offsets:
+                below = round_up(below + slot.size, slot.align)
+            offsets.append(self.offsets.get(("slot", index), -below) - self.size)
+        return *offsets, -self.size
+
+    def cut_point(self, cut: CutPoint, framed: bool) -> CutPoint:
+        places: dict[Register, tuple[Register | FrameAddress | StackWord, ...]] = {
+            value: tuple(
+                self.address(each, framed) if isinstance(each, FrameAddress) else each for each in found
+            )
+            for value, found in cut.places.items()
+        }
+        return replace(cut, places=places, depth=self.size * framed, saved=self.saved if framed else {})
+
+    def notes(self, framed: bool) -> list[MachineInstr]:
+        """What changes the description from having no frame to having one, or back."""
+        if not self.size:
+            return []
+        if not framed:
+            return [_note("def_cfa", SP, 0), *(_note("restore", register) for register in self.saved)]
+        base = (FP, self.variadic) if self.reserved else (SP, self.size)
+        return [_note("def_cfa", *base), *(_note("offset", *each) for each in self.saved.items())]
+
+    def prologue(self) -> list[MachineInstr]:
+        first, word = self.first, self.word
+        instrs = _move_sp(0, first)
+        instrs += (store_word(register, first + offset, word) for register, offset in self.saved.items())
+        instrs += (_note("offset", *each) for each in self.saved.items())
+        unnamed = variadic_registers(self.function)
+        instrs += (
+            store_word(each, first + index * word, word) for index, each in enumerate(unnamed, -len(unnamed))
+        )
+        if not self.reserved:
+            return instrs + _move_sp(first, self.size)
+        instrs += _op("addi", FP, SP, number=first - self.variadic), _note("def_cfa", FP, self.variadic)
+        instrs += _add(SP, SP, first - self.size)
+        if self.align > self.stack_alignment:
+            instrs += _align_down(SP, self.align, RA)
+        return [*instrs, copy(S1, SP)] if S1 in self.reserved else instrs
+
+    def epilogue(self) -> list[MachineInstr]:
+        first = self.first
+        if not self.reserved:
+            instrs = _move_sp(self.size, first)
+        else:
+            instrs = [_op("addi", SP, FP, number=self.variadic - first)] * (
+                self.moves_sp or self.size > first
+            )
+            instrs.append(_note("def_cfa", SP, first))
+        instrs += (load_word(register, first + offset, self.word) for register, offset in self.saved.items())
+        instrs += (_note("restore", register) for register in self.saved)
+        return instrs + _move_sp(first, 0)
+
+    def resolve(self, instr: MachineInstr, framed: bool) -> list[MachineInstr]:
+        """An instruction that depends on the frame, as real ones."""
+        if instr.name == "stacksave":
+            return [copy(instr.defs[0], SP)]
+        if instr.name == "stackrestore":
+            return [copy(SP, instr.uses[0])]
+        if instr.name == "alloca":
+            assert isinstance(instr.immediate, int)
+            result, align = instr.defs[0], instr.immediate
+            instrs = [_op("sub", result, SP, *instr.uses), *_add(result, result, self.outgoing)]
+            if align > self.stack_alignment:
+                instrs += _align_down(result, align, result)
+            # SP must not pass through any place above its last.
+            if self.outgoing > _STEP:
+                return [*instrs, *_constant(RA, -self.outgoing), _op("add", SP, result, RA)]
+            return [*instrs, _op("addi", SP, result, number=-self.outgoing)]
+        if not isinstance(instr.immediate, FrameAddress):
+            return [instr]
+        (base, offset), rest = self.address(instr.immediate, framed), instr.uses[1:]
+        if -REACH - 1 <= offset <= REACH:
+            return [replace(instr, uses=(base, *rest), immediate=offset)]
+        spare = instr.defs[0] if instr.defs else RA
+        if abs(offset) <= 2 * _STEP:
+            near = _STEP if offset > 0 else -_STEP
+            instrs = [_op("addi", spare, base, number=near)]
+        else:
+            near = offset + 2048 & -4096
+            instrs = [*_constant(spare, near), _op("add", spare, spare, base)]
+        return [*instrs, replace(instr, uses=(spare, *rest), immediate=offset - near)]
+
+
+def _op(name: str, result: Register, *uses: Register, number: int | None = None) -> MachineInstr:
+    return MachineInstr(name, (result,), uses, number)
+
+
+def _note(name: str, *operands: int) -> MachineInstr:
+    return MachineInstr("cfi", immediate=FrameNote(name, operands), ordering=ORDERED)
+
+
+def _move_sp(depth: int, goal: int) -> list[MachineInstr]:
+    instrs = []
+    for instr in _add(SP, SP, depth - goal):
+        instrs.append(instr)
+        if SP in instr.defs:
+            depth = depth - instr.immediate if isinstance(instr.immediate, int) else goal
+            instrs.append(_note("def_cfa_offset", depth))
+    return instrs
+
+
+def _constant(register: Register, value: int) -> list[MachineInstr]:
+    upper = value + 2048 >> 12
+    low = [_op("addi", register, register, number=value - (upper << 12))] * bool(value & 0xFFF)
+    return [_op("lui", register, number=upper & 0xFFFFF), *low]
+
+
+def _add(result: Register, base: Register, amount: int) -> list[MachineInstr]:
+    if abs(amount) > 2 * _STEP:
+        return [*_constant(RA, amount), _op("add", result, base, RA)]
+    part = max(-_STEP, min(amount, _STEP))
+    return [
+        _op("addi", result, source, number=each)
+        for source, each in ((base, part), (result, amount - part))
+        if each
+    ]
+
+
+def _align_down(register: Register, align: int, spare: Register) -> list[MachineInstr]:
+    if align <= REACH + 1:
+        return [_op("andi", register, register, number=-align)]
+    bits = align.bit_length() - 1
+    return [_op("srli", spare, register, number=bits), _op("slli", register, spare, number=bits)]

@@ -1,0 +1,219 @@
+"""The machine instruction.
+
+Its name is a row of an instruction table, or one of these:
+
+    entry                     the first of a function; its results are the parameters
+    call, tail, ret           with a `Callee`; stack arguments are stored beforehand
+    jump, jump_table, unreachable
+    select                    uses (left, right, taken, otherwise, taken, ...); the immediate names the branch
+    mv                        a copy
+    la                        a symbol's whole address, through the GOT where the symbol needs that
+    alloca                    takes a multiple of 16; the immediate is the alignment
+    stacksave, stackrestore, prologue, epilogue      expanded with the frame
+    cfi, cut_point            notes that take no bytes
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from enum import IntEnum
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from rvopt.isel.riscv.op import RA, SP, ZERO, Op, Register, SymbolPart, VectorFields
+from rvopt.mir.convention import Convention
+from rvopt.mir.immediates import Callee, FrameAddress, Immediate, JumpTable
+from rvopt.mir.registers import INTEGER, RegisterClass
+
+# By size and, for loads, by whether they extend the sign.
+LOADS = {(1, True): "lb", (1, False): "lbu", (2, True): "lh", (2, False): "lhu"}
+LOADS |= {(4, True): "lw", (4, False): "lwu", (8, True): "ld"}
+STORES = {1: "sb", 2: "sh", 4: "sw", 8: "sd"}
+OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
+TERMINATORS = frozenset({"jump", "jump_table", "ret", "tail", "unreachable", *OPPOSITE})
+NOTES = ("cfi", "cut_point")
+
+
+class Ordering(IntEnum):
+    """What an instruction does besides computing its results."""
+
+    PURE = 0
+    LOAD = 1  # It may be dropped, and may pass other loads.
+    STORE = 2
+    ORDERED = 3  # Anything else, volatile accesses included.
+
+
+PURE, LOAD, STORE, ORDERED = Ordering
+
+
+class SourceLocation(NamedTuple):
+    file: str
+    line: int
+    column: int = 0
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What the register allocator must observe."""
+
+    fixed_defs: tuple[Register | None, ...] = ()  # Empty, or for each result its register, if it has one.
+    fixed_uses: tuple[Register | None, ...] = ()
+    tied: int | None = None  # The use whose register the first result takes.
+    early_clobber: tuple[int, ...] = ()  # The uses that no result may overlap.
+    clobbers: frozenset[Register] = frozenset()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "UNCONSTRAINED" if self is UNCONSTRAINED else (Constraints, astuple(self))
+
+
+UNCONSTRAINED = Constraints()
+
+
+class Operand(NamedTuple):
+    register: Register
+    is_def: bool
+    register_class: RegisterClass = INTEGER
+    fixed: Register | None = None
+    tied: bool = False
+    early_clobber: bool = False
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class MachineInstr:
+    """Never changed once made. It is not frozen because that would make it slower to build."""
+
+    name: str
+    defs: tuple[Register, ...] = ()
+    uses: tuple[Register, ...] = ()
+    immediate: Immediate | None = None
+    ordering: Ordering = PURE
+    constraints: Constraints = field(default=UNCONSTRAINED, hash=False)
+    location: SourceLocation | None = field(default=None, compare=False)
+
+    def operands(self, classes: Mapping[Register, RegisterClass]) -> Iterator[Operand]:
+        """The results, then the uses. `classes` is the function's."""
+        rules = self.constraints
+        for register, fixed in zip_longest(self.defs, rules.fixed_defs):
+            yield Operand(register, True, classes.get(register, INTEGER), fixed)
+        for index, (register, fixed) in enumerate(zip_longest(self.uses, rules.fixed_uses)):
+            kind = classes.get(register, INTEGER)
+            yield Operand(register, False, kind, fixed, index == rules.tied, index in rules.early_clobber)
+
+    @property
+    def clobbers(self) -> frozenset[Register]:
+        return self.constraints.clobbers
+
+    @property
+    def is_transfer(self) -> bool:
+        """Whether its operands are all moved into place at once, as those of a call are."""
+        rules = self.constraints
+        return bool(rules.clobbers or rules.fixed_defs) or self.name in ("entry", "ret", "tail")
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it is pure and has one result, with no constraint and no branch."""
+        plain = self.ordering is PURE and self.constraints is UNCONSTRAINED
+        return plain and len(self.defs) == 1 and self.name != "select"
+
+    @property
+    def copied(self) -> Sequence[Register]:
+        """The uses that are only moved: into a fixed register, or into a select's result."""
+        if self.name == "select":
+            return self.uses[2:]
+        fixed = self.constraints.fixed_uses
+        return [use for use, place in zip(self.uses, fixed, strict=True) if place] if fixed else ()
+
+    @property
+    def operated(self) -> Sequence[Register]:
+        """The other uses."""
+        if fixed := self.constraints.fixed_uses:
+            return [use for use, place in zip(self.uses, fixed, strict=True) if place is None]
+        return self.uses[:2] if self.name == "select" else self.uses
+
+    @property
+    def choices(self) -> list[tuple[Register, Register, Register]]:
+        """Of a select: each result, with its value if the branch is taken and if it is not."""
+        return list(zip(self.defs, self.uses[2::2], self.uses[3::2], strict=True))
+
+    def with_operands(self, defs: tuple[Register, ...], uses: tuple[Register, ...]) -> MachineInstr:
+        return MachineInstr(
+            self.name, defs, uses, self.immediate, self.ordering, self.constraints, self.location
+        )
+
+    def with_uses(self, rename: Callable[[Register], Register]) -> MachineInstr:
+        uses = tuple(map(rename, self.uses))
+        return self if uses == self.uses else self.with_operands(self.defs, uses)
+
+    def pruned(self, live: set[Register]) -> MachineInstr | None:
+        """Less the results that are not live and need not be made. None if nothing is left to do."""
+        if live.issuperset(self.defs):
+            return self
+        if self.ordering <= LOAD and live.isdisjoint(self.defs) and SP not in self.defs:
+            return None
+        if self.name == "select":
+            choices = [choice for choice in self.choices if choice[0] in live]
+            arms = (arm for choice in choices for arm in choice[1:])
+            return self.with_operands(tuple(choice[0] for choice in choices), (*self.uses[:2], *arms))
+        if self.name in ("entry", "call"):
+            kept = [
+                pair for pair in zip(self.defs, self.constraints.fixed_defs, strict=True) if pair[0] in live
+            ]
+            rules = replace(self.constraints, fixed_defs=tuple(fixed for _, fixed in kept))
+            return replace(self, defs=tuple(value for value, _ in kept), constraints=rules)
+        return self
+
+    def to_op(self) -> Op:
+        """As the assembler takes it, once it has physical registers and no frame address."""
+        name, immediate = self.name, self.immediate
+        if isinstance(immediate, Callee) and immediate.symbol is not None:
+            return Op(name, None, (), SymbolPart("whole", immediate.symbol))
+        if name == "ret" or isinstance(immediate, Callee | JumpTable):
+            return Op("jalr", RA if name == "call" else ZERO, (RA,) if name == "ret" else self.uses[-1:], 0)
+        if name == "mv":
+            return Op("addi", self.defs[0], self.uses, 0)
+        if name in OPPOSITE or name == "jump":
+            return Op("jal", ZERO, (), 0) if name == "jump" else Op(name, None, self.uses, 0)
+        if not isinstance(immediate, int | SymbolPart | VectorFields | None) or len(self.defs) > 1:
+            raise ValueError(f"{self} cannot be encoded")
+        return Op(name, self.defs[0] if self.defs else None, self.uses, immediate)
+
+
+Binding = tuple[Register, Register]  # A fixed register, and the value in it.
+
+JUMP, UNREACHABLE, PROLOGUE, EPILOGUE = (
+    MachineInstr(name, ordering=ORDERED) for name in ("jump", "unreachable", "prologue", "epilogue")
+)
+
+
+def transfer(
+    name: str,
+    uses: Sequence[Binding] = (),
+    defs: Sequence[Binding] = (),
+    callee: str | Register | None = None,
+    convention: Convention | None = None,
+) -> MachineInstr:
+    """An `entry` or a `ret`; or, with a callee and its convention, a `call` or a `tail`."""
+    placed: list[tuple[Register | None, Register]] = list(uses)
+    if isinstance(callee, Register):
+        placed.append((None, callee))
+    immediate = Callee(callee if isinstance(callee, str) else None, convention) if convention else None
+    rules = Constraints(
+        tuple(fixed for fixed, _ in defs),
+        tuple(fixed for fixed, _ in placed),
+        clobbers=convention.clobbers if convention and name == "call" else frozenset(),
+    )
+    results, sources = tuple(value for _, value in defs), tuple(value for _, value in placed)
+    return MachineInstr(name, results, sources, immediate, ORDERED, rules)
+
+
+def copy(result: Register, source: Register) -> MachineInstr:
+    return MachineInstr("mv", (result,), (source,))
+
+
+def load_word(result: Register, address: FrameAddress | int, word_bytes: int) -> MachineInstr:
+    return MachineInstr(LOADS[word_bytes, True], (result,), (SP,), address, LOAD)
+
+
+def store_word(source: Register, address: FrameAddress | int, word_bytes: int) -> MachineInstr:
+    return MachineInstr(STORES[word_bytes], (), (SP, source), address, STORE)
