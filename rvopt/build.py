@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rvopt.errors import InputError, RefutedError, UndecidedError
@@ -119,12 +118,7 @@ class TranslationUnit:
 
     def _cache_key(self, bitcode: bytes) -> bytes:
         settings, words = self._settings, self.cc1.words
-        files = []
-        for name in (*settings.isa, *settings.rules, *filter(None, [settings.tune])):
-            try:
-                files.append(Path(name).read_bytes())
-            except OSError:  # A built-in core, or an error that is reported later.
-                files.append(b"")
+        files = settings.file_contents()
         # The names of the outputs may be temporary, and change nothing.
         options = [
             word

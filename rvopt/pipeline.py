@@ -13,12 +13,16 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from rvopt import codegen
+from rvopt.cache import FunctionCache, ModuleCache
 from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm.constant_time import constant_time_functions
 from rvopt.frontend.llvm.module import LazyBody
 from rvopt.frontend.source import Source
+from rvopt.ir import printer as ir_printer
+from rvopt.ir import validator as ir_validator
 from rvopt.ir.function import Function
 from rvopt.ir.module import Symbol
+from rvopt.isel import store
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.lower.bulk_memory import lower_bulk_memory
 from rvopt.lower.constant_time import expand_products, pin_arithmetic
@@ -40,6 +44,8 @@ from rvopt.midend.memory.stores import merge_stores
 from rvopt.midend.simplify_cfg import simplify_cfg
 from rvopt.midend.split_branches import split_branches
 from rvopt.midend.split_edges import add_entrances, split_costly_edges
+from rvopt.mir import printer as mir_printer
+from rvopt.mir import validator as mir_validator
 from rvopt.mir.function import MachineFunction
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
@@ -77,7 +83,7 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "split-edges": split_costly_edges,
 }
 MODULE_PASSES: dict[str, Callable[[list[MachineFunction], Source], list[MachineFunction]]] = {}
-PASS_NAMES = ("read", *IR_PASSES, *MODULE_PASSES)
+PASS_NAMES = ("read", *IR_PASSES, "isel", *dict(codegen.PASSES), *MODULE_PASSES)
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,7 @@ class Job:
     source: Source
     options: Options
     settings: Settings
+    cache: ModuleCache | None = None
 
 
 @dataclass(frozen=True)
@@ -99,14 +106,16 @@ class Compiled:
     drawing: str = ""
 
 
-def _dump(name: str, function: Function, wanted: Sequence[str]) -> None:
+def _dump(name: str, function: Function | MachineFunction, wanted: Sequence[str]) -> None:
     """Also validates what it prints."""
-    if name in wanted or "all" in wanted:
-        from rvopt.ir.printer import print_function
-        from rvopt.ir.validator import validate
-
-        sys.stderr.write(f"; after {name}\n{print_function(function)}\n")
-        validate(function)
+    if name not in wanted and "all" not in wanted:
+        return
+    if isinstance(function, Function):
+        sys.stderr.write(f"; after {name}\n{ir_printer.print_function(function)}\n")
+        ir_validator.validate(function)
+    else:
+        sys.stderr.write(f"; after {name}\n{mir_printer.print_function(function)}\n")
+        mir_validator.validate(function)
 
 
 def lower(
@@ -126,30 +135,56 @@ def lower(
     return select_instructions(function, context), context
 
 
+def _run_passes(function: Function, job: Job) -> tuple[Lowered, MachineFunction, list[str]]:
+    """All that one function goes through alone. The last result has the warnings."""
+    source, dumps = job.source, job.settings.print_after
+    lowered, context = lower(function, source.module.symbols, source.target, job.options, dumps)
+    machine, machine_context = lowered.function, codegen.CodegenContext(context.costs, job.settings.verify)
+    _dump("isel", machine, dumps)
+    for name, run in codegen.PASSES:
+        machine = run(machine, machine_context)
+        _dump(name, machine, dumps)
+    return lowered, machine, context.warnings
+
+
 def _compile_function(name: str, job: Job) -> Generator[MachineFunction, MachineFunction, Compiled]:
     """Yields the finished function to the module stage, which sends back what is to be assembled."""
     source, options, settings = job.source, job.options, job.settings
-    symbols, target = source.module.symbols, source.target
     place = f"{source.name}: in function '{name}'"
     function = source.module.functions[name]()
     if options.constant_time:
         function = replace(function, attributes=function.attributes | {"constant-time"})
+    cache = job.cache and FunctionCache(job.cache, function)
     try:
-        lowered, context = lower(function, symbols, target, options, settings.print_after)
-        machine = yield codegen.run(lowered.function, codegen.CodegenContext(context.costs, settings.verify))
-        code = assemble(machine, target, symbols)
+        lowered, cached = None, cache and cache.get()
+        if cached:
+            machine, warnings = cached
+        else:
+            lowered, machine, warnings = _run_passes(function, job)
+            if cache:
+                cache.put(machine, warnings)
+        lowered = lowered if settings.verify or settings.explain else None  # Not held while others compile.
+        machine = yield machine
+        code = assemble(machine, source.target, source.module.symbols)
     except InputError as error:
         raise type(error)(f"{place}: {error}") from error
-    compiled = Compiled(code, tuple(f"{place}: warning: {each}" for each in context.warnings))
+    compiled = Compiled(code, tuple(f"{place}: warning: {each}" for each in warnings))
     if settings.verify:
-        from rvopt.validate.compiled import verify_function
+        proof = cache and cache.get_proof(machine)
+        if not proof:
+            from rvopt.validate.compiled import verify_function
 
-        proof = verify_function(function, lowered, machine, code, source.module, target)
+            if not lowered:  # The cache has the code, but not the hints that its proof needs.
+                lowered, again, _ = _run_passes(function, job)
+                machine.ssa = again.ssa
+            proof = verify_function(function, lowered, machine, code, source.module, source.target)
+            if cache:
+                cache.put_proof(machine, proof)
         compiled = replace(compiled, proof=proof)
-    if settings.explain:
+    if settings.explain and lowered:
         from rvopt.explain import explain
 
-        lines, rules, drawing = explain(lowered, code, target, options)
+        lines, rules, drawing = explain(lowered, code, source.target, options)
         compiled = replace(compiled, explanation=lines, rules=rules, drawing=drawing)
     return compiled
 
@@ -165,8 +200,10 @@ def compile_function(name: str, source: Source, options: Options, settings: Sett
 
 
 def _module_stage(job: Job, functions: list[MachineFunction]) -> list[MachineFunction]:
-    for run in MODULE_PASSES.values():
+    for name, run in MODULE_PASSES.items():
         functions = run(functions, job.source)
+        for function in functions:
+            _dump(name, function, job.settings.print_after)
     return functions
 
 
@@ -179,6 +216,8 @@ def _group(job: Job) -> Group[Compiled]:
         if isinstance(body, LazyBody) and body.may_be_refused:
             body()  # Refuse now, not after the other functions.
     marked = constant_time_functions(source.unit) if source.unit else set()
+    if store.location() and not job.settings.explain and not job.settings.print_after:
+        job = replace(job, cache=ModuleCache(source, job.options, job.settings))
     steady = replace(job, options=replace(job.options, constant_time=True))
     tasks = [
         partial(

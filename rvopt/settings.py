@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Literal, get_args
 
 from rvopt.rewrite.errors import InputError
@@ -61,3 +62,13 @@ class Settings:
                 raise InputError(f"{name} takes a list, such as [{str(getattr(self, name))!r}]")
         if self.jobs < 1:
             raise InputError(f"the number of jobs is {self.jobs}, and must be at least 1")
+
+    def file_contents(self) -> list[bytes]:
+        """Of the user's instruction, rule and tuning files, for a cache's key."""
+        contents = []
+        for name in (*self.isa, *self.rules, self.tune or ""):
+            try:
+                contents.append(Path(name).read_bytes())
+            except OSError:  # A built-in core, or an error that is reported elsewhere.
+                contents.append(b"")
+        return contents

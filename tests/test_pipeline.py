@@ -19,6 +19,8 @@ from rvopt.ir.printer import print_function
 from rvopt.ir.validator import validate
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.midend.context import Context
+from rvopt.mir import parser as mir_parser
+from rvopt.mir import printer as mir_printer
 from tests.support import tools
 from tests.support.native import SOURCES
 
@@ -57,8 +59,11 @@ def test_what_is_printed_after_each_pass_is_valid_and_reads_back(name, march):
     assert done.returncode == 0, done.stderr[-500:]
     dumps = re.findall(r"^; after (\S+)\n(.*?\n)\n", done.stderr, re.M | re.S)
     assert {name for name, _ in dumps} == set(pipeline.PASS_NAMES)
-    for text in {text for name, text in dumps if name in ("read", *pipeline.IR_PASSES)}:
-        assert print_function(parse_function(text)) == text
+    for text in {text for _, text in dumps}:
+        if text.startswith("function @"):
+            assert print_function(parse_function(text)) == text
+        else:
+            assert mir_printer.print_function(mir_parser.parse_function(text, parse_target(march))) == text
 
 
 def test_one_pass_is_printed_and_the_code_is_the_same():

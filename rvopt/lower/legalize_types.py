@@ -23,7 +23,7 @@ from rvopt.ir.function import (
     Terminator,
     map_edges,
 )
-from rvopt.isel.riscv.op import A0, RA, Register
+from rvopt.isel.riscv.op import RA, Register
 from rvopt.isel.selector import legalizer
 from rvopt.lower.indirect_arguments import word_count
 from rvopt.lower.load_extension import signed_loads, usual_extension
@@ -57,14 +57,14 @@ def legalize_types(function: Function, context: Context) -> Function:
 class _TypeLegalizer:
     def __init__(self, function: Function, context: Context) -> None:
         self.function, self.context, self.xlen = function, context, context.xlen
-        self.convention = Convention.of(context.target)
+        self.convention = context.conventions[function.convention]
         self.legalizer = legalizer(context.target)
         self.signed = signed_loads(function, self.xlen)
         self.joined: dict[Term, Term] = {}  # Each term, over variables that are words.
         self.effects: list[Effect] = []
         self.parameters: list[Passed] = []
         self.attributes = set(function.attributes)
-        self.positions = self._positions(function.parameters)
+        self.positions = self._positions(self.convention, function.parameters)
 
     def run(self) -> Function:
         self._receive_parameters()
@@ -107,11 +107,13 @@ class _TypeLegalizer:
     def _word(self, term: Term) -> Term:
         return self._split(term, "zext")[0]
 
-    def _positions(self, values: Sequence[Passed], fixed: int | None = None) -> list[int]:
-        return self.convention.positions([word_count(value.term, self.xlen) for value in values], fixed)
+    def _positions(
+        self, convention: Convention, values: Sequence[Passed], fixed: int | None = None
+    ) -> list[int]:
+        return convention.positions([word_count(value.term, self.xlen) for value in values], fixed)
 
-    def _stack(self, area: int, position: int) -> Term:
-        return displaced(slot(area, self.xlen), self.convention.stack_offset(position))
+    def _stack(self, area: int, position: int, convention: Convention | None = None) -> Term:
+        return displaced(slot(area, self.xlen), (convention or self.convention).stack_offset(position))
 
     def _receive_parameters(self) -> None:
         size = self.context.word_bytes
@@ -180,26 +182,33 @@ class _TypeLegalizer:
             self.effects.append(Store(address, value, size, align, store.volatile))
 
     def _call(self, call: Call) -> None:
-        positions = self._positions(call.arguments, call.fixed)
+        convention = self.context.conventions[call.convention]
+        positions = self._positions(convention, call.arguments, call.fixed)
         tail, area, size = call.tail, OUTGOING, self.context.word_bytes
         if tail == "must":
-            if self.function.variadic or positions[-1] > max(self.positions[-1], self.convention.registers):
+            if self.function.variadic or positions[-1] > max(self.positions[-1], convention.registers):
                 raise UnsupportedError("a musttail call cannot pass more than the caller's named arguments")
             area = INCOMING
-        elif positions[-1] > self.convention.registers or "returns-twice" in self.attributes:
+        elif positions[-1] > convention.registers or "returns-twice" in self.attributes:
             tail = ""
         arguments = []
         for argument, first in zip(call.arguments, positions, strict=False):
             for position, word in enumerate(self._passed_words(argument), first):
-                if (register := self.convention.register(position)) is not None:
+                if (register := convention.register(position)) is not None:
                     arguments.append(Passed(word, register=register))
                 else:
                     word = word if word.width == self.xlen else word.args[0]
-                    self.effects.append(Store(self._stack(area, position), word, size, size))
+                    self.effects.append(Store(self._stack(area, position, convention), word, size, size))
         callee = self._word(call.callee)
         words = [word for result in call.results for word in self._define(result.term, result.extension)]
         self.effects.append(
-            Call(_in_registers(words), callee, tuple(arguments), tail=tail, convention=call.convention)
+            Call(
+                _in_results(words, convention),
+                callee,
+                tuple(arguments),
+                tail=tail,
+                convention=call.convention,
+            )
         )
 
     def _variadic_bytes(self) -> int:
@@ -245,9 +254,10 @@ class _TypeLegalizer:
 
     def _terminator(self, end: Terminator) -> Terminator:
         if isinstance(end, Return):
-            return Return(_in_registers([word for value in end.values for word in self._passed_words(value)]))
+            words = [word for value in end.values for word in self._passed_words(value)]
+            return Return(_in_results(words, self.convention))
         return map_edges(end.map_uses(lambda term: reduce(or_, self._split(term, "zext"))), self._edge)
 
 
-def _in_registers(words: Sequence[Term]) -> tuple[Passed, ...]:
-    return tuple(Passed(word, register=register) for register, word in enumerate(words, A0))
+def _in_results(words: Sequence[Term], convention: Convention) -> tuple[Passed, ...]:
+    return tuple(Passed(word, register=convention.results[index]) for index, word in enumerate(words))

@@ -19,6 +19,7 @@ from rvopt.ir.module import Symbol
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.op import Register, VectorFields
 from rvopt.isel.riscv.target import Options, Target
+from rvopt.mir.convention import Convention
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, const, slot, symbol, var
 
@@ -48,6 +49,8 @@ class Context:
         self.xlen, self.word_bytes = target.xlen, target.word_bytes
         self.costs = Costs(target, options)
         self.for_size = options.objective == "size"
+        # LLVM's fast and cold conventions are for calls within a module, where the standard one serves.
+        self.conventions = dict.fromkeys(("c", "fast", "cold"), Convention.of(target))
         self.warnings: list[str] = []
         self.promised: dict[Term, Facts] = {}  # Of words, by the ABI and by the layout of memory.
         self.known: dict[Term, Facts] = {}  # With what analysis has added.
