@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from heapq import heapify, heappop, heappush
-from itertools import combinations
+from itertools import combinations, compress
 from math import inf
 
 from rvopt.isel import constants
@@ -28,12 +28,9 @@ class Offer:
     def __init__(self, snapshot: Snapshot, costs: Costs) -> None:
         self.snapshot, self.costs = snapshot, costs
         self._nodes: dict[int, list[Node]] = {}
+        self._leaves = {owner: leaf if leaf.is_const else HOLE for owner, leaf in snapshot.leaves.items()}
         # Selects that a mask does nearly as well. They are worth no branch of their own, but may share one.
         self.riders: dict[int, list[Node]] = {}
-
-    def _is_allowed(self, name: str) -> bool:
-        """A pick branches, and so do libgcc's routines."""
-        return not self.costs.options.constant_time or not (name == "pick" or name.startswith("__"))
 
     def _is_step(self, node: ENode, start: int) -> bool:
         """Whether the node shifts `start`, or combines it with a constant."""
@@ -44,7 +41,7 @@ class Offer:
 
     def _is_maskable(self, arms: Sequence[int]) -> bool:
         """Whether an arm is all zeros or all ones, or is one step from the other arm."""
-        if self.costs.options.objective == "size":
+        if self.costs.for_size:
             return False
         leaves = [self.snapshot.leaves.get(arm) for arm in arms]
         return any(leaf and leaf.is_const and leaf.signed_value in (0, -1) for leaf in leaves) or any(
@@ -56,36 +53,38 @@ class Offer:
     def nodes(self, owner: int) -> list[Node]:
         if owner not in self._nodes:
             cheapest: dict[tuple[int, ...], Node] = {}
+            leaf_of = self._leaves.get
             for op, width, children in self.snapshot.nodes[owner]:
-                if op.startswith("rv.") and owner not in children and self._is_allowed(op[3:]):
-                    node = self._price(op, width, children)
-                    key = tuple(sorted(node.children))
+                priced = _priced(self.costs, op, width, *map(leaf_of, children))
+                if priced and owner not in children:
+                    cost, label, is_register = priced
+                    registers = tuple(compress(children, is_register))
+                    key = tuple(sorted(registers))
                     if op == "rv.pick" and self._is_maskable(children[1:]):
-                        self.riders.setdefault(owner, []).append(node)
-                    elif key not in cheapest or node.cost < cheapest[key].cost:
-                        cheapest[key] = node
-            # A node is no use beside one that costs no more and needs only some of its operands.
-            self._nodes[owner] = [
-                node
-                for key, node in cheapest.items()
-                if not any(
-                    rival in cheapest and cheapest[rival].cost <= node.cost
-                    for rival in (combinations(key, len(key) - 1) if key else ())
-                )
-            ]
+                        self.riders.setdefault(owner, []).append(Node(cost, registers, label))
+                    elif key not in cheapest or cost < cheapest[key].cost:
+                        cheapest[key] = Node(cost, registers, label)
+            self._nodes[owner] = [node for key, node in cheapest.items() if not _is_dominated(key, cheapest)]
         return self._nodes[owner]
 
-    def _price(self, op: str, width: int, children: tuple[int, ...]) -> Node:
-        leaves = self.snapshot.leaves
-        cost, label = _labelled(self.costs, op, width, *map(leaves.get, children))
-        registers = [child for child, operand in zip(children, label.args, strict=True) if operand is HOLE]
-        return Node(cost, tuple(registers), label)
+
+def _is_dominated(operands: tuple[int, ...], cheapest: Mapping[tuple[int, ...], Node]) -> bool:
+    """Whether another node costs no more and needs all of these operands but one."""
+    for fewer in combinations(operands, len(operands) - 1) if operands else ():
+        if fewer in cheapest and cheapest[fewer].cost <= cheapest[operands].cost:
+            return True
+    return False
 
 
-@lru_cache(maxsize=1 << 12)
-def _labelled(costs: Costs, op: str, width: int, *leaves: Term | None) -> tuple[int, Term]:
-    """The cost and label of an instruction, given the leaf of each operand that has one."""
+@lru_cache(maxsize=1 << 14)
+def _priced(costs: Costs, op: str, width: int, *leaves: Term | None) -> tuple[int, Term, list[bool]] | None:
+    """An instruction's cost, its label, and which operands are registers. None if it may not be used.
+
+    For each operand, `leaves` has its constant, HOLE for any other leaf, or None.
+    """
     name = op[3:]
+    if costs.options.constant_time and (name == "pick" or name.startswith("__")):  # These branch.
+        return None
     place, row = costs.immediate_place(name), costs.rows.get(name)
     operands = []
     for index, leaf in enumerate(leaves):
@@ -94,9 +93,12 @@ def _labelled(costs: Costs, op: str, width: int, *leaves: Term | None) -> tuple[
         else:
             operands.append(leaf if leaf and leaf.is_const and not leaf.value else HOLE)
     label = Term(op, width, tuple(operands))
-    if name == "pick":
-        return costs.of_pick(computes_arm=any(not leaf or leaf.is_const for leaf in leaves[1:])), label
-    return costs.of_term(label), label
+    cost = (
+        costs.of_pick(any(leaf is not HOLE for leaf in leaves[1:]))
+        if name == "pick"
+        else costs.of_term(label)
+    )
+    return cost, label, [operand is HOLE for operand in operands]
 
 
 class Choices:

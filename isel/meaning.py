@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from rvopt.isel.riscv.instruction import ImmediateField, Instruction
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
-from rvopt.rewrite.evaluate import fold
-from rvopt.rewrite.term import Term, apply, mask, select, transform
+from rvopt.rewrite.term import Term, apply, mask, select, signed, transform
 
 _ROUTINES = {"mul": "mul", "udiv": "udiv", "sdiv": "div", "urem": "umod", "srem": "mod"}
 OFFSET = ImmediateField(12, signed=True)
@@ -23,7 +22,11 @@ def routines(xlen: int) -> dict[str, str]:
 
 def in_field(immediate: Term, field: ImmediateField) -> Term:
     """An immediate operand keeps only the bits that its field holds."""
-    return fold(apply("signext", immediate, field.bits) if field.signed else immediate & mask(field.bits))
+    if immediate.is_const:
+        return immediate.like(
+            signed(immediate.value, field.bits) if field.signed else immediate.value & mask(field.bits)
+        )
+    return apply("signext", immediate, field.bits) if field.signed else immediate & mask(field.bits)
 
 
 def write_out(term: Term, rows: Mapping[str, Instruction], done: dict[Term, Term]) -> Term:

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from itertools import permutations, product
 
+from rvopt.isel.memo import is_proved
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
@@ -19,7 +20,6 @@ from rvopt.rewrite.egglog_text import USES
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.operators import ARITY, PRIMITIVES
 from rvopt.rewrite.term import Term, const, mask, postorder, substitute, var
-from rvopt.verify.prove import prove
 
 MOST_PATTERN_OPERATORS = 24  # Matching a larger pattern can take time exponential in its size.
 MOST_OPERANDS = 3
@@ -46,7 +46,7 @@ def recognized(terms: Sequence[Term], target: Target) -> list[tuple[Term, Term]]
         variables = _variables(target.xlen)[: len(cut)]
         for row, operands in _candidates(values, rows[len(cut)]):
             general = substitute(term, dict(zip(cut, variables, strict=True)))
-            if _equal(general, row.meaning(*operands)):
+            if is_proved(general, row.meaning(*operands), const(1, 1), PROOF_EFFORT):
                 actual = dict(zip(variables, cut, strict=True))
                 found.append(
                     (term, Term(f"rv.{row.name}", term.width, tuple(actual.get(x, x) for x in operands)))
@@ -152,8 +152,3 @@ def _by_values(row: Instruction) -> dict[Values, list[Cut]]:
             operands
         )
     return found
-
-
-@lru_cache(maxsize=4096)
-def _equal(left: Term, right: Term) -> bool:
-    return left is right or prove(left, right, effort=PROOF_EFFORT).status == "proved"

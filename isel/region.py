@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from rvopt.rewrite.term import Term
+from rvopt.rewrite.term import Term, apply
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,11 @@ class Root:
     demanded: int = -1  # The bits that matter.
     register: int | None = None  # The argument register in which the ABI wants it, if any.
 
+    @property
+    def as_used(self) -> Term:
+        """The term that goes into the e-graph."""
+        return self.term if self.use == "value" else apply(self.use, self.term)
+
 
 @dataclass(frozen=True)
 class Region:
@@ -34,3 +39,8 @@ class Region:
     frequency: float = 1.0
     # In a loop, the variables that the loop does not change: work on those and constants alone is hoisted.
     invariant: frozenset[Term] | None = None
+
+
+def is_leaf(term: Term) -> bool:
+    """A variable, a symbol or a slot."""
+    return not term.args and not term.is_const

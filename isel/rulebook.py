@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
+from rvopt.isel import memo
 from rvopt.isel.meaning import PSEUDO_OPERANDS, routines, write_out
 from rvopt.isel.patterns import operands_of, selection_rules
 from rvopt.isel.recognition import is_too_large
@@ -19,7 +20,7 @@ from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.legalize import Legalizer
 from rvopt.rewrite.match import computed_parts
 from rvopt.rewrite.rule import Instance, Rule
-from rvopt.rewrite.term import Term, apply, const, postorder, var
+from rvopt.rewrite.term import Term, apply, const, postorder, var, variables
 
 FOLDER = Path(__file__).with_name("rules")
 MINED = FOLDER / "mined.rules"
@@ -106,6 +107,33 @@ class Rulebook:
     """The rules for one target, found by the outermost operator of their left side."""
 
     def __init__(self, target: Target, options: Options, users: Iterable[Instance] = ()) -> None:
+        self._target, self._options, self._users = target, options, list(users)
+
+    def __call__(self, op: str, width: int) -> Iterator[Instance]:
+        return self._index.instances(op, width)
+
+    def stored(self, question: str, compute: Callable[[], str]) -> str:
+        """Keeps text that depends on these rules in the store, so that other processes need not read them."""
+        return memo.stored(f"rules {self._identity} {question}", compute)
+
+    @cached_property
+    def _identity(self) -> str:
+        target, options = self._target, self._options
+        sides = [[each.left, each.right, each.given] for each in self._users]
+        users = [
+            (memo.encode(terms, variables(*terms)), [(x.name, x.width) for x in variables(*terms)])
+            for terms in sides
+        ]
+        choices = options.objective, min(options.level, 2), options.constant_time, options.mining
+        return repr((target.xlen, sorted(target.extensions), target.custom, choices, users))
+
+    @cached_property
+    def _index(self) -> _Index:
+        return _Index(self._target, self._options, self._users)
+
+
+class _Index:
+    def __init__(self, target: Target, options: Options, users: Iterable[Instance]) -> None:
         self._target, self._rows = target, instructions(target)
         selecting = [rule for row in self._rows.values() for rule in row_rules(row)]
         self._native = {
@@ -141,7 +169,7 @@ class Rulebook:
         allowed = self._mentioned | had | {"test", "address"} | ({"select"} if "select" in had else set())
         return all(op in allowed or op.startswith("rv.") for op in _operators(instance.right))
 
-    def __call__(self, op: str, width: int) -> Iterator[Instance]:
+    def instances(self, op: str, width: int) -> Iterator[Instance]:
         for instance in self._derived:
             if instance.left.op == op:
                 if any(self._rows[name].custom for name in instruction_names(instance) & self._rows.keys()):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rvopt.isel import search, strength
+from rvopt.isel import search, store, strength
 from rvopt.isel.choices import Choices, Offer, machine_terms
 from rvopt.isel.meaning import meaning_of
+from rvopt.isel.memo import decode, encode
 from rvopt.isel.partition import batches, cut
 from rvopt.isel.recognition import recognized
-from rvopt.isel.region import Region, Root
+from rvopt.isel.region import Region, Root, is_leaf
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.rulebook import Rulebook, legalizer
+from rvopt.isel.single import SingleInstructions, remainder
 from rvopt.isel.timing import without_multiplier
 from rvopt.isel.user_rules import user_instances
 from rvopt.rewrite.egraph import Budget, EGraph, Problem
@@ -23,7 +25,7 @@ from rvopt.rewrite.extract import extract
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.ilp import extract_exactly
 from rvopt.rewrite.snapshot import Snapshot
-from rvopt.rewrite.term import Term, apply, compare, mask, postorder
+from rvopt.rewrite.term import Term, compare, mask, postorder
 
 __all__ = ["Selection", "legalizer", "select"]
 
@@ -37,17 +39,37 @@ class Effort:
     explore: int
     extraction: int
     analysed_rounds: int | None = None
+    thorough: bool = False  # Whether the search looks at the shortest windows too.
     exact: bool = False
 
 
-EFFORTS = (
-    Effort(rounds=0, fact_rounds=0, nodes=0, nodes_per_term=0, explore=0, extraction=0),
-    Effort(rounds=2, fact_rounds=1, nodes=100, nodes_per_term=4, explore=50, extraction=1),
-    Effort(
-        rounds=4, fact_rounds=1, nodes=100, nodes_per_term=5, explore=100, extraction=3, analysed_rounds=1
-    ),
-    Effort(rounds=9, fact_rounds=2, nodes=1500, nodes_per_term=10, explore=800, extraction=12, exact=True),
+LOWERING = Effort(rounds=0, fact_rounds=0, nodes=0, nodes_per_term=0, explore=0, extraction=0)
+LIGHT = Effort(rounds=1, fact_rounds=0, nodes=100, nodes_per_term=4, explore=30, extraction=1)
+NORMAL = Effort(
+    rounds=2, fact_rounds=1, nodes=50, nodes_per_term=3, explore=50, extraction=2, analysed_rounds=1
 )
+FULL = Effort(
+    rounds=4,
+    fact_rounds=1,
+    nodes=100,
+    nodes_per_term=5,
+    explore=100,
+    extraction=3,
+    analysed_rounds=1,
+    thorough=True,
+)
+EXHAUSTIVE = Effort(
+    rounds=9,
+    fact_rounds=2,
+    nodes=1500,
+    nodes_per_term=10,
+    explore=800,
+    extraction=12,
+    thorough=True,
+    exact=True,
+)
+QUICK = Effort(rounds=2, fact_rounds=1, nodes=100, nodes_per_term=4, explore=50, extraction=1)
+SHALLOW = 3  # Operators in a root, up to which one round of rules finds nearly all that more would.
 
 Equalities = Sequence[tuple[Term, Term]]
 
@@ -86,35 +108,101 @@ def select(
     return _selector(target, options).select(regions, known)
 
 
-def _as_used(root: Root) -> Term:
-    return root.term if root.use == "value" else apply(root.use, root.term)
-
-
-def _is_leaf(term: Term) -> bool:
-    return not term.args and not term.is_const
+def _is_within(term: Term, operators: int) -> bool:
+    """Whether the term, written out as a tree, has no more than so many operators."""
+    pending = [term]
+    while pending and operators >= 0:
+        args = pending.pop().args
+        operators -= bool(args)
+        pending += args
+    return operators >= 0
 
 
 class _Selector:
     def __init__(self, target: Target, options: Options) -> None:
         self._costs, self._level = Costs(target, options), options.level
-        self._egraph = EGraph(
-            Rulebook(target, options, user_instances(options.rules, target)), record=options.explain
-        )
+        rules = Rulebook(target, options, user_instances(options.rules, target))
+        self._egraph = EGraph(rules, options.explain, rules.stored if store.location() else None)
+        self._single = SingleInstructions(self._egraph, self._costs)
 
     def select(self, regions: Sequence[Region], known: Mapping[Term, Facts]) -> list[Selection]:
         facts = dict(known)
         analysis = Analysis(facts)
         plans = [cut(region, analysis, facts) for region in regions]
-        answers: list[Selection] = []
-        for batch in batches([piece for plan in plans for piece in plan.pieces]):
-            answers += self._select_together(batch, analysis)
-        remaining = iter(answers)
+        answers = iter(self._select_pieces([piece for plan in plans for piece in plan.pieces], analysis))
         selections = []
         for plan in plans:
-            parts = [next(remaining) for _ in plan.pieces]
+            parts = [next(answers) for _ in plan.pieces]
             traces = tuple(trace for part in parts for trace in part.traces)
             selections.append(Selection(plan.join([part.terms for part in parts]), traces))
         return selections
+
+    def _select_pieces(self, pieces: Sequence[Region], analysis: Analysis) -> Iterator[Selection]:
+        roots = [root for piece in pieces for root in piece.roots]
+        single = self._single.select(roots if self._level < 3 else (), analysis)
+        rests = [remainder(piece, single, self._costs) for piece in pieces]
+        for piece, rest, selection in zip(pieces, rests, self._select_distinct(rests, analysis), strict=True):
+            found = dict(zip(rest.roots, selection.terms, strict=True))
+            traces = selection.traces
+            if self._costs.options.explain:
+                traces += self._trace_single(
+                    {root: single[root] for root in piece.roots if root not in found}
+                )
+            yield Selection([found.get(root) or single[root] for root in piece.roots], traces)
+
+    def _trace_single(self, chosen: Mapping[Root, Term]) -> tuple[Trace, ...]:
+        """Lowers these roots again, under their own names and with a history."""
+        region, terms = Region(tuple(chosen)), list(chosen.values())
+        roots = [root.as_used for root in chosen]
+        if all(map(is_leaf, roots)):
+            return ()
+        snapshot = self._egraph.saturate(Problem(roots, Analysis({})), None)
+        classes = {snapshot.class_of[root]: term for root, term in zip(roots, terms, strict=True)}
+        return (Trace(region, roots, snapshot, (), classes, True, search.Report(), terms),)
+
+    def _select_distinct(self, regions: Sequence[Region], analysis: Analysis) -> Iterator[Selection]:
+        """Regions that differ only in the names of their leaves are selected once."""
+        shapes = [self._shape(region, analysis) for region in regions]
+        firsts: dict[Hashable, tuple[Region, list[Term]]] = {}
+        for region, (key, leaves) in zip(regions, shapes, strict=True):
+            firsts.setdefault(key, (region, leaves))
+        by_effort: dict[Effort, list[Hashable]] = {}
+        for key, (region, _) in firsts.items():
+            by_effort.setdefault(self._effort(region, len(regions) == 1), []).append(key)
+        selections: dict[Hashable, Selection] = {}
+        for effort, keys in by_effort.items():
+            groups = batches([firsts[key][0] for key in keys])
+            found = (each for batch in groups for each in self._select_together(batch, analysis, effort))
+            selections.update(zip(keys, found, strict=True))
+        for region, (key, leaves) in zip(regions, shapes, strict=True):
+            (first, names), selection = firsts[key], selections[key]
+            yield (
+                selection
+                if region is first
+                else Selection(decode(encode(selection.terms, names), leaves), ())
+            )
+
+    def _effort(self, region: Region, is_alone: bool) -> Effort:
+        if not self._level:
+            return LOWERING
+        if self._level == 3 or is_alone:
+            return FULL if self._level > 1 else QUICK
+        is_shallow = all(_is_within(root.term, SHALLOW) for root in region.roots)
+        if is_shallow or self._level == 1 or search.is_cold(region.frequency, self._costs):
+            return LIGHT
+        return NORMAL
+
+    def _shape(self, region: Region, analysis: Analysis) -> tuple[Hashable, list[Term]]:
+        """All that selection sees of a region but the names of its leaves, and those leaves."""
+        terms, invariant = [root.term for root in region.roots], region.invariant
+        leaves = [term for term in postorder(terms) if is_leaf(term)]
+        uses = [(root.use, root.demanded) for root in region.roots]
+        known = [
+            (leaf.width, analysis.of(leaf), invariant is None or leaf.op != "var" or leaf in invariant)
+            for leaf in leaves
+        ]
+        is_cold = search.is_cold(region.frequency, self._costs)
+        return (encode(terms, leaves), invariant is None, is_cold, *uses, *known), leaves
 
     def _equalities(self, regions: Sequence[Region], analysis: Analysis) -> Equalities:
         """Other forms that no rule could give, each worked out and proved for these very terms."""
@@ -132,11 +220,13 @@ class _Selector:
         ]
         return [*reduced, *strength.sums(roots, costs), *recognized(terms, costs.target)]
 
-    def _select_together(self, regions: Sequence[Region], analysis: Analysis) -> list[Selection]:
-        if all(_is_leaf(_as_used(root)) for region in regions for root in region.roots):
+    def _select_together(
+        self, regions: Sequence[Region], analysis: Analysis, effort: Effort
+    ) -> list[Selection]:
+        if all(is_leaf(root.as_used) for region in regions for root in region.roots):
             return [Selection([root.term for root in region.roots], ()) for region in regions]
         equalities = self._equalities(regions, analysis)
-        first = self._attempt(regions, analysis, equalities, EFFORTS[min(self._level, 2)])
+        first = self._attempt(regions, analysis, equalities, effort)
         if self._level < 3:
             return first
         # What the search found in the small graph is where the algebra of the large one starts.
@@ -146,7 +236,7 @@ class _Selector:
             for root, term in zip(region.roots, selection.terms, strict=True)
             if root.use == "value" and not ~root.demanded & mask(term.width)
         ]
-        second = self._attempt(regions, analysis, [*equalities, *found], EFFORTS[3])
+        second = self._attempt(regions, analysis, [*equalities, *found], EXHAUSTIVE)
         return [
             early if region.invariant is None and self._is_cheaper(early.terms, late.terms) else late
             for region, early, late in zip(regions, first, second, strict=True)
@@ -162,7 +252,7 @@ class _Selector:
     def _attempt(
         self, regions: Sequence[Region], analysis: Analysis, equalities: Equalities, effort: Effort
     ) -> list[Selection]:
-        roots = [_as_used(root) for region in regions for root in region.roots]
+        roots = [root.as_used for region in regions for root in region.roots]
         nodes = effort.nodes + effort.nodes_per_term * len(postorder(roots))
         budget = Budget(effort.rounds, nodes, effort.explore, effort.fact_rounds, effort.analysed_rounds)
         offer = Offer(self._egraph.saturate(Problem(roots, analysis, equalities), budget), self._costs)
@@ -173,8 +263,8 @@ class _Selector:
     def _extract(
         self, offer: Offer, region: Region, analysis: Analysis, equalities: Equalities, effort: Effort
     ) -> Selection:
-        roots = [_as_used(root) for root in region.roots]
-        if all(map(_is_leaf, roots)):
+        roots = [root.as_used for root in region.roots]
+        if all(map(is_leaf, roots)):
             return Selection(roots, ())
         choices = Choices(offer, region, roots)
         graph = choices.usable()
@@ -187,7 +277,9 @@ class _Selector:
         terms = [built[root] for root in choices.roots]
         report = search.Report()
         frequency, invariant = region.frequency, region.invariant
-        if found := search.improve(region.roots, terms, analysis, self._costs, frequency, invariant, report):
+        if found := search.improve(
+            region.roots, terms, analysis, self._costs, frequency, invariant, report, effort.thorough
+        ):
             # What the search found joins the graph, where other roots may come to share it.
             choices.merge(choice, built, found)
             again = machine_terms(extract(choices.usable(), choices.roots, effort.extraction), choices.roots)

@@ -5,15 +5,58 @@ from __future__ import annotations
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from rvopt.rewrite.egglog_text import Table, pattern_parts
+from rvopt.rewrite.egglog_text import Table, pattern_parts, rule_text
+from rvopt.rewrite.match import computed_parts
 from rvopt.rewrite.rule import Instance
-from rvopt.rewrite.term import Term
+from rvopt.rewrite.term import Term, postorder
 
 # A table's name, which says that it has rows. Or that name with an operand's place and what is found
 # there: another table's name, "const", or a constant's value.
 Feature = str | tuple[str, int, str | int]
+
+
+# These kinds have so many rules that it pays to look at the graph's edges first.
+SIFTED = ("rule", "explore", "lower")
+
+
+class PrintedRule(NamedTuple):
+    """A rule as egglog text, with what must be declared before it is loaded. It can be written as JSON."""
+
+    name: str
+    kind: str
+    needs: list[Feature]
+    widths: list[int]
+    tables: list[Table]
+    query: str
+    actions: str
+    columns: list[str]  # The variables of a match,
+    sorts: list[str]  # and their sorts.
+
+    @staticmethod
+    def of(instance: Instance) -> PrintedRule:
+        pattern, text = _pattern(instance), rule_text(instance)
+        built = postorder([instance.right], computed_parts(instance.right))
+        widths = [term.width for term in postorder([pattern, *built]) if term.width > 1]
+        declared = [*built, *([pattern] if pattern.args else [])]
+        return PrintedRule(
+            instance.name,
+            instance.kind,
+            list(needs_of(instance)),
+            list(dict.fromkeys([*widths, *(term.width for term in declared)])),
+            list(dict.fromkeys(Table.of(term) for term in declared if term.args)),
+            text.query,
+            text.actions,
+            *text.columns,
+        )
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> PrintedRule:
+        name, kind, needs, widths, tables, *text = fields
+        needs = [need if isinstance(need, str) else tuple(need) for need in needs]
+        tables = [Table(op, width, tuple(operands)) for op, width, operands in tables]
+        return PrintedRule(name, kind, needs, widths, tables, *text)
 
 
 @dataclass(slots=True)
@@ -22,7 +65,7 @@ class Entry:
 
     number: int
     needs: frozenset[Feature]
-    rules: str | Instance
+    rules: str | Instance | PrintedRule
 
 
 class Agenda:
@@ -32,7 +75,7 @@ class Agenda:
         self._filed: dict[Feature | None, list[Entry]] = {None: []}
         self._count = 0
 
-    def add(self, needs: frozenset[Feature], rules: str | Instance) -> None:
+    def add(self, needs: frozenset[Feature], rules: str | Instance | PrintedRule) -> None:
         # An edge is rarer than a table.
         edges = [need for need in needs if not isinstance(need, str)]
         self._filed.setdefault(next(iter(edges or needs), None), []).append(Entry(self._count, needs, rules))
@@ -48,20 +91,21 @@ class Agenda:
         )
 
 
-def tables_in(pattern: Term) -> frozenset[Feature]:
-    return frozenset(Table.of(part).name for part in pattern_parts(pattern)[1] if part.args)
+def _pattern(instance: Instance) -> Term:
+    return instance.left.args[0] if instance.kind == "fact" else instance.left
 
 
-def features_in(pattern: Term) -> frozenset[Feature]:
-    """What a graph must have for the pattern to match."""
-    constants, parts = pattern_parts(pattern)
+def needs_of(instance: Instance) -> frozenset[Feature]:
+    """What a graph must have for the rule to match."""
+    constants, parts = pattern_parts(_pattern(instance))
+    names = {part: Table.of(part).name for part in parts if part.args}
     edges = [
-        (Table.of(part).name, place, Table.of(arg).name if arg not in constants else _constant(arg))
-        for part in parts
+        (name, place, _constant(arg) if arg in constants else names[arg])
+        for part, name in names.items()
         for place, arg in enumerate(part.args)
-        if arg.args or arg in constants
+        if instance.kind in SIFTED and (arg.args or arg in constants)
     ]
-    return tables_in(pattern).union(edges)
+    return frozenset([*names.values(), *edges])
 
 
 def _constant(term: Term) -> str | int:

@@ -43,11 +43,16 @@ class Table(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "_".join(map(str, (f"t_{self.op}", self.width, *self.operand_widths)))
+        return _table_name(self)
 
     @property
     def is_instruction(self) -> bool:
         return self.op.startswith("rv.")
+
+
+@cache
+def _table_name(table: Table) -> str:
+    return "_".join(map(str, (f"t_{table.op}", table.width, *table.operand_widths)))
 
 
 def stored_facts(facts: Facts, width: int) -> tuple[int, int, int, int]:

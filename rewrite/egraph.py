@@ -6,6 +6,7 @@ A rule is loaded and run only where it could match. Neither changes what a graph
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -14,10 +15,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rvopt.rewrite import egglog_text
-from rvopt.rewrite.agenda import Agenda, Feature, features_in, read_features, tables_in
+from rvopt.rewrite.agenda import SIFTED, Agenda, Feature, PrintedRule, needs_of, read_features
 from rvopt.rewrite.egglog_text import USES, RuleText, Table, stored_facts
 from rvopt.rewrite.facts import Analysis, transfer_rules
-from rvopt.rewrite.match import computed_parts
 from rvopt.rewrite.operators import ARITY
 from rvopt.rewrite.rule import Instance
 from rvopt.rewrite.snapshot import Snapshot, read_snapshot
@@ -27,9 +27,10 @@ _THREADS = "RAYON_NUM_THREADS"
 # The rules whose left side has this outermost operator and this width.
 RuleSource = Callable[[str, int], Iterable[Instance]]
 
+# What a function gives, or what it gave for the same question about the same rules.
+Stored = Callable[[str, Callable[[], str]], str]
+
 KINDS = ("prune", "axiom", "fact", "rule", "expand", "lower")
-# These have so many rules that it pays to look at the graph's edges first.
-SIFTED = ("rule", "lower")
 EXPANSION_DEPTH = 4
 LOWERING_DEPTH = 3
 # egglog never frees a number or an identifier, so an instance is replaced after this many nodes.
@@ -69,8 +70,8 @@ def _one_thread() -> Iterator[None]:
 class EGraph:
     """With `record`, a snapshot has a history: every node, and every firing of a rule."""
 
-    def __init__(self, rules: RuleSource, record: bool = False) -> None:
-        self._rules, self._record = rules, record
+    def __init__(self, rules: RuleSource, record: bool = False, stored: Stored | None = None) -> None:
+        self._rules, self._record, self._stored = rules, record, stored
         self._restart()
 
     def _restart(self) -> None:
@@ -108,53 +109,58 @@ class EGraph:
         outputs: list[Any] = self._egglog.run_program(*self._parsed[command])
         return outputs
 
-    def _declare(self, terms: Iterable[Term]) -> None:
-        for term in terms:
-            if term.width not in self._widths:
-                self._widths.add(term.width)
-                self._define(egglog_text.width_commands(term.width))
+    def _declare(self, widths: Iterable[int], tables: Iterable[Table]) -> None:
+        for width in widths:
+            if width not in self._widths:
+                self._widths.add(width)
+                self._define(egglog_text.width_commands(width))
                 for kind in ("prune", "fact"):
-                    self._agenda[kind].add(frozenset(), f"{kind}{term.width}")
-                self._wait(transfer_rules(None, term.width))
-                self._wait(self._rules("name", term.width))
-            if term.args and (table := Table.of(term)).name not in self._tables:
+                    self._agenda[kind].add(frozenset(), f"{kind}{width}")
+                self._ask("name", width)
+        for table in tables:
+            if table.name not in self._tables:
                 self._tables[table.name] = table
                 self._define(egglog_text.table_commands(table))
 
-    def _wait(self, instances: Iterable[Instance]) -> None:
-        for instance in instances:
-            pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
-            kind = "rule" if instance.kind == "explore" else instance.kind
-            needs = features_in(pattern) if kind in SIFTED else tables_in(pattern)
-            self._agenda[kind].add(needs, instance)
-            self._wanted |= needs
+    def _ask(self, op: str, width: int) -> None:
+        """Puts the rules for an operator on the agenda."""
 
-    def _load(self, instance: Instance) -> str:
+        def instances() -> list[Instance]:
+            return [*self._rules(op, width), *transfer_rules(None if op == "name" else op, width)]
+
+        if self._stored and not self._record:
+            text = self._stored(f"{op} {width}", lambda: json.dumps(list(map(PrintedRule.of, instances()))))
+            for rule in map(PrintedRule.from_json, json.loads(text)):
+                self._wait(rule, frozenset(rule.needs))
+        else:
+            for instance in instances():
+                self._wait(instance, needs_of(instance))
+
+    def _wait(self, rule: Instance | PrintedRule, needs: frozenset[Feature]) -> None:
+        self._agenda["rule" if rule.kind == "explore" else rule.kind].add(needs, rule)
+        self._wanted |= needs
+
+    def _load(self, source: Instance | PrintedRule) -> str:
         """Returns the name of the rule's own ruleset."""
-        pattern = instance.left.args[0] if instance.kind == "fact" else instance.left
-        computed = computed_parts(instance.right)
-        built = postorder([instance.right], computed)
-        self._declare(const(0, term.width) for term in postorder([pattern, *built]) if term.width > 1)
-        self._declare([*built, *([pattern] if pattern.args else [])])
-        text = egglog_text.rule_text(instance)
+        rule = PrintedRule.of(source) if isinstance(source, Instance) else source
+        self._declare(rule.widths, rule.tables)
         self._rule_count += 1
-        name = f"match{self._rule_count}"
-        columns, sorts = text.columns
-        row = f"({name} {' '.join(columns)})"
-        actions = text.actions
-        if self._record and instance.kind != "fact":
+        name, ruleset, actions = f"match{self._rule_count}", f"rule{self._rule_count}", rule.actions
+        columns = " ".join(rule.columns)
+        if self._record and isinstance(source, Instance) and rule.kind != "fact":
             record = f"fired{self._rule_count}"
-            self._define(egglog_text.relation_commands(record, sorts))
-            self._recorded[record] = instance, text
-            actions += f" ({record} {' '.join(columns)})"
-        ruleset = f"rule{self._rule_count}"
-        if instance.kind == "explore":
-            self._define(egglog_text.relation_commands(name, sorts))
-            self._explosive[name] = instance.name
+            self._define(egglog_text.relation_commands(record, rule.sorts))
+            self._recorded[record] = source, egglog_text.rule_text(source)
+            actions += f" ({record} {columns})"
+        if rule.kind == "explore":
+            row = f"({name} {columns})"
+            self._define(egglog_text.relation_commands(name, rule.sorts))
+            self._explosive[name] = rule.name
             self._define([f"(ruleset {name}s)", f"(rule ({row}) ({actions}) :ruleset {name}s)"])
             actions = row
-        rule = f'(rule ({text.query}) ({actions}) :ruleset {ruleset} :name "{name}")'
-        self._define([f"(ruleset {ruleset})", rule])
+        self._define(
+            [f"(ruleset {ruleset})", f'(rule ({rule.query}) ({actions}) :ruleset {ruleset} :name "{name}")']
+        )
         return ruleset
 
     def _activate(self, table: Table) -> None:
@@ -167,11 +173,10 @@ class EGraph:
         if table.op in ARITY and table.op not in USES:
             operands = tuple(var(f"#{index}", width) for index, width in enumerate(table.operand_widths))
             folded = Term(table.op, table.width, operands)
-            self._wait([Instance("fold", "axiom", folded, folded, const(1, 1))])
+            self._wait(Instance("fold", "axiom", folded, folded, const(1, 1)), frozenset([table.name]))
         if (table.op, table.width) not in self._asked:
             self._asked.add((table.op, table.width))
-            self._wait(self._rules(table.op, table.width))
-            self._wait(transfer_rules(table.op, table.width))
+            self._ask(table.op, table.width)
 
     def _measure(self) -> None:
         sizes = {name: size for name, size in self._do("(print-size)")[0].sizes if size}
@@ -220,13 +225,14 @@ class EGraph:
 
     def _insert(self, problem: Problem) -> list[Term]:
         terms = postorder([*problem.terms, *(side for pair in problem.equalities for side in pair)])
-        self._declare(terms)
+        tables = {term: Table.of(term) for term in terms if term.args}
+        self._declare(dict.fromkeys(term.width for term in terms), dict.fromkeys(tables.values()))
         number = {term: index for index, term in enumerate(terms)}
         nodes = [(number[left], 0, number[right], 0, 0) for left, right in problem.equalities]
         facts = []
         for index, term in enumerate(terms):
             if term.args:
-                table = Table.of(term)
+                table = tables[term]
                 if table not in self._input_codes:
                     self._input_codes[table] = len(self._input_codes) + 1
                     self._define([egglog_text.input_command(table, self._input_codes[table])])
@@ -290,17 +296,21 @@ class EGraph:
                 )
         return f"stopped by the budget of {budget.rounds} rounds"
 
-    def saturate(self, problem: Problem, budget: Budget) -> Snapshot:
+    def saturate(self, problem: Problem, budget: Budget | None) -> Snapshot:
+        """Without a budget, the lowering rules run once and no others do.
+
+        Terms that share no variable then get the same instructions as each would alone.
+        """
         if self._nodes_seen > NODES_PER_INSTANCE:
             self._restart()
         try:
             terms = self._insert(problem)
             self._tidy(0)
             self._grown.clear()
-            ending = self._grow(budget)
+            ending = self._grow(budget) if budget else "stopped at the lower bound"
             nodes = self._node_count()
             # Some lowering rules give terms that others must lower in turn.
-            for remaining in reversed(range(LOWERING_DEPTH)):
+            for remaining in reversed(range(LOWERING_DEPTH if budget else 1)):
                 before = self._generic_sizes()
                 self._run("lower")
                 if not remaining or self._generic_sizes() == before:

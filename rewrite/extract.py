@@ -50,6 +50,30 @@ def cheapest_trees(graph: Graph, shares: Sequence[float]) -> list[Node | None]:
     return best
 
 
+def lower_bound(graph: Graph, roots: Sequence[int]) -> int:
+    """No choice costs less than its dearest path, or than the cheapest nodes of its roots."""
+    users: list[list[list[int]]] = [[] for _ in graph]
+    heap: list[tuple[int, int]] = []
+    for owner, nodes in enumerate(graph):
+        for cost, children, _ in nodes:
+            entry = [len(children), cost, owner]
+            for child in children:
+                users[child].append(entry)
+            if not children:
+                heappush(heap, (cost, owner))
+    paths: dict[int, int] = {}
+    while heap:
+        path, owner = heappop(heap)
+        if owner not in paths:
+            paths[owner] = path
+            for entry in users[owner]:
+                entry[0] -= 1
+                if not entry[0] and entry[2] not in paths:
+                    heappush(heap, (path + entry[1], entry[2]))
+    own = sum(min(node.cost for node in graph[root]) for root in set(roots))
+    return max([own, *(paths[root] for root in roots)])
+
+
 def total_cost(choice: Choice) -> int:
     return sum(node.cost for node in choice.values())
 
@@ -155,9 +179,12 @@ def extract(graph: Graph, roots: Sequence[int], effort: int, start: Choice | Non
         graph, roots, [start.get(owner, node) for owner, node in enumerate(trees)] if start else trees
     )
     best, lowest = solution.choice(), solution.cost
+    bound = lower_bound(graph, roots) if effort else 0
     random = Random(0)
     heat = min((node.cost for node in best.values() if node.cost), default=0) * 2
     for step in range(effort):
+        if lowest <= bound:
+            return best
         # Work that is already paid for is free to whoever else can use it.
         marginal = cheapest_trees(graph, [0.0 if uses else 1.0 for uses in solution.uses])
         if step % 3 == 1:

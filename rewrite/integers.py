@@ -83,7 +83,7 @@ FORMULAS: dict[str, tuple[Callable[..., Term], bool]] = {
         True,
     ),
     "srem": (lambda w, x, y: apply("srem", _signed(w, x), _signed(w, y) + (_is_zero(w, y) << w)), True),
-    "eq": (lambda w, x, y: _is_zero(w, x ^ y), False),
+    "eq": (lambda w, x, y: _is_zero(w, x if y is y.like(0) else x ^ y), False),
     "ult": (lambda w, x, y: _is_negative(w, x - y), False),
     "slt": (lambda w, x, y: _is_negative(w, biased(w, x) - biased(w, y)), False),
     "select": (lambda w, c, x, y: x ^ (x ^ y) & -_is_zero(w, c), False),

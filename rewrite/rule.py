@@ -11,7 +11,7 @@ from itertools import combinations
 from rvopt.rewrite.errors import InputError
 from rvopt.rewrite.syntax import Node, parse
 from rvopt.rewrite.term import Term, const, postorder
-from rvopt.rewrite.widths import FACTS, Widths, operator_name, truth
+from rvopt.rewrite.widths import FACTS, Widths, conjunction, operator_name
 
 MAX_RULE_NODES = 2000
 DEMANDED = "demanded"
@@ -113,12 +113,15 @@ class Rule:
             return None
         terms = typing.terms(assigned, {})
         left, right, given = (terms[root] for root in self._parsed[1])
-        if any(
-            term.op in FACTS and term.args[0] not in postorder([left]) for term in postorder([right, given])
-        ):
+        asked = {term.args[0] for term in terms if term.op in FACTS}
+        if asked and not asked.issubset(postorder([left])):
             raise self.error("facts are known only of the parts of the left side")
         return Instance(
-            self.name, self.kind, left, right, const(given.value != 0, 1) if given.is_const else truth(given)
+            self.name,
+            self.kind,
+            left,
+            right,
+            const(given.value != 0, 1) if given.is_const else conjunction(given),
         )
 
     def instances(self, widths: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Instance]]:

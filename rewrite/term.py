@@ -34,7 +34,7 @@ class Term:
     def __new__(
         cls, op: str, width: int, args: tuple[Term, ...] = (), value: int = 0, name: str = "", lanes: int = 0
     ) -> Term:
-        key = (op, width, value, name, lanes, *map(id, args))
+        key = (op, width, value, name, lanes, args)
         known = _interned.get(key)
         term = known() if known else None
         if term is None:
@@ -98,11 +98,11 @@ def mask(width: int) -> int:
 
 def signed(value: int, width: int) -> int:
     half = 1 << width - 1
-    return (value + half & mask(width)) - half
+    return (value + half & half + half - 1) - half
 
 
 def const(value: int, width: int, lanes: int = 0) -> Term:
-    return Term("const", width, (), value & mask(width), "", lanes)
+    return Term("const", width, (), value & (1 << width) - 1, "", lanes)
 
 
 def var(name: str, width: int, lanes: int = 0) -> Term:
@@ -158,25 +158,29 @@ def postorder(roots: Iterable[Term], skip: Container[Term] = ()) -> list[Term]:
     """Each term once, operands first, without entering those in `skip`."""
     order: list[Term] = []
     seen: set[Term] = set()
-    stack: list[Any] = list(roots)[::-1]  # None stands above a term whose operands are being visited.
-    while stack:
-        term = stack.pop()
-        if term is None:
-            order.append(stack.pop())
-        elif term not in seen and term not in skip:
-            seen.add(term)
-            if term.args:
-                stack += (term, None, *term.args[::-1])
-            else:
+    stack: list[Any] = []  # The terms that are being visited, each with the siblings that come after it.
+    pending = iter(roots)
+    while True:
+        for term in pending:
+            if term not in seen and term not in skip:
+                seen.add(term)
+                if term.args:
+                    stack.append((term, pending))
+                    pending = iter(term.args)
+                    break
                 order.append(term)
-    return order
+        else:
+            if not stack:
+                return order
+            term, pending = stack.pop()
+            order.append(term)
 
 
 def transform(term: Term, step: Callable[[Term], Term], done: dict[Term, Term]) -> Term:
     """Rebuild from the leaves up: `step` sees each term with its new operands. `done` is the memo."""
     if term not in done:
         for each in postorder([term], done):
-            done[each] = step(each.with_args([done[arg] for arg in each.args]))
+            done[each] = step(each.with_args([done[arg] for arg in each.args]) if each.args else each)
     return done[term]
 
 

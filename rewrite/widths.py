@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from functools import reduce
+from operator import and_
 
 from rvopt.rewrite.errors import InputError
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.operators import ARITY, COMPARISONS
 from rvopt.rewrite.syntax import Node
-from rvopt.rewrite.term import Term, compare, concat, const, resize, var
+from rvopt.rewrite.term import Term, compare, concat, const, postorder, resize, var
 
 MAX_WIDTH = 4096
 SIGNS = {
@@ -188,7 +190,9 @@ class Widths:
                 )
             else:
                 term = build(op, width, [built[arg] for arg in node.args])
-                built.append(fold(term.with_args([fold(arg) for arg in term.args])))
+                if any(arg.is_const for arg in term.args):  # `build` may have made an inner operator.
+                    term = fold(term.with_args([fold(arg) for arg in term.args]))
+                built.append(term)
         return built
 
 
@@ -199,6 +203,26 @@ def truth(term: Term, width: int = 1) -> Term:
     if term.op == "xor" and term.args[0].op in COMPARISONS and term.args[1] is term.like(1):
         return truth(term.args[0], width) ^ 1
     return term if term.width == width == 1 else compare("ne", term, 0, width)
+
+
+def conjunction(term: Term) -> Term:
+    """One bit: the term is not zero. Tests that must all hold are set side by side, to be tried in turn."""
+    flags: set[Term] = set()
+    for each in postorder([term]):
+        is_logic = each.op in ("and", "or", "xor") and flags.issuperset(each.args)
+        if is_logic or each.op in COMPARISONS or (each.is_const and each.value <= 1):
+            flags.add(each)
+    tests, pending = [], [(term, True)]
+    while pending:
+        test, holds = pending.pop()
+        on_flags = bool(test.args) and flags.issuperset(test.args)
+        if on_flags and test.args[-1].is_const and (test.op, test.args[-1].value) in (("xor", 1), ("eq", 0)):
+            pending.append((test.args[0], not holds))
+        elif on_flags and test.op == ("and" if holds else "or"):
+            pending += [(arg, holds) for arg in test.args[::-1]]
+        else:
+            tests.append(fold(truth(test) if holds else fold(truth(test)) ^ 1))
+    return reduce(and_, tests)
 
 
 def build(op: str, width: int, args: Sequence[Term]) -> Term:

@@ -11,7 +11,8 @@ ROOT = Path(rvopt.__file__).parent
 # A module belongs to the longest name that starts its own, and imports only from it and earlier names.
 ORDER = """
     rewrite  verify
-    isel.store  isel.riscv  isel.region isel.meaning isel.constants isel.patterns isel.recognition isel.timing
+    isel.store isel.memo  isel.riscv  isel.region isel.meaning isel.constants isel.patterns
+    isel.recognition isel.timing
     isel.rulebook  isel.strength  isel.search  isel.vector  isel  isel.search.mining
     errors support settings
     ir  mir

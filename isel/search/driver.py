@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from functools import lru_cache
 
+from rvopt.isel.memo import remembered
 from rvopt.isel.region import Root
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, Target
-from rvopt.isel.search.cache import remembered
 from rvopt.isel.search.efforts import STAGES, Effort
 from rvopt.isel.search.graph import Cut, Graph
 from rvopt.isel.search.meanings import Meanings
@@ -18,6 +18,7 @@ from rvopt.rewrite.facts import Analysis
 from rvopt.rewrite.term import Term
 
 MAX_SWEEPS = 4
+COLD = 1 / 40  # Runs for each call of the function.
 
 
 def improve(
@@ -28,14 +29,24 @@ def improve(
     frequency: float = 1.0,
     invariant: Container[Term] | None = None,
     report: Report | None = None,
+    thorough: bool = True,
 ) -> list[Term] | None:
-    """Cheaper terms for the roots, equal on their demanded bits given the facts of the leaves, or None."""
+    """Cheaper terms for the roots, equal on their demanded bits given the facts of the leaves, or None.
+
+    Unless it is `thorough`, the search leaves plain windows to the rules.
+    """
     options, terms = costs.options, list(machine_terms)
-    weight = min(1.0, frequency) if options.objective == "speed" else 1.0
-    for effort, windows in () if options.mining else STAGES.get(options.level, ()):
-        sweeper = Sweeper(meanings_for(costs), effort, int(windows * weight), report or Report())
+    for effort, windows in (
+        () if options.mining or is_cold(frequency, costs) else STAGES.get(options.level, ())
+    ):
+        sweeper = Sweeper(meanings_for(costs), effort, windows, report or Report(), thorough)
         terms = sweeper.run(roots, terms, analysis, invariant)
     return None if terms == list(machine_terms) else terms
+
+
+def is_cold(frequency: float, costs: Costs) -> bool:
+    """Whether code runs too seldom to be worth searching. For size, all code counts alike."""
+    return not costs.for_size and frequency < COLD
 
 
 def meanings_for(costs: Costs) -> Meanings:
@@ -53,16 +64,21 @@ def _meanings(target: Target, options: Options) -> Meanings:
 def answer(window: Window, meanings: Meanings, effort: Effort) -> Term | None:
     """A proved and cheaper term for the window's root, if the search finds one."""
 
-    def search() -> Term | None:
+    def search() -> list[Term]:
         from rvopt.isel.search.synthesis import search_window  # numpy takes long to import.
 
-        return search_window(window, meanings, effort)
+        found = search_window(window, meanings, effort)
+        return [found] if found else []
 
-    return remembered(f"{meanings.identity} {effort} {window.text}", window.inputs, search)
+    found = remembered(f"window {meanings.identity} {effort} {window.text}", window.inputs, search)
+    return found[0] if found else None
 
 
 class Sweeper:
-    def __init__(self, meanings: Meanings, effort: Effort, budget: int, report: Report) -> None:
+    def __init__(
+        self, meanings: Meanings, effort: Effort, budget: int, report: Report, thorough: bool = True
+    ) -> None:
+        self._thorough = thorough
         self._meanings, self._effort, self._budget, self._report = meanings, effort, budget, report
         self._seen: set[str] = set()
 
@@ -92,7 +108,9 @@ class Sweeper:
 
     def _search(self, window: Window) -> Term | None:
         meanings, report = self._meanings, self._report
-        if not window.has_slack(meanings.costs, meanings.least_cost):
+        if (window.is_plain and not self._thorough) or not window.has_slack(
+            meanings.costs, meanings.least_cost
+        ):
             return None
         if window.text not in self._seen:
             if len(self._seen) >= self._budget:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.rewrite.facts import Facts
-from rvopt.rewrite.term import Term, const, postorder
+from rvopt.rewrite.term import Term, const, mask, postorder
 
 LEAST_SAVING = UNIT // 4  # Smaller differences in cost only break ties.
 
@@ -50,6 +50,12 @@ class Window:
     @property
     def given(self) -> Term:
         return assumptions(zip(self.inputs, self.facts, strict=True))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is at most two instructions, all of whose bits matter, with no other value to use."""
+        is_alone = all(value in self.dying for value in self.values)
+        return len(self.dying) <= 2 and is_alone and self.demanded == mask(self.root.width)
 
     def cost(self, costs: Costs) -> int:
         return sum(map(costs.of_term, self.dying))

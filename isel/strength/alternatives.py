@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 
+from rvopt.isel.memo import is_proved
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.strength import cones, counting, division, fitting, idioms
 from rvopt.isel.strength.division import Candidate, Staged, Stepped
@@ -12,7 +13,6 @@ from rvopt.isel.strength.estimate import Estimator, estimator_for, is_low_word
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.term import Term, compare, const, mask, postorder, signed, substitute, transform, var
-from rvopt.verify.prove import prove
 
 IDIOM = 4  # The fewest operators that are worth matching with an idiom.
 EFFORT = 0.2
@@ -55,13 +55,8 @@ def _within(x: Term, least: int, most: int) -> Term:
     return compare("ule", x, most) if most < mask(x.width) else TRUE
 
 
-@lru_cache(maxsize=1 << 12)
 def _holds(left: Term, right: Term, given: Term) -> bool:
-    return (
-        left is right
-        or (left is given and right is TRUE)
-        or prove(left, right, given, EFFORT).status == "proved"
-    )
+    return left is right or (left is given and right is TRUE) or is_proved(left, right, given, EFFORT)
 
 
 class _Reducer:

@@ -63,7 +63,8 @@ def test_minimal_is_claimed_only_where_it_was_proved():
 
 
 def test_the_ending_says_saturated_or_names_the_budget():
-    assert "nodes; saturated" in explained("x + y", level=1)[-1]
+    assert "nodes; stopped at the lower bound" in explained("x + y", level=1)[-1]
+    assert "nodes; saturated" in explained("x + (y ^ z)", level=1)[-1]
     assert re.search(r"stopped by the budget of \d+ \w", explained("~(~x & ~y) - (x & z) + y * z")[-2])
 
 

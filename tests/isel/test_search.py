@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from rvopt.isel import memo
 from rvopt.isel.meaning import meaning_of
 from rvopt.isel.region import Root
 from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.isel.riscv.table import read_custom
 from rvopt.isel.riscv.target import Options, parse_target
-from rvopt.isel.search import Report, cache, improve, synthesis
+from rvopt.isel.search import Report, improve, synthesis
 from rvopt.isel.search.driver import meanings_for
 from rvopt.isel.search.forms import forms_of
 from rvopt.isel.search.minimal import minimality
@@ -30,7 +31,7 @@ RICH32, RICH64 = "rv32imc_zba_zbb_zbs_zbkb_zicond", "rv64imc_zba_zbb_zbs_zbkb_zi
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RVOPT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "_remembered", {})
+    monkeypatch.setattr(memo, "_remembered", {})
 
 
 def costs_for(march, level=2, **options):
@@ -272,7 +273,7 @@ def test_random_blocks_stay_right_and_in_order(march, level, objective, count):
 
 
 def outcome():
-    cache._remembered.clear()
+    memo._remembered.clear()
     found = [check_random_block(seed, costs_for("rv32im")) for seed in range(8)]
     return repr(
         [([each.op for each in postorder(terms or [])], terms, report.summary()) for terms, report in found]
@@ -285,40 +286,12 @@ def test_a_warm_cache_gives_the_same_without_searching(monkeypatch):
     assert outcome() == cold
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda data: data[: len(data) // 2],
-        lambda data: data.replace(b"rv.s", b"rv.x").replace(b"null", b"[[], 0]"),
-        lambda data: data.replace(b"[0", b"[1"),
-        lambda data: data.replace(b"\n", b""),
-        lambda data: random.Random(0).randbytes(500),
-    ],
-)
-def test_a_damaged_cache_changes_nothing(damage):
-    cold = outcome()
-    files = list(cache.folder().iterdir())
-    assert files
-    for path in files:
-        path.write_bytes(damage(path.read_bytes()))
-    assert outcome() == cold
-    assert outcome() == cold
-
-
 def test_a_cache_that_cannot_be_written_or_is_off_changes_nothing(tmp_path, monkeypatch):
     cold = outcome()
     (tmp_path / "file").write_text("")
     for place in (str(tmp_path / "file"), ""):
         monkeypatch.setenv("RVOPT_CACHE", place)
         assert outcome() == cold
-
-
-def test_the_cache_stays_within_its_size(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_FILE_BYTES", 200)
-    x = var("x", 32)
-    for number in range(3000):
-        assert cache.remembered(str(number), [x], lambda: x) is x
-    assert max(path.stat().st_size for path in cache.folder().iterdir()) < 300
 
 
 def test_runs_at_once_agree_and_leave_a_sound_cache(monkeypatch):

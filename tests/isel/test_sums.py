@@ -49,8 +49,10 @@ def test_a_sum_that_another_root_needs_is_left_whole():
 
 @pytest.mark.parametrize("march", ["rv32im", "rv32i_zba"])
 def test_every_form_that_is_built_is_proved(march, monkeypatch):
-    verdicts, prove, random = [], polynomials.prove, Random(1)
-    monkeypatch.setattr(polynomials, "prove", lambda *a, **k: verdicts.append(prove(*a, **k)) or verdicts[-1])
+    verdicts, prove, random = [], polynomials.is_proved, Random(1)
+    monkeypatch.setattr(
+        polynomials, "is_proved", lambda *claim: verdicts.append(prove(*claim)) or verdicts[-1]
+    )
     for _ in range(60):
         terms = list(INPUTS.values())[:3]
         for _ in range(10):
@@ -60,4 +62,4 @@ def test_every_form_that_is_built_is_proved(march, monkeypatch):
             )
         sums(terms[-1:], Costs(parse_target(march, None), Options()))
     assert len(verdicts) > 30
-    assert {verdict.status for verdict in verdicts} == {"proved"}
+    assert all(verdicts)

@@ -35,7 +35,7 @@ report:
 	lbu	a3, 0(a0)
 	addi	a0, a0, 1
 	addw	a1, a1, a3
-	bne	a2, a0, .LB0_3
+	bne	a0, a2, .LB0_3
 	sd	a1, 0(sp)
 .LB0_x1:
 	auipc	a0, %got_pcrel_hi(total)
