@@ -15,15 +15,16 @@ from rvopt.codegen.block_layout import lay_out_blocks
 from rvopt.codegen.branch_folding import fold_branches
 from rvopt.codegen.constant_hoisting import hoist_constants
 from rvopt.codegen.context import CodegenContext
-from rvopt.codegen.copy_propagation import propagate_copies, remove_redundant_copies
+from rvopt.codegen.copy_propagation import propagate_copies, propagate_vector_copies, remove_redundant_copies
 from rvopt.codegen.cse import eliminate_common_subexpressions
 from rvopt.codegen.cut_points import mark_cut_points
 from rvopt.codegen.dead_code import eliminate_dead_code
 from rvopt.codegen.expand_selects import expand_selects
 from rvopt.codegen.frame import lay_out_frame
+from rvopt.codegen.insert_vsetvli import insert_vsetvli
 from rvopt.codegen.licm import hoist_loop_invariants
 from rvopt.codegen.loop_frequencies import raise_loop_frequencies
-from rvopt.codegen.regalloc import allocate_registers
+from rvopt.codegen.regalloc import allocate_registers, allocate_vector_registers
 from rvopt.codegen.reorder import reorder_for_coalescing
 from rvopt.codegen.schedule import schedule
 from rvopt.codegen.shrink_wrap import shrink_wrap
@@ -39,6 +40,9 @@ def _expand_selects(function: MachineFunction, context: CodegenContext) -> Machi
 
 
 PASSES: tuple[tuple[str, Callable[[MachineFunction, CodegenContext], MachineFunction]], ...] = (
+    ("vector-copy-propagation", propagate_vector_copies),
+    ("vector-regalloc", allocate_vector_registers),
+    ("insert-vsetvli", insert_vsetvli),
     ("schedule", schedule),
     ("machine-licm", hoist_loop_invariants),
     ("machine-cse", eliminate_common_subexpressions),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from itertools import count
 
 from rvopt.codegen.context import CodegenContext
+from rvopt.codegen.dead_code import eliminate_dead_code
 from rvopt.isel.riscv.op import RA, SP, ZERO, Register
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import FrameAddress
@@ -18,7 +20,7 @@ _Contents = dict[Register | FrameAddress, Hashable]  # A value number for each r
 
 
 def propagate_copies(function: MachineFunction, context: CodegenContext) -> MachineFunction:
-    """Each use of an integer copy reads its source instead."""
+    """Each use of a copy reads its source instead."""
     sources: dict[Register, Register] = {}
 
     def rename(register: Register) -> Register:
@@ -26,8 +28,7 @@ def propagate_copies(function: MachineFunction, context: CodegenContext) -> Mach
 
     for block in function.blocks:
         for instr in filter(_is_copy, block.instrs):
-            if instr.defs[0] not in function.classes:
-                sources[instr.defs[0]] = rename(instr.uses[0])
+            sources[instr.defs[0]] = rename(instr.uses[0])
         if sources:
             block.rename_uses(rename)
     return function
@@ -39,6 +40,37 @@ def _is_copy(instr: MachineInstr) -> bool:
         and instr.defs[0] >= FIRST_VIRTUAL
         and (instr.uses[0] == ZERO or instr.uses[0] >= FIRST_VIRTUAL)
     )
+
+
+def propagate_vector_copies(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    """A view of a value is that value, where it has as many registers, or fewer and the value lives on."""
+    if not (classes := function.classes):
+        return function
+    readers = Counter(value for instr in function.instructions() for value in instr.uses)
+    whole = {value for block in function.blocks for value in block.arguments}  # These need their own size.
+    for instr in function.instructions():
+        whole.update(
+            instr.copied, instr.uses[instr.constraints.tied :] if instr.constraints.tied is not None else ()
+        )
+    sources: dict[Register, Register] = {}
+    for block in function.blocks:
+        instrs: list[MachineInstr] = []
+        for instr in block.instrs:
+            widths: dict[Register, int] = {}
+            uses = [sources.get(value, value) for value in instr.uses]
+            for index, (view, value) in enumerate(zip(instr.uses, uses, strict=True)):
+                # No instruction may read a register at two widths.
+                if view in classes and widths.setdefault(value, classes[view].width) != classes[view].width:
+                    uses[index] = function.new_register(classes[view])
+                    instrs.append(copy(uses[index], value))
+            instrs.append(instr.with_operands(instr.defs, tuple(uses)))
+            if instr.name == "mv" and (result := instr.defs[0]) in classes:
+                spare = classes[uses[0]].size - classes[result].size
+                if not spare or (spare > 0 and result not in whole and readers[instr.uses[0]] > 1):
+                    sources[result] = uses[0]
+        block.instrs = instrs
+        block.rename_exit(lambda value: sources.get(value, value))
+    return eliminate_dead_code(function, context)
 
 
 def remove_redundant_copies(function: MachineFunction, context: CodegenContext) -> MachineFunction:

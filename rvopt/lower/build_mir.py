@@ -26,10 +26,13 @@ from rvopt.ir.function import (
 )
 from rvopt.isel.riscv.op import RA, SP, ZERO, Register, SymbolPart
 from rvopt.isel.riscv.pool import pool_symbol, pooled_bytes
+from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.timing import MNEMONICS, is_variable_time, is_variable_time_vector
 from rvopt.lower.jump_tables import table_name
 from rvopt.lower.legalize_types import register_of
 from rvopt.lower.regions import Cut
+from rvopt.lower.vector.operations import VectorOperation, VectorRegisters
+from rvopt.lower.vector.ssa import construct_ssa
 from rvopt.midend.addresses import (
     INCOMING,
     OUTGOING,
@@ -38,7 +41,7 @@ from rvopt.midend.addresses import (
     split_offset,
     takes_offset,
 )
-from rvopt.midend.context import Context, VectorEffect
+from rvopt.midend.context import Context
 from rvopt.mir.convention import Convention
 from rvopt.mir.frame import return_address_slot
 from rvopt.mir.function import MachineBlock, MachineFunction
@@ -81,6 +84,7 @@ class MirBuilder:
         self.blocks = {
             label: MachineBlock(label, frequency=shape.frequency[label]) for label in shape.dominators.order
         }
+        self.vectors = VectorRegisters(self.machine, Unit.of(context.target))
         self.fixed = {
             name: (base, offset)
             for name, meaning in cut.meanings.items()
@@ -106,22 +110,25 @@ class MirBuilder:
         self.constants: dict[MachineInstr, Register] = {}
         self.picks: dict[Term, list[Term]] = {}
         self.routine: MachineInstr | None = None  # The latest call that stands for an operator.
+        self.sent: tuple[Binding, ...] = ()  # The vectors for the next call or return.
 
     def build(self) -> MachineFunction:
         machine, parameters = self.machine, self._bind(self.function.parameters)
         machine.blocks = list(self.blocks.values())
         for label, block in self.blocks.items():
             block.parameters = list(map(self._define, self.cut.blocks[label].parameters))
-        for label in self.blocks:
-            self.label = label
-            self._block(self.cut.blocks[label])
-        entry = [transfer("entry", defs=[each for each in parameters if each[0] != RA])]
+        entry = machine.blocks[0].instrs
+        entry.append(transfer("entry", defs=[each for each in parameters if each[0] != RA]))
         if (link := dict(parameters).get(RA)) is not None:
             entry.append(load_word(link, return_address_slot(machine), self.context.word_bytes))
             machine.attributes |= {"return-address"}
-        machine.blocks[0].instrs[:0] = entry
+        for label in self.blocks:
+            self.label = label
+            self._block(self.cut.blocks[label])
         if "frame-pointer-if-calls" in machine.attributes and any(block.calls for block in machine.blocks):
             machine.attributes |= {"frame-pointer"}
+        if machine.classes:
+            construct_ssa(machine)
         return machine
 
     def _define(self, variable: Term) -> Register:
@@ -132,7 +139,8 @@ class MirBuilder:
         return tuple((register_of(value), self._define(value.term)) for value in values)
 
     def _pass(self, values: tuple[Passed, ...]) -> tuple[Binding, ...]:
-        return tuple((register_of(value), self._value(value.term)) for value in values)
+        vectors, self.sent = self.sent, ()
+        return *((register_of(value), self._value(value.term)) for value in values), *vectors
 
     def _block(self, block: Block) -> None:
         self.instrs, self.values, self.constants = self.blocks[self.label].instrs, {}, {}
@@ -170,23 +178,39 @@ class MirBuilder:
                 callee = effect.callee.name if effect.callee.op == "symbol" else self._value(effect.callee)
                 arguments = self._pass(effect.arguments)
                 self._call(transfer("call", arguments, self._bind(effect.results), callee, self.convention))
+            case VectorOperation():
+                self._vector(effect)
             case Intrinsic():
                 uses = tuple(map(self._value, effect.operands))
                 defs = tuple(map(self._define, effect.results))
                 align = max(effect.aligns, default=1) if effect.name == "alloca" else None
-                immediate = effect.fields if isinstance(effect, VectorEffect) else align
                 ordering = PURE if effect.name in MNEMONICS else ORDERED
-                self.instrs.append(MachineInstr(self._mnemonic(effect), defs, uses, immediate, ordering))
+                self.instrs.append(MachineInstr(self._mnemonic(effect), defs, uses, align, ordering))
             case _:
                 assert_never(effect)
+
+    def _vector(self, effect: VectorOperation) -> None:
+        if effect.name == "send":
+            self.sent = self.vectors.bindings(effect)
+        elif effect.name == "receive":
+            at = max(index for index, instr in enumerate(self.instrs) if instr.is_transfer)
+            instr, (fixed, values) = self.instrs[at], zip(*self.vectors.bindings(effect), strict=True)
+            rules = replace(instr.constraints, fixed_defs=instr.constraints.fixed_defs + fixed)
+            self.instrs[at] = replace(instr, defs=instr.defs + values, constraints=rules)
+        elif self.context.options.constant_time and is_variable_time_vector(effect.name):
+            raise UnsupportedError(
+                f"constant-time code would need {effect.name}, which the source does not have"
+            )
+        else:
+            operands = list(map(self._value, effect.operands))
+            self.instrs.append(
+                self.vectors.instruction(effect, tuple(map(self._define, effect.results)), operands)
+            )
 
     def _mnemonic(self, effect: Intrinsic) -> str:
         name = _MNEMONICS.get(effect.name, effect.name)
         if effect.name in MNEMONICS and name not in self.costs.available:
             raise UnsupportedError(f"constant-time code cannot do without {name}, which this target lacks")
-        is_steady = not isinstance(effect, VectorEffect) or not is_variable_time_vector(name)
-        if self.context.options.constant_time and not is_steady:
-            raise UnsupportedError(f"constant-time code would need {name}, which the source does not have")
         return name
 
     def _call(self, call: MachineInstr) -> None:
@@ -221,9 +245,12 @@ class MirBuilder:
                 for each in distinct:
                     made.connect(*each, 1 / len(distinct))
             case Return():
-                made.terminator = self._return(
-                    self._pass(end.values), block.effects[-1] if block.effects else None
-                )
+                effects = [
+                    each
+                    for each in block.effects
+                    if not (isinstance(each, VectorOperation) and each.bindings)
+                ]
+                made.terminator = self._return(self._pass(end.values), effects[-1] if effects else None)
 
     def _return(self, values: tuple[Binding, ...], last: Effect | None) -> MachineInstr:
         call = self.instrs[-1] if self.instrs else None

@@ -37,17 +37,17 @@ class Lowered:
 def legalize_vectors(function: Function, context: Context) -> Function:
     if not has_vectors(function):
         return function
-    from rvopt.lower import vector  # Slow to load, and seldom needed.
+    from rvopt.lower.vector.selection import legalize  # Slow to load, and seldom needed.
 
-    return vector.legalize(function, context)
+    return legalize(function, context)
 
 
 def select_vectors(function: Function, context: Context) -> Function:
     if not has_vectors(function):
         return function
-    from rvopt.lower import vector
+    from rvopt.lower.vector import selection
 
-    return vector.select(function, context)
+    return selection.select(function, context)
 
 
 def select_instructions(function: Function, context: Context) -> Lowered:

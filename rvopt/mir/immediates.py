@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rvopt.isel.riscv.op import Register, SymbolPart, VectorFields
+from rvopt.isel.riscv.op import Register, SymbolPart
 from rvopt.mir.convention import Convention
 
 
@@ -85,15 +85,4 @@ class VectorInfo(NamedTuple):
     rounding: int | None = None  # What it needs of vxrm.
 
 
-Immediate = (
-    int
-    | str
-    | SymbolPart
-    | FrameAddress
-    | Callee
-    | JumpTable
-    | FrameNote
-    | CutPoint
-    | VectorInfo
-    | VectorFields
-)
+Immediate = int | str | SymbolPart | FrameAddress | Callee | JumpTable | FrameNote | CutPoint | VectorInfo

@@ -22,9 +22,10 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from rvopt.isel.riscv.op import RA, SP, ZERO, Op, Register, SymbolPart, VectorFields
+from rvopt.isel.riscv.vector.forms import SCALAR_FIELDS, forms
 from rvopt.mir.convention import Convention
-from rvopt.mir.immediates import Callee, FrameAddress, Immediate, JumpTable
-from rvopt.mir.registers import INTEGER, RegisterClass
+from rvopt.mir.immediates import Callee, FrameAddress, Immediate, JumpTable, VectorInfo
+from rvopt.mir.registers import INTEGER, V0, RegisterClass
 
 # By size and, for loads, by whether they extend the sign.
 LOADS = {(1, True): "lb", (1, False): "lbu", (2, True): "lh", (2, False): "lhu"}
@@ -170,13 +171,29 @@ class MachineInstr:
             return Op(name, None, (), SymbolPart("whole", immediate.symbol))
         if name == "ret" or isinstance(immediate, Callee | JumpTable):
             return Op("jalr", RA if name == "call" else ZERO, (RA,) if name == "ret" else self.uses[-1:], 0)
+        if isinstance(immediate, VectorInfo):
+            return self._to_vector_op(immediate)
         if name == "mv":
             return Op("addi", self.defs[0], self.uses, 0)
         if name in OPPOSITE or name == "jump":
             return Op("jal", ZERO, (), 0) if name == "jump" else Op(name, None, self.uses, 0)
-        if not isinstance(immediate, int | SymbolPart | VectorFields | None) or len(self.defs) > 1:
+        if not isinstance(immediate, int | SymbolPart | None) or len(self.defs) > 1:
             raise ValueError(f"{self} cannot be encoded")
         return Op(name, self.defs[0] if self.defs else None, self.uses, immediate)
+
+    def _to_vector_op(self, info: VectorInfo) -> Op:
+        uses = iter(self.uses)
+        values = (*self.defs, *(next(uses) if each is None else each for each in info.sources))
+        given = (*(None for _ in self.defs), *info.sources)
+        result, scalars, numbers = None, [], []
+        for name, value, number in zip(forms()[self.name].fields, values, given, strict=True):
+            if name == "rd":
+                result = value
+            elif name in SCALAR_FIELDS:
+                scalars.append(value)
+            else:
+                numbers.append(value - V0 if number is None else number)
+        return Op(self.name, result, tuple(scalars), VectorFields(tuple(numbers), info.masked))
 
 
 Binding = tuple[Register, Register]  # A fixed register, and the value in it.

@@ -18,10 +18,19 @@ from collections.abc import Iterable
 from dataclasses import fields
 
 from rvopt.ir.function import Slot
-from rvopt.isel.riscv.op import Register, SymbolPart, VectorFields
+from rvopt.isel.riscv.op import Register, SymbolPart
 from rvopt.mir.convention import Convention
 from rvopt.mir.function import MachineBlock, MachineEdge, MachineFunction, StackUsage
-from rvopt.mir.immediates import Callee, CutPoint, FrameAddress, FrameNote, JumpTable, StackWord
+from rvopt.mir.immediates import (
+    Callee,
+    CutPoint,
+    FrameAddress,
+    FrameNote,
+    JumpTable,
+    StackWord,
+    VectorInfo,
+    VectorNeed,
+)
 from rvopt.mir.instruction import (
     LOAD,
     LOADS,
@@ -40,7 +49,8 @@ from rvopt.mir.registers import RegisterClass, register_name
 # A record is written as its name here, and its fields in order.
 RECORDS: dict[str, type] = {
     "symbol": SymbolPart, "frame": FrameAddress, "callee": Callee, "table": JumpTable, "note": FrameNote,
-    "cut": CutPoint, "word": StackWord, "vector": VectorFields, "slot": Slot, "usage": StackUsage,
+    "cut": CutPoint, "word": StackWord, "vector": VectorInfo,
+    "need": VectorNeed, "slot": Slot, "usage": StackUsage,
     "group": RegisterClass,
 }  # fmt: skip
 # The function's fields that have a line each, unless they are empty.

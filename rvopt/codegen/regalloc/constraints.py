@@ -18,14 +18,15 @@ def copy_constrained_uses(bank: Bank) -> None:
     leaving = live_out(function)
     wanted = {pair for instr in function.instructions() for pair in _fixed_uses(instr, bank).values()}
     contended: set[Register] = set()  # They are live where another value needs their register.
-    shared: set[int] = set()  # The instructions whose tied use lives on, by identity.
+    shared: set[int] = set()  # The instructions whose tied use must be copied, by identity.
     for block in function.blocks:
         live = leaving[block]
         for instr in reversed(block.code):
             rules = instr.constraints
             if rules.tied is not None and not instr.is_transfer and bank.owns(old := instr.uses[rules.tied]):
                 is_late = any(instr.uses[index] == old for index in rules.early_clobber)
-                if old in live or is_late or old < FIRST_VIRTUAL:
+                is_other = old < FIRST_VIRTUAL or bank.size(old) != bank.size(instr.defs[0])
+                if old in live or is_late or is_other:
                     shared.add(id(instr))
             step_back(live, instr)
             for register, value in _fixed_uses(instr, bank).values():
@@ -43,22 +44,20 @@ def _add_copies(block: MachineBlock, bank: Bank, contended: set[Register], share
     function, instrs = bank.function, list[MachineInstr]()
     latest: dict[Register, tuple[Register, Register]] = {}  # For a fixed register: its value, and the copy.
 
-    def copied(value: Register) -> Register:
-        result = function.new_register(function.classes.get(value, INTEGER))
+    def copied(value: Register, like: Register) -> Register:
+        result = function.new_register(function.classes.get(like, INTEGER))
         instrs.append(copy(result, value))
         return result
 
     for instr in block.instrs:
         uses = list(instr.uses)
         if id(instr) in shared and (tied := instr.constraints.tied) is not None:
-            uses[tied] = copied(uses[tied])
+            uses[tied] = copied(uses[tied], instr.defs[0])
         for index, (register, value) in _fixed_uses(instr, bank).items():
             if latest.get(register, (None,))[0] != value:
-                latest[register] = value, copied(value) if value in contended else value
+                latest[register] = value, copied(value, value) if value in contended else value
             uses[index] = latest[register][1]
-        if instr.clobbers or (
-            instr.constraints.tied is not None and instr.uses[instr.constraints.tied] in dict(latest.values())
-        ):
+        if instr.clobbers:
             latest = {}
         instrs.append(instr.with_operands(instr.defs, tuple(uses)))
     block.instrs = instrs

@@ -52,7 +52,7 @@ def remat_cost(remat: Remat, costs: Costs) -> int:
 def made_in_place(function: MachineFunction, remats: dict[Register, Remat], costs: Costs) -> set[Register]:
     """The constants that are only ever moved somewhere. They are made there, and need no register."""
     moves: Counter[Register] = Counter()
-    operands = set(function.anchored)
+    operands = function.anchored.union(function.classes)  # A vector might need a vsetvli at each place.
     for block in function.blocks if remats else ():
         for instr in block.code:
             (moves if instr.is_transfer else operands).update(instr.uses)

@@ -7,6 +7,8 @@ packed from the largest to the smallest.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial, reduce
+from operator import or_
 
 from rvopt.codegen.regalloc.coalesce import Occupancy
 from rvopt.codegen.regalloc.live_ranges import Allocation, LiveBlock, LiveEdge, Segment
@@ -254,13 +256,14 @@ class _Rewriter:
         planned, size = segment.register, segment.range.size
         if planned is not None and self.holder.keys().isdisjoint(range(planned, planned + size)):
             return planned
-        return self._roomiest(self._free(size), point)
+        return self._roomiest(self._free(size), point, size)
 
-    def _roomiest(self, free: list[Register], point: int) -> Register:
-        """The register for which the plan has no use for longest."""
+    def _roomiest(self, free: list[Register], point: int, size: int) -> Register:
+        """The group for which the plan has no use for longest."""
 
         def room(register: Register) -> int:
-            ahead = self.planned[register] >> point & (1 << 1000) - 1 | 1 << 1000
+            planned = reduce(or_, (self.planned[register + offset] for offset in range(size)))
+            ahead = planned >> point & (1 << 1000) - 1 | 1 << 1000
             return ahead & -ahead
 
         return max(free, key=room)
@@ -274,45 +277,39 @@ class _Rewriter:
 
     def _move(self, segment: Segment, free: list[Register], point: int) -> None:
         self._release([segment.range.value])
-        self._hold(segment, segment.register if segment.register in free else self._roomiest(free, point))
+        is_planned = segment.register is not None and segment.register in free
+        self._hold(
+            segment, segment.register or 0 if is_planned else self._roomiest(free, point, segment.range.size)
+        )
 
     def _rearrange(self, pinned: Holding, host: Register = _RESULT, room: int = 0) -> None:
         """Moves values so that the pinned ones are in place, and `host` has a group of `room` to itself."""
         before, segments = dict(self.holding), {each.range.value: each for each in self.holder.values()}
         sizes = {value: each.range.size for value, each in segments.items()} | ({host: room} if room else {})
-        after = self._pack(pinned, sizes, before, host) or self._pack(pinned, sizes, {}, host)
+        after: Holding = {}
+        taken: set[Register] = set()
+
+        def fits(first: Register, size: int) -> bool:
+            return not first % size and taken.isdisjoint(range(first, first + size))
+
+        def crowding(first: Register, size: int) -> int:
+            others = {self.holder[r].range.value for r in range(first, first + size) if r in self.holder}
+            return len(others - after.keys() - {host})
+
+        def rank(value: Register) -> tuple[bool, int, bool]:
+            return value not in pinned, -sizes[value], value == host or not fits(before[value], sizes[value])
+
+        while waiting := sizes.keys() - after.keys():
+            value = min(sorted(waiting), key=rank)
+            size, first = sizes[value], pinned.get(value, before.get(value))
+            if first is None or value == host or not fits(first, size):
+                first = min((r for r in self.allowed if fits(r, size)), key=partial(crowding, size=size))
+            after[value] = first
+            taken.update(range(first, first + size))
         self._release(before)
         for value, segment in segments.items():
             self._hold(segment, after[value])
         self._emit_moves([(register, value) for value, register in self.holding.items()], before)
-
-    def _pack(self, pinned: Holding, sizes: dict[Register, int], now: Holding, host: Register) -> Holding:
-        """Leaves values where they are `now` if it can. Empty if that leaves no room for one."""
-        placed: Holding = {}
-        taken: set[Register] = set()
-
-        def place(value: Register, choices: Iterable[Register]) -> bool:
-            size = sizes[value]
-            for first in choices:
-                if not first % size and taken.isdisjoint(group := range(first, first + size)):
-                    placed[value] = first
-                    taken.update(group)
-                    return True
-            return False
-
-        def crowding(first: Register) -> int:
-            return len({each for r, each in self.holder.items() if first <= r < first + sizes[host]})
-
-        for value, register in pinned.items():
-            place(value, [register])
-        if now and host in sizes:
-            place(host, sorted(self.allowed, key=crowding))
-        for value, register in now.items():
-            if value not in placed:
-                place(value, [register])
-        rest = sorted((value for value in sizes if value not in placed), key=lambda value: -sizes[value])
-        order = self.allowed if now else sorted(self.allowed, reverse=True)
-        return placed if all(place(value, order) for value in rest) else {}
 
     def _hold(self, segment: Segment, register: Register) -> None:
         self.holding[segment.range.value] = register

@@ -25,7 +25,7 @@ def _is_lane_wise(term: Term) -> bool:
     return bool(term.lanes) and term.op != "var" and not is_planned(term)
 
 
-class Homes:
+class VectorPlacement:
     """An operation goes in the lowest block above all its uses, and out of loops that do not change it.
 
     Scalars, constants and splats have no home: they are made where they are needed.

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
+from typing import Literal
 
 from rvopt.ir.analyses import Shape
 from rvopt.ir.function import (
@@ -27,14 +28,17 @@ from rvopt.ir.function import (
 )
 from rvopt.isel.riscv.vector.forms import forms
 from rvopt.isel.riscv.vector.table import row_of
+from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.vector.choices import rounding_of
 from rvopt.lower.vector.arguments import InVector
+from rvopt.lower.vector.grouping import group_by_setting
 from rvopt.lower.vector.masked_stores import MASKED
-from rvopt.lower.vector.placement import Homes, is_planned
-from rvopt.lower.vector.steps import Item, Need, Program, Scalar, Step, access, copy
+from rvopt.lower.vector.operations import VectorOperation, access, operation, passing, vector_copy
+from rvopt.lower.vector.placement import VectorPlacement, is_planned
 from rvopt.midend.addresses import split_offset
 from rvopt.midend.context import Context
 from rvopt.midend.memory.loads import may_overlap
+from rvopt.mir.immediates import VectorNeed
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, postorder, variables
 
@@ -42,20 +46,24 @@ _FILLED = {"rv.vmset": "vmxnor.mm", "rv.vmclr": "vmxor.mm"}
 
 
 def sequence(
-    function: Function, shape: Shape, homes: Homes, context: Context, trusts_alignment: bool
-) -> Program:
-    return _Sequencer(function, shape, homes, context, trusts_alignment).run()
+    function: Function, shape: Shape, placement: VectorPlacement, context: Context, trusts_alignment: bool
+) -> Function:
+    return _Sequencer(function, shape, placement, context, trusts_alignment).run()
 
 
-def _step(term: Term, result: Term, given: list[Term]) -> Step:
-    """The instruction for a term whose operands are `given`. The caller sets a result's old value."""
+def _operation(
+    term: Term, result: Term, given: list[Term], unit: Unit, mask: Term | None = None, old: Term | None = None
+) -> VectorOperation:
+    """The instruction for a term whose operands are `given`. Under a mask, the other lanes are `old`'s."""
     if term.op == "view":
-        return copy(result, given[0])
+        return vector_copy(result, given[0])
     if term.op in _FILLED:
-        return Step(_FILLED[term.op], result, (0, 0), Need(term.lanes))
+        return operation(_FILLED[term.op], result, (0, 0), unit, VectorNeed(term.lanes))
     row = row_of(term)
     if row is None:  # A load from the constant pool.
-        return Step(f"{term.op[3:]}{term.width}.v", result, tuple(given), Need(term.lanes, term.width))
+        return operation(
+            f"{term.op[3:]}{term.width}.v", result, given, unit, VectorNeed(term.lanes, term.width)
+        )
     named = dict(zip(row.operands, given, strict=False))
     second = named.get("b")
     number = row.immediate(second) if second and not second.lanes else None
@@ -66,32 +74,45 @@ def _step(term: Term, result: Term, given: list[Term]) -> Step:
         for field in forms()[name].fields[1:]
     ]
     sew = row.sew(term)
-    need = Need(
+    need = VectorNeed(
         given[0].lanes if row.reduces or not term.lanes else term.lanes, sew or 8, "none" if sew else "any"
     )
     if row.key in ("vmv_s", "vmv_x"):
         is_fresh = row.key == "vmv_s" and "c" not in named
-        need = Need(0, sew, "wider" if is_fresh else "none", keeps_tail="c" in named)
-    return Step(
+        need = VectorNeed(0, sew, "wider" if is_fresh else "none", keeps_tail="c" in named)
+    return operation(
         name,
         result,
-        tuple(sources),
-        need,
-        mask=named["c"] if row.reads_v0 else None,
-        keeps=row.reads_result and "c" in named,
+        sources,
+        unit,
+        need._replace(keeps_masked=bool(mask)),
+        mask=mask or (named["c"] if row.reads_v0 else None),
+        tied=old or (given[-1] if row.reads_result and "c" in named else None),
         rounding=rounding_of(row, second),
         overlap="none" if row.apart else "any" if row.reduces else "by width",
     )
 
 
+def _split(
+    values: Sequence[Passed], name: Literal["send", "receive"]
+) -> tuple[tuple[Passed, ...], list[VectorOperation]]:
+    """The scalars, and the effect that passes the vectors."""
+    vectors = ((each.register, each.term) for each in values if isinstance(each, InVector))
+    return tuple(each for each in values if not isinstance(each, InVector)), passing(name, vectors)
+
+
 class _Sequencer:
     def __init__(
-        self, function: Function, shape: Shape, homes: Homes, context: Context, trusts_alignment: bool
+        self,
+        function: Function,
+        shape: Shape,
+        placement: VectorPlacement,
+        context: Context,
+        trusts_alignment: bool,
     ) -> None:
-        self.function, self.shape, self.homes, self.context = function, shape, homes, context
-        self.trusts_alignment = trusts_alignment
-        self.items: dict[int, list[Item]] = {label: [] for label in shape.dominators.order}
-        self.fixed: dict[Term, int] = {}
+        self.function, self.shape, self.placement, self.context = function, shape, placement, context
+        self.trusts_alignment, self.unit = trusts_alignment, Unit.of(context.target)
+        self.effects: dict[int, list[Effect]] = {label: [] for label in shape.dominators.order}
         self.defined = definitions(function)
         self.exported: dict[Term, Term] = {}
         self.hoisted: dict[tuple[int, Term], Term] = {}
@@ -111,63 +132,46 @@ class _Sequencer:
         self.waiting: dict[Term, Load] = {}
         self.alignments: dict[Term, tuple[int, int]] = {}  # Each base's modulus and remainder.
 
-    def run(self) -> Program:
-        parameters, arriving, copies = self._receive(self.function.parameters)
-        self.items[self.function.entry] += [Scalar(None, [], arriving), *copies]
-        blocks = {label: self._block(label) for label in self.items}
+    def run(self) -> Function:
+        parameters, receiving = _split(self.function.parameters, "receive")
+        self.effects[self.function.entry] += receiving
+        blocks = {label: self._block(label) for label in self.effects}
         for label, block in blocks.items():
-            blocks[label] = replace(block, terminator=self._leave(label, block.terminator))
-        return Program(replace(self.function, parameters=parameters, blocks=blocks), self.items, self.fixed)
+            end = self._leave(label, block.terminator)
+            blocks[label] = Block(
+                block.parameters, tuple(group_by_setting(self.effects[label], self.unit)), end
+            )
+        return replace(self.function, parameters=parameters, blocks=blocks)
 
     def _like(self, term: Term) -> Term:
         return self.context.variable(term.width, "v", term.lanes)
 
-    def _pinned(self, like: Term, register: int) -> Term:
-        self.fixed[pinned := self._like(like)] = register
-        return pinned
-
-    def _receive(self, values: Sequence[Passed]) -> tuple[tuple[Passed, ...], list[Term], list[Step]]:
-        pairs = [
-            (each.term, self._pinned(each.term, each.register))
-            for each in values
-            if isinstance(each, InVector)
-        ]
-        scalars = tuple(each for each in values if not isinstance(each, InVector))
-        return scalars, [pinned for _, pinned in pairs], [copy(*pair) for pair in pairs]
-
-    def _send(self, label: int, values: Sequence[Passed]) -> tuple[tuple[Passed, ...], list[Term]]:
-        pairs = [
-            (self._pinned(each.term, each.register), each.term)
-            for each in values
-            if isinstance(each, InVector)
-        ]
-        self.items[label] += [copy(*pair) for pair in pairs]
-        return tuple(each for each in values if not isinstance(each, InVector)), [
-            pinned for pinned, _ in pairs
-        ]
-
     def _leave(self, label: int, end: Terminator) -> Terminator:
         if isinstance(end, Return):
-            values, leaving = self._send(label, end.values)
-            self.items[label].append(Scalar(None, leaving))
+            values, sending = _split(end.values, "send")
+            self.effects[label] += sending
             return Return(values)
         for edge in dict.fromkeys(edges(end)):
             pairs = zip(self.function.blocks[edge.target].parameters, edge.arguments, strict=True)
-            self.items[label] += [copy(self.twins[each], argument) for each, argument in pairs if each.lanes]
+            self.effects[label] += [
+                vector_copy(self.twins[each], argument) for each, argument in pairs if each.lanes
+            ]
         return map_edges(
             end, lambda edge: Edge(edge.target, tuple(each for each in edge.arguments if not each.lanes))
         )
 
     def _block(self, label: int) -> Block:
-        block, exports = self.function.blocks[label], self.homes.exports[label][::-1]
+        block, exports = self.function.blocks[label], self.placement.exports[label][::-1]
         self.label, self.values, self.alignments = label, {}, {}
-        self.selected = self.homes.select(label, self.exported)
+        self.selected = self.placement.select(label, self.exported)
         roots = [self.selected[each] for each in (*operands(block), *exports) if each in self.selected]
         self.counts = Counter(roots)
         for term in postorder(roots):
             self.counts.update(term.args)
             self.heights[term] = 1 + max((self.heights[arg] for arg in term.args), default=0)
-        self.items[label] += [copy(each, self.twins[each]) for each in block.parameters if each.lanes]
+        self.effects[label] += [
+            vector_copy(each, self.twins[each]) for each in block.parameters if each.lanes
+        ]
         for index, effect in enumerate(block.effects):
             effect = map_own_operands(effect, self._operand)
             if isinstance(effect, Load | Store):
@@ -185,14 +189,17 @@ class _Sequencer:
     def _other_effect(self, effect: Effect) -> None:
         self._load(list(self.waiting))
         if not isinstance(effect, Call):
-            self.items[self.label].append(Scalar(effect))
+            self.effects[self.label].append(effect)
             return
-        arguments, leaving = self._send(self.label, effect.arguments)
-        results, arriving, copies = self._receive(effect.results)
-        self.items[self.label] += [
-            Scalar(replace(effect, arguments=arguments, results=results), leaving, arriving),
-            *copies,
-        ]
+        (arguments, sending), (results, receiving) = (
+            _split(effect.arguments, "send"),
+            _split(effect.results, "receive"),
+        )
+        self.effects[self.label] += (
+            *sending,
+            replace(effect, arguments=arguments, results=results),
+            *receiving,
+        )
 
     # Memory.
 
@@ -209,13 +216,15 @@ class _Sequencer:
                 map_own_operands(later, self._operand)
             self._load(clashing)
         if not value.lanes:
-            self.items[self.label].append(Scalar(effect))
+            self.effects[self.label].append(effect)
         elif isinstance(effect, Load) and not effect.volatile:
             self.waiting[value] = effect
         else:
             lanes, mask = value.args if value.op == MASKED else (value, None)
-            step = access(lanes, effect.address, isinstance(effect, Store))
-            self._write(replace(step, mask=mask, nature="effect"), lanes)
+            is_store = isinstance(effect, Store)
+            self.effects[self.label].append(
+                access(lanes, effect.address, self.unit, is_store, effect.volatile, mask)
+            )
 
     def _clash(self, load: Load, store: Store) -> bool:
         """Alignment can settle it: two 256-byte vectors that are so aligned are the same or apart."""
@@ -233,7 +242,7 @@ class _Sequencer:
     def _load(self, results: Sequence[Term]) -> None:
         for result in results:
             if load := self.waiting.pop(result, None):
-                self.items[self.label].append(access(result, load.address, is_store=False))
+                self.effects[self.label].append(access(result, load.address, self.unit))
 
     # Values.
 
@@ -262,19 +271,16 @@ class _Sequencer:
         if inner is None or self.counts[inner] > 1 or inner in self.values:
             return None
         if inner in self.waiting:
-            return inner if list(self.homes.users[inner]) == [self.label] else None
+            return inner if list(self.placement.users[inner]) == [self.label] else None
         return inner if (row := row_of(inner)) and row.can_be_masked and inner.args else None
 
     def _masked(self, merge: Term, inner: Term) -> Term:
-        result = self._like(merge)
+        result, old, mask = self._like(merge), self.values[merge.args[0]], self.values[merge.args[2]]
         if load := self.waiting.pop(inner, None):
-            step = access(result, load.address, is_store=False)
+            made = access(result, load.address, self.unit, mask=mask, tied=old)
         else:
-            step = _step(inner, result, [self.values[arg] for arg in inner.args])
-        step = replace(
-            step, need=replace(step.need, keeps_masked=True), mask=self.values[merge.args[2]], keeps=True
-        )
-        self._write(step, self.values[merge.args[0]])
+            made = _operation(inner, result, [self.values[arg] for arg in inner.args], self.unit, mask, old)
+        self.effects[self.label].append(made)
         return result
 
     def _value(self, term: Term) -> Term:
@@ -288,7 +294,7 @@ class _Sequencer:
         self.defined[result] = self.label
         if term.op == "rv.vcpop":
             self.context.promised[result] = Facts(0, 0, 0, given[0].lanes)
-        self._write(_step(term, result, given), given[-1] if given else result)
+        self.effects[self.label].append(_operation(term, result, given, self.unit))
         return result
 
     def _invariant(self, term: Term) -> Term:
@@ -297,14 +303,5 @@ class _Sequencer:
         home = self.shape.hoisted(self.label, max(blocks, key=self.shape.dominators.depth.__getitem__))
         if (home, term) not in self.hoisted:
             self.hoisted[home, term] = result = self._like(term)
-            self.items[home].append(_step(term, result, list(term.args)))
+            self.effects[home].append(_operation(term, result, list(term.args), self.unit))
         return self.hoisted[home, term]
-
-    def _write(self, step: Step, old: Term) -> None:
-        items = self.items[self.label]
-        if step.keeps and step.result:
-            items.append(copy(step.result, old))
-        if step.mask:
-            items.append(copy(pinned := self._pinned(step.mask, 0), step.mask))
-            step = replace(step, mask=pinned)
-        items.append(step)
