@@ -18,7 +18,7 @@ from rvopt.mir.registers import FIRST_VIRTUAL
 
 _SMALL = 80  # Instructions.
 _MOST_SUNK = 16
-_DEEPEST = 3  # selects within selects.
+_DEEPEST = 3  # Selects within selects.
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _best_order(graph: _DependenceGraph, roomy: int) -> list[MachineInstr]:
 
 
 class _DependenceGraph:
-    """What must come before what. Instructions go by their indices, and the terminator follows the last."""
+    """A block's dependences. Instructions are named by their indices, and the terminator follows the last."""
 
     def __init__(self, block: MachineBlock, first: int, after: set[Register], costs: Costs) -> None:
         self.instrs, self.terminator, self.after, self.costs = (

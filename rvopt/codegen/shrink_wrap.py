@@ -91,7 +91,7 @@ def _reach(function: MachineFunction, blocks: Iterable[MachineBlock], forward: b
 
 
 def _region(function: MachineFunction, needs: list[MachineBlock]) -> set[MachineBlock]:
-    """The blocks between needs, and those that no path gets to but through a need."""
+    """The blocks between those that need the frame, and the blocks that are reached only through them."""
     between = _reach(function, needs, True) & _reach(function, needs, False)
     pending = [] if function.blocks[0] in between else [function.blocks[0]]
     avoiding = set(pending)

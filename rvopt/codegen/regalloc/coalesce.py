@@ -124,7 +124,7 @@ def coalesce(groups: list[list[Segment]], wanted: list[Affinity], occupancy: Occ
     webs = [Web.of(group) for group in groups]
     web_of = {segment: web for web in webs for segment in web.segments}
     left = []
-    # Between equals fixed registers come first, since those moves have no second short.
+    # Between equals fixed registers come first, since those moves have no second chance.
     for affinity in sorted(wanted, key=lambda each: (-each[0], isinstance(each[2], Segment))):
         _, segment, other = affinity
         web = web_of[segment]
@@ -169,7 +169,7 @@ def _merge(web: Web, other: Web, web_of: dict[Segment, Web], occupancy: Occupanc
 
 
 def find_variables(state: Allocation) -> list[Web]:
-    """The values that are best kept in the same place, be that a register or a slot."""
+    """Coalesces whole values into variables. The values of a variable share a spill slot."""
     groups: dict[Register, list[Segment]] = {}
     for block in state.blocks:
         for value, live in block.ranges.items():
@@ -180,7 +180,7 @@ def find_variables(state: Allocation) -> list[Web]:
 
 
 def connected_segments(variable: Web) -> list[list[Segment]]:
-    """What is left of a variable, in parts that neither memory nor the frame's border divides."""
+    """A variable's segments, in groups that no spill, prologue or epilogue separates."""
     ranges = [segment.range for segment in variable.segments]
     framed = ranges[0].block.framed
     if all(

@@ -1,4 +1,4 @@
-"""Chooses what leaves the registers where there are too few, so that what is left can be assigned."""
+"""Spilling: evicts values until the register pressure at each point is within the registers there are."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def spill(state: Allocation, variables: list[Web]) -> None:
 
 
 def _pressure_without_constants(state: Allocation, variables: list[Web], held: list[int]) -> int:
-    """The most values at any point, less those that cost less to make again than a register does to save."""
+    """The peak pressure, without the values that cost less to rematerialize than a register does to save."""
     change = [0] * len(held)
     price = state.saving_cost()
     for variable in variables:

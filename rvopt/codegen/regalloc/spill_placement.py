@@ -1,4 +1,4 @@
-"""Places a spilled variable's reloads and stores where they run least, in the room that the others leave."""
+"""Spill placement: puts a spilled variable's reloads and stores where they run least, by a minimum cut."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _divide(live: LiveRange, gaps: set[int], reloaded_last: bool = False) -> Non
 
 
 def _edge_cost(edge: LiveEdge) -> int:
-    """More than the same work in a block, and more again where it needs a block of its own."""
+    """Spill code costs more on an edge than in a block, and more again on a critical edge."""
     critical = len(edge.source.successors) > 1 and len(edge.target.predecessors) > 1
     return edge.weight * (24 if critical else 18) + 2
 
@@ -87,7 +87,7 @@ class SpillPlacer:
 
 
 def _is_needless(segment: Segment, remade: bool) -> bool:
-    """An argument is loaded straight into its register, and what is made again later need not be made now."""
+    """An argument is loaded straight into its register, and an unread rematerialized value is not made."""
     if segment.start != segment.end:
         return False
     live = segment.range
