@@ -22,7 +22,7 @@ SHIFTS = frozenset({"rv.sll", "rv.srl", "rv.sra", "rv.slliw", "rv.srliw"})
 HOLE = Term("operand", 0)
 
 
-class Offer:
+class PricedSnapshot:
     """A snapshot's instructions with their costs. A node's label is its term, with a HOLE for each child."""
 
     def __init__(self, snapshot: Snapshot, costs: Costs) -> None:
@@ -30,7 +30,7 @@ class Offer:
         self._nodes: dict[int, list[Node]] = {}
         self._leaves = {owner: leaf if leaf.is_const else HOLE for owner, leaf in snapshot.leaves.items()}
         # Selects that a mask does nearly as well. They are worth no branch of their own, but may share one.
-        self.riders: dict[int, list[Node]] = {}
+        self.shared_picks: dict[int, list[Node]] = {}
 
     def _is_step(self, node: ENode, start: int) -> bool:
         """Whether the node shifts `start`, or combines it with a constant."""
@@ -61,7 +61,7 @@ class Offer:
                     registers = tuple(compress(children, is_register))
                     key = tuple(sorted(registers))
                     if op == "rv.pick" and self._is_maskable(children[1:]):
-                        self.riders.setdefault(owner, []).append(Node(cost, registers, label))
+                        self.shared_picks.setdefault(owner, []).append(Node(cost, registers, label))
                     elif key not in cheapest or cost < cheapest[key].cost:
                         cheapest[key] = Node(cost, registers, label)
             self._nodes[owner] = [node for key, node in cheapest.items() if not _is_dominated(key, cheapest)]
@@ -101,11 +101,11 @@ def _priced(costs: Costs, op: str, width: int, *leaves: Term | None) -> tuple[in
     return cost, label, [operand is HOLE for operand in operands]
 
 
-class Choices:
-    """The part of an offer that a region's roots can reach, with every way to build its constants."""
+class ExtractionGraph:
+    """The part of a snapshot that a region's roots can reach, with every way to build its constants."""
 
-    def __init__(self, offer: Offer, region: Region, roots: Sequence[Term]) -> None:
-        self._offer, self._costs, self._region = offer, offer.costs, region
+    def __init__(self, priced: PricedSnapshot, region: Region, roots: Sequence[Term]) -> None:
+        self._priced, self._costs, self._region = priced, priced.costs, region
         self.graph: list[list[Node]] = []
         self.classes: dict[int, int] = {}  # The snapshot's class for each of those that came from it.
         self._by_term: dict[Term, int] = {}
@@ -117,7 +117,7 @@ class Choices:
                 seen.add(term)
                 if not term.args and not term.is_const:
                     self._first_use[term] = place
-        self.roots = self._copy([offer.snapshot.class_of[root] for root in roots])
+        self.roots = self._copy([priced.snapshot.class_of[root] for root in roots])
         self._wanted = [term.value for term in seen if term.is_const]
 
     def _new_class(self, nodes: list[Node]) -> int:
@@ -125,7 +125,7 @@ class Choices:
         return len(self.graph) - 1
 
     def _copy(self, roots: list[int]) -> list[int]:
-        snapshot = self._offer.snapshot
+        snapshot = self._priced.snapshot
         local: dict[int, int] = {}
         pending: list[int] = []
         leaves = {snapshot.class_of[leaf]: leaf for leaf in reversed(self._first_use)}
@@ -148,7 +148,7 @@ class Choices:
             owner = pending.pop()
             self.graph[local[owner]] += [
                 Node(cost, tuple([place(child) for child in children]), label)
-                for cost, children, label in self._offer.nodes(owner)
+                for cost, children, label in self._priced.nodes(owner)
             ]
         return placed
 
@@ -202,15 +202,15 @@ class Choices:
         """
         local = {owner: place for place, owner in self.classes.items()}
         branches = {node.children[0] for node in choice.values() if node.label.op == "rv.pick"}
-        riders = [
+        shared_picks = [
             (place, Node(node.cost + UNIT // 2, tuple(local[child] for child in node.children), node.label))
             for place, owner in self.classes.items()
-            for node in self._offer.riders.get(owner, ())
+            for node in self._priced.shared_picks.get(owner, ())
             if local.get(node.children[0]) in branches and all(child in local for child in node.children)
         ]
-        for place, node in riders:
+        for place, node in shared_picks:
             self.graph[place].append(node)
-        return bool(riders)
+        return bool(shared_picks)
 
     def merge(self, before: Choice, built: dict[int, Term], terms: Sequence[Term]) -> None:
         """Offers each root another machine term, which agrees with it on the bits that matter."""

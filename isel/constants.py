@@ -91,14 +91,14 @@ class _Row:
         return known[self._terms[-1]]
 
 
-_builders: dict[Hashable, _Builder] = {}
+_builders: dict[Hashable, _ConstantBuilder] = {}
 
 
-def _builder(costs: Costs) -> _Builder:
+def _builder(costs: Costs) -> _ConstantBuilder:
     key = setting(costs)
     builder = _builders.get(key)
     if builder is None:
-        builder = _builders[key] = _Builder(costs)
+        builder = _builders[key] = _ConstantBuilder(costs)
     return builder
 
 
@@ -137,7 +137,7 @@ def _folded_from(value: int, xlen: int) -> list[tuple[int, str, int, int]]:
     return found
 
 
-class _Builder:
+class _ConstantBuilder:
     def __init__(self, costs: Costs) -> None:
         self.costs, self.xlen, self.ones = costs, costs.target.xlen, mask(costs.target.xlen)
         self.rows = {name: _Row(row) for name, row in costs.available.items()}

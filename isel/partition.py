@@ -14,7 +14,7 @@ BATCH_TERMS = 400
 
 
 @dataclass(frozen=True)
-class Plan:
+class Partition:
     """A region in pieces. A piece's root is the region's, or defines a variable for later pieces."""
 
     pieces: list[Region]
@@ -35,7 +35,7 @@ class Plan:
         return joined
 
 
-def cut(region: Region, analysis: Analysis, known: dict[Term, Facts]) -> Plan:
+def cut(region: Region, analysis: Analysis, known: dict[Term, Facts]) -> Partition:
     """The facts of the new variables are added to `known`."""
     # The operations in order of need, each root after its own.
     steps: list[Term | Root] = []
@@ -45,7 +45,7 @@ def cut(region: Region, analysis: Analysis, known: dict[Term, Facts]) -> Plan:
         seen.update(fresh)
         steps += [*(term for term in fresh if term.args), root]
     if len(steps) <= 3 * PIECE_OPERATIONS // 2:
-        return Plan([region], [[None] * len(region.roots)])
+        return Partition([region], [[None] * len(region.roots)])
     chunks = [steps[start : start + PIECE_OPERATIONS] for start in range(0, len(steps), PIECE_OPERATIONS)]
     last_read = {
         operand: number
@@ -54,7 +54,7 @@ def cut(region: Region, analysis: Analysis, known: dict[Term, Facts]) -> Plan:
         for operand in ((step.term,) if isinstance(step, Root) else step.args)
     }
     names: dict[Term, Term] = {}
-    plan = Plan([], [])
+    plan = Partition([], [])
     for number, chunk in enumerate(chunks):
         local: dict[Term, Term] = {}
         roots: list[Root] = []

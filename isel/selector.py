@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from rvopt.isel import search, store, strength
-from rvopt.isel.choices import Choices, Offer, machine_terms
+from rvopt.isel.choices import ExtractionGraph, PricedSnapshot, machine_terms
 from rvopt.isel.meaning import meaning_of
 from rvopt.isel.memo import decode, encode
 from rvopt.isel.partition import batches, cut
@@ -19,7 +19,7 @@ from rvopt.isel.rulebook import Rulebook, legalizer
 from rvopt.isel.single import SingleInstructions, remainder
 from rvopt.isel.timing import without_multiplier
 from rvopt.isel.user_rules import user_instances
-from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.egraph import EGraph, Problem, SaturationLimits
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.extract import extract
 from rvopt.rewrite.facts import Analysis, Facts
@@ -84,7 +84,7 @@ class Trace:
     equalities: Equalities  # Worked out and proved for the constants in that graph.
     chosen: dict[int, Term]  # The machine term extracted for each class in use, before the search.
     optimal: bool  # The ILP showed that the graph holds nothing cheaper.
-    search: search.Report
+    search: search.SearchReport
     terms: list[Term]
 
 
@@ -158,7 +158,7 @@ class _Selector:
             return ()
         snapshot = self._egraph.saturate(Problem(roots, Analysis({})), None)
         classes = {snapshot.class_of[root]: term for root, term in zip(roots, terms, strict=True)}
-        return (Trace(region, roots, snapshot, (), classes, True, search.Report(), terms),)
+        return (Trace(region, roots, snapshot, (), classes, True, search.SearchReport(), terms),)
 
     def _select_distinct(self, regions: Sequence[Region], analysis: Analysis) -> Iterator[Selection]:
         """Regions that differ only in the names of their leaves are selected once."""
@@ -254,19 +254,28 @@ class _Selector:
     ) -> list[Selection]:
         roots = [root.as_used for region in regions for root in region.roots]
         nodes = effort.nodes + effort.nodes_per_term * len(postorder(roots))
-        budget = Budget(effort.rounds, nodes, effort.explore, effort.fact_rounds, effort.analysed_rounds)
-        offer = Offer(self._egraph.saturate(Problem(roots, analysis, equalities), budget), self._costs)
-        if missing := [root for root in roots if root not in offer.snapshot.class_of]:
+        budget = SaturationLimits(
+            effort.rounds, nodes, effort.explore, effort.fact_rounds, effort.analysed_rounds
+        )
+        priced = PricedSnapshot(
+            self._egraph.saturate(Problem(roots, analysis, equalities), budget), self._costs
+        )
+        if missing := [root for root in roots if root not in priced.snapshot.class_of]:
             raise UnsupportedError(f"no instructions compute {missing[0]}")
-        return [self._extract(offer, region, analysis, equalities, effort) for region in regions]
+        return [self._extract(priced, region, analysis, equalities, effort) for region in regions]
 
     def _extract(
-        self, offer: Offer, region: Region, analysis: Analysis, equalities: Equalities, effort: Effort
+        self,
+        priced: PricedSnapshot,
+        region: Region,
+        analysis: Analysis,
+        equalities: Equalities,
+        effort: Effort,
     ) -> Selection:
         roots = [root.as_used for root in region.roots]
         if all(map(is_leaf, roots)):
             return Selection(roots, ())
-        choices = Choices(offer, region, roots)
+        choices = ExtractionGraph(priced, region, roots)
         graph = choices.usable()
         choice = extract(graph, choices.roots, effort.extraction)
         if self._level and choices.share_constants(choice) | choices.share_branches(choice):
@@ -275,7 +284,7 @@ class _Selector:
         choice, optimal = extract_exactly(graph, choices.roots, choice) if effort.exact else (choice, False)
         built = machine_terms(choice, choices.roots)
         terms = [built[root] for root in choices.roots]
-        report = search.Report()
+        report = search.SearchReport()
         frequency, invariant = region.frequency, region.invariant
         if found := search.improve(
             region.roots, terms, analysis, self._costs, frequency, invariant, report, effort.thorough
@@ -288,5 +297,5 @@ class _Selector:
         if not self._costs.options.explain:
             return Selection(terms, ())
         chosen = {choices.classes[owner]: built[owner] for owner in built if owner in choices.classes}
-        trace = Trace(region, roots, offer.snapshot, equalities, chosen, optimal, report, terms)
+        trace = Trace(region, roots, priced.snapshot, equalities, chosen, optimal, report, terms)
         return Selection(terms, (trace,))

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from rvopt.isel import constants
-from rvopt.isel.choices import HOLE, Offer
+from rvopt.isel.choices import HOLE, PricedSnapshot
 from rvopt.isel.region import Region, Root, is_leaf
 from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.rewrite.egraph import EGraph, Problem
@@ -61,11 +61,13 @@ class SingleInstructions:
             names = [var(f"{number} {place}", leaf.width) for place, leaf in enumerate(leaves)]
             renamed[key] = substitute(root.as_used, dict(zip(leaves, names, strict=True))), names
         terms = [term for term, _ in renamed.values() if term.args]
-        offer = (
-            Offer(self._egraph.saturate(Problem(terms, Analysis({})), None), self._costs) if terms else None
+        priced = (
+            PricedSnapshot(self._egraph.saturate(Problem(terms, Analysis({})), None), self._costs)
+            if terms
+            else None
         )
         for key, (term, names) in renamed.items():
-            best = _cheapest(term, offer) if offer and term.args else self._leaf(term)
+            best = _cheapest(term, priced) if priced and term.args else self._leaf(term)
             self._lowered[key] = best, self._costs.of_term(best) if best else 0, names
 
     def _leaf(self, term: Term) -> Term | None:
@@ -84,14 +86,14 @@ def _shape(root: Root) -> tuple[Hashable, list[Term]]:
     return (root.use, term.op if term.args else "", term.width, *kinds), leaves
 
 
-def _cheapest(term: Term, offer: Offer) -> Term | None:
+def _cheapest(term: Term, priced: PricedSnapshot) -> Term | None:
     """Of the instructions for a term that read only its leaves."""
-    owner, leaves = offer.snapshot.class_of.get(term), offer.snapshot.leaves
+    owner, leaves = priced.snapshot.class_of.get(term), priced.snapshot.leaves
     if owner is None or owner in leaves:
         return None
     nodes = [
         node
-        for node in offer.nodes(owner)
+        for node in priced.nodes(owner)
         if all(child in leaves and not leaves[child].is_const for child in node.children)
     ]
     if not nodes:

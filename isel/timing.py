@@ -7,15 +7,11 @@ from dataclasses import replace
 from functools import cache
 
 from rvopt.isel.patterns import operands_of
+from rvopt.isel.riscv.costs import MNEMONICS
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import postorder
 
-# The instruction for each such operator on words.
-MNEMONICS = {
-    "mul": "mul", "mulhu": "mulhu", "mulhs": "mulh", "mulhsu": "mulhsu",
-    "udiv": "divu", "sdiv": "div", "urem": "remu", "srem": "rem",
-}  # fmt: skip
 VARIABLE_TIME = frozenset({*MNEMONICS, "umulo", "smulo"})
 _VECTOR_MNEMONIC = re.compile(r"mul|macc|madd|nms|div|rem")
 

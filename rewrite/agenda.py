@@ -60,7 +60,7 @@ class PrintedRule(NamedTuple):
 
 
 @dataclass(slots=True)
-class Entry:
+class AgendaEntry:
     """A ruleset of egglog's, or the rule that will make one, and what it needs to find in a graph."""
 
     number: int
@@ -72,16 +72,18 @@ class Agenda:
     """Each entry is filed under one of its needs, so that most are never looked at."""
 
     def __init__(self) -> None:
-        self._filed: dict[Feature | None, list[Entry]] = {None: []}
+        self._filed: dict[Feature | None, list[AgendaEntry]] = {None: []}
         self._count = 0
 
     def add(self, needs: frozenset[Feature], rules: str | Instance | PrintedRule) -> None:
         # An edge is rarer than a table.
         edges = [need for need in needs if not isinstance(need, str)]
-        self._filed.setdefault(next(iter(edges or needs), None), []).append(Entry(self._count, needs, rules))
+        self._filed.setdefault(next(iter(edges or needs), None), []).append(
+            AgendaEntry(self._count, needs, rules)
+        )
         self._count += 1
 
-    def due(self, present: Set[Feature]) -> list[Entry]:
+    def due(self, present: Set[Feature]) -> list[AgendaEntry]:
         """Those whose needs are all present, in the order of their adding."""
         filed = self._filed
         keys = (None, *filed.keys() & present)

@@ -21,7 +21,7 @@ Vertex = ENode | int  # A node, or the number of a class for that class's leaf.
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class DerivationStep:
     """One equality. `classes` has the class of each part of both sides."""
 
     name: str
@@ -56,14 +56,14 @@ class Derivation:
         self.owners: dict[Vertex, int] = {owner: owner for owner in leaves}
         self.owners |= {node: owner for owner, nodes in enumerate(history.nodes) for node in nodes}
         self._steps = [
-            Step(name, history.class_of[left], left, right, history.class_of, reads[-1:], makes)
+            DerivationStep(name, history.class_of[left], left, right, history.class_of, reads[-1:], makes)
             for name, left, right in equalities
             if (reads := self._put_in(postorder([left])))
             and (makes := self._put_in(postorder([right], set(postorder(left.args))) or [right]))
         ]
         read = [self._read(firing) for firing in history.firings]
         self._steps += filter(None, map(self._step, history.firings, read))
-        self._by_class: dict[int, list[Step]] = {}
+        self._by_class: dict[int, list[DerivationStep]] = {}
         for step in self._steps:
             self._by_class.setdefault(step.owner, []).append(step)
 
@@ -82,7 +82,7 @@ class Derivation:
         nodes = (self._node(term, firing.classes) for term in others if term.args)
         return *(firing.classes[term] for term in constants), *nodes
 
-    def _step(self, firing: Firing, reads: tuple[Vertex, ...]) -> Step | None:
+    def _step(self, firing: Firing, reads: tuple[Vertex, ...]) -> DerivationStep | None:
         instance, classes = firing.instance, dict(firing.classes)
         parts, inputs, program = _computed(instance.right)
         values = [firing.facts[term] if term.args else self.leaves[classes[term]].value for term in inputs]
@@ -105,9 +105,9 @@ class Derivation:
                 return None
             classes[term] = self.owners.setdefault(vertex, owner)
             makes.append(vertex)
-        return Step(instance.name, owner, instance.left, right, classes, reads, tuple(makes))
+        return DerivationStep(instance.name, owner, instance.left, right, classes, reads, tuple(makes))
 
-    def _origins(self, sources: Iterable[Vertex]) -> dict[Vertex, Step | None]:
+    def _origins(self, sources: Iterable[Vertex]) -> dict[Vertex, DerivationStep | None]:
         """The last step of a shortest way to each vertex that has one. Nearer ones come first."""
         readers: dict[Vertex, list[int]] = {}
         for index, step in enumerate(self._steps):
@@ -116,9 +116,9 @@ class Derivation:
         waiting = [len(set(step.reads)) for step in self._steps]
         lengths = [1] * len(self._steps)
         ready = [(1, index) for index, count in enumerate(waiting) if not count]
-        origins: dict[Vertex, Step | None] = {}
+        origins: dict[Vertex, DerivationStep | None] = {}
 
-        def reach(vertices: Iterable[Vertex], step: Step | None, length: int) -> None:
+        def reach(vertices: Iterable[Vertex], step: DerivationStep | None, length: int) -> None:
             for vertex in vertices:
                 if vertex not in origins:
                     origins[vertex] = step
@@ -134,12 +134,12 @@ class Derivation:
             reach(self._steps[index].makes, self._steps[index], length)
         return origins
 
-    def steps(self, roots: Sequence[Term], goals: Sequence[Vertex]) -> list[Step]:
+    def steps(self, roots: Sequence[Term], goals: Sequence[Vertex]) -> list[DerivationStep]:
         """Steps that make the goals from the roots' terms, in the order that they could fire."""
         sources = self._put_in(postorder(roots))
         origins = self._origins(sources)
         place = {vertex: index for index, vertex in enumerate(origins)}
-        taken: dict[Step, None] = {}
+        taken: dict[DerivationStep, None] = {}
         met: dict[int, dict[Vertex, None]] = {}  # By class, the vertices that the steps so far mention.
         unjoined: dict[int, None] = {}
 
@@ -148,7 +148,7 @@ class Derivation:
                 if vertex not in met.setdefault(self.owners[vertex], {}):
                     met[self.owners[vertex]][vertex] = unjoined[self.owners[vertex]] = None
 
-        def take(steps: Iterable[Step | None]) -> None:
+        def take(steps: Iterable[DerivationStep | None]) -> None:
             pending = list(steps)
             while pending:
                 if (step := pending.pop()) and step not in taken:
@@ -167,22 +167,26 @@ class Derivation:
         return sorted(taken, key=depth.__getitem__)
 
     def _join(
-        self, owner: int, vertices: list[Vertex], taken: Mapping[Step, None], place: Mapping[Vertex, int]
-    ) -> list[Step]:
+        self,
+        owner: int,
+        vertices: list[Vertex],
+        taken: Mapping[DerivationStep, None],
+        place: Mapping[Vertex, int],
+    ) -> list[DerivationStep]:
         """New steps that link the first of a class's vertices to another that it is not yet linked to."""
         # A rule that gives back one of its variables links its node to whatever the class had first.
         plain = [v for v in vertices if v in place and (isinstance(v, int) or owner not in v.children)]
         if len(vertices) < 2 or not plain:
             return []
         first = min(plain, key=place.__getitem__)
-        links: dict[Vertex, list[tuple[Vertex, Step]]] = {}
+        links: dict[Vertex, list[tuple[Vertex, DerivationStep]]] = {}
         for step in self._by_class.get(owner, ()):
             if step.left.args and all(vertex in place for vertex in step.reads):
                 start, end = step.reads[-1], step.makes[-1] if step.makes else first
                 links.setdefault(start, []).append((end, step))
                 links.setdefault(end, []).append((start, step))
-        paths: dict[Vertex, list[Step]] = {}
-        queue = deque[tuple[Vertex, list[Step]]]([(first, [])])
+        paths: dict[Vertex, list[DerivationStep]] = {}
+        queue = deque[tuple[Vertex, list[DerivationStep]]]([(first, [])])
         while queue:
             vertex, path = queue.popleft()
             if vertex in paths:

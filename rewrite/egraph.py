@@ -38,7 +38,7 @@ NODES_PER_INSTANCE = 150_000
 
 
 @dataclass(frozen=True)
-class Budget:
+class SaturationLimits:
     rounds: int
     nodes: int  # Rules stop once the graph has this many.
     explore: int  # How many matches of the explosive rules may fire in all.
@@ -267,7 +267,7 @@ class EGraph:
             self._measure()
         return held_back
 
-    def _grow(self, budget: Budget) -> str:
+    def _grow(self, budget: SaturationLimits) -> str:
         fired: dict[str, int] = {}
         given = self._node_count()
         for _ in range(EXPANSION_DEPTH):
@@ -296,7 +296,7 @@ class EGraph:
                 )
         return f"stopped by the budget of {budget.rounds} rounds"
 
-    def saturate(self, problem: Problem, budget: Budget | None) -> Snapshot:
+    def saturate(self, problem: Problem, budget: SaturationLimits | None) -> Snapshot:
         """Without a budget, the lowering rules run once and no others do.
 
         Terms that share no variable then get the same instructions as each would alone.

@@ -18,34 +18,34 @@ BRANCHES = 100  # In one solve.
 ROUNDS = 8
 
 
-class Answer(NamedTuple):
+class IlpResult(NamedTuple):
     choice: Choice
     optimal: bool  # Nothing in the graph costs less.
 
 
 def extract_exactly(
     graph: Graph, roots: Sequence[int], start: Choice, most_nodes: int = MOST_NODES
-) -> Answer:
+) -> IlpResult:
     """Something cheaper than `start`, or `start` itself. Costs must not be negative."""
     bound = total_cost(start)
     classes = _pruned(graph, roots, bound)
     if not all(root in classes for root in roots) or not bound:
-        return Answer(start, True)
+        return IlpResult(start, True)
     if sum(map(len, classes.values())) > most_nodes:
-        return Answer(start, False)
+        return IlpResult(start, False)
     program = _Program(classes, roots, bound)
     for _ in range(ROUNDS):
         chosen, finished = program.solve()
         if chosen is None:
-            return Answer(start, finished)
+            return IlpResult(start, finished)
         choice, cycles = _in_use(chosen, roots)
         if not cycles:
-            return Answer(choice, finished) if total_cost(choice) < bound else Answer(start, finished)
+            return IlpResult(choice, finished) if total_cost(choice) < bound else IlpResult(start, finished)
         if not finished:
             break
         for cycle in cycles:
             program.forbid(cycle)
-    return Answer(start, False)
+    return IlpResult(start, False)
 
 
 def _pruned(graph: Graph, roots: Sequence[int], bound: int) -> dict[int, list[Node]]:

@@ -7,7 +7,7 @@ count `UNIT` for a cycle or for two bytes.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.op import RA, ZERO, Op, SymbolPart
@@ -23,7 +23,23 @@ _SHORT, _LONG = UNIT, 2 * UNIT
 _LIKELY_SHORT = {"add": 120, "and": 125, "or": 125, "xor": 125, "addw": 125, "sub": 140, "subw": 140}
 _LIKELY_SHORT_WITH_SMALL_IMMEDIATE = {"addi": 130, "addiw": 130, "andi": 135, "lui": _SHORT}
 _SHIFTS = {"slli": 130, "srli": 135, "srai": 135}
-_MULTIPLIES = {"mul": "mul", "mulhu": "mulhu", "mulhs": "mulh", "mulhsu": "mulhsu"}
+# The instruction for each operator that multiplies or divides.
+MNEMONICS = {
+    "mul": "mul", "mulhu": "mulhu", "mulhs": "mulh", "mulhsu": "mulhsu",
+    "udiv": "divu", "sdiv": "div", "urem": "remu", "srem": "rem",
+}  # fmt: skip
+_WITH_IMMEDIATE = {
+    "add": "addi", "sub": "addi", "and": "andi", "or": "ori", "xor": "xori", "ult": "sltiu", "slt": "slti",
+    "shl": "slli", "lshr": "srli", "ashr": "srai", "eq": "xori",
+}  # fmt: skip
+_WITH_REGISTERS = {"ult": "sltu", "slt": "slt", "shl": "sll", "lshr": "srl", "ashr": "sra"}
+# An extension's instruction for the operator, and how many simple ones do it otherwise.
+_OPTIONAL = {
+    "rotr": ("ror", 3), "rotl": ("ror", 3), "umin": ("minu", 4), "umax": ("maxu", 4), "smin": ("min", 4),
+    "smax": ("max", 4), "popcount": ("cpop", 18), "clz": ("clz", 20), "ctz": ("ctz", 14),
+    "bswap": ("rev8", 10), "bitreverse": ("brev8", 25), "abs": ("max", 3), "orcb": ("orc.b", 10),
+}  # fmt: skip
+_MULTIPLIES = ("mul", "mulhu", "mulhs", "mulhsu")
 # Most divisors are constants, and those divisions become multiplications.
 _TYPICAL_CYCLES = {"select": 3, "udiv": 8, "sdiv": 8, "urem": 12, "srem": 12}
 _RETURN = Op("jalr", ZERO, (RA,), 0)
@@ -101,7 +117,7 @@ class Costs:
     def operation_cycles(self, term: Term) -> int:
         """Roughly what a term's own operator takes."""
         if term.op in _MULTIPLIES:
-            return self.latency(_MULTIPLIES[term.op])
+            return self.latency(MNEMONICS[term.op])
         return _TYPICAL_CYCLES.get(term.op, 1)
 
     def speculation_cycles(self, term: Term) -> int:
@@ -146,6 +162,31 @@ class Costs:
         if self.for_size:
             return size + cycles // UNIT - 1
         return cycles - (self._compressed and size < _LONG)
+
+    def of_operator(self, term: Term, has: Callable[[str], bool]) -> tuple[int, tuple[Term, ...]]:
+        """Roughly what a term's own operator will cost, and the operands that it needs in registers.
+
+        `has` says whether the target has an instruction, or a user's that does the same.
+        """
+        op, first, last, simple = term.op, term.args[:1], term.args[-1], self.of("add")
+        if op in MNEMONICS:
+            calls = 4 if op.startswith("mulh") and not has("mul") else 1  # Libgcc has no multiply-high.
+            return calls * self.of(MNEMONICS[op] if MNEMONICS[op] in self.available else "__call"), term.args
+        if op in _OPTIONAL:
+            name, otherwise = _OPTIONAL[op]
+            operands = first if op in ("rotl", "rotr") and last.is_const else term.args
+            return simple * (1 if has(name) else otherwise), operands
+        if op == "signext":
+            return simple * (1 if last.value == 32 or has("sext.b") else 2), first
+        if op in _WITH_IMMEDIATE and last.is_const and -2048 <= last.signed_value < 2048:
+            tests_zero = op == "eq" and last.value != 0
+            return self.of(_WITH_IMMEDIATE[op], last.signed_value) + simple * tests_zero, first
+        if op == "and" and last.is_const and last.value & last.value + 1 == 0:
+            extension = {0xFFFF_FFFF: "add.uw", 0xFFFF: "zext.h"}.get(last.value, "")
+            return simple * (1 if has(extension) else 2), first
+        if op == "select":
+            return 3 * simple, term.args
+        return self.of(_WITH_REGISTERS.get(op, "add")) + simple * (op == "eq"), term.args
 
     def of_pick(self, computes_arm: bool) -> int:
         """A select by a short branch, which is paid for apart. An arm that is computed needs no move.

@@ -18,7 +18,7 @@ Operation = Callable[..., Array]
 _REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
-class Words:
+class WordArrays:
     """Arithmetic on unsigned words of one width."""
 
     def __init__(self, width: int) -> None:
@@ -191,8 +191,8 @@ _MERGE: dict[str, np.ufunc] = {
 
 
 @cache
-def words_of(width: int) -> Words:
-    return Words(width)
+def words_of(width: int) -> WordArrays:
+    return WordArrays(width)
 
 
 @cache

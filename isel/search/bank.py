@@ -11,8 +11,8 @@ import numpy as np
 
 from rvopt.isel.constants import build
 from rvopt.isel.search.arrays import Array, noise
-from rvopt.isel.search.forms import Form, Forms, Shape
-from rvopt.isel.search.vectors import Vectors
+from rvopt.isel.search.opcodes import Opcode, Opcodes, Shape
+from rvopt.isel.search.samples import Samples
 from rvopt.isel.search.vocabulary import RAREST, Vocabulary
 from rvopt.isel.search.window import LEAST_SAVING, Window
 from rvopt.rewrite.term import Term, const, mask, postorder
@@ -22,15 +22,15 @@ TELLING_VECTORS = 64  # Values that agree on this many count as one.
 _NEVER = 1 << 20
 
 
-class Room:
+class CostBounds:
     """What may still be spent on new instructions, for each set of the window's values that is read.
 
     A value that would have died costs its instructions. Each input that matters must be read, directly or
     through a value, and each instruction still to come can bring in only one more: that prunes the most.
     """
 
-    def __init__(self, window: Window, forms: Forms, essential: Sequence[bool], extra: int) -> None:
-        self._least, self._extra = forms.least_cost, extra
+    def __init__(self, window: Window, opcodes: Opcodes, essential: Sequence[bool], extra: int) -> None:
+        self._least, self._extra = opcodes.least_cost, extra
         dying = {term: 1 << index for index, term in enumerate(window.dying)}
         inputs = {term: 1 << index for index, term in enumerate(window.inputs, len(dying))}
         self.bit: dict[Term, int] = {}
@@ -40,13 +40,13 @@ class Room:
             self.bit[value] = len(reached) if cone else 0
             if cone:
                 reached = np.concatenate([reached, reached | cone])
-        prices = np.array([forms.costs.of_term(term) for term in dying])
+        prices = np.array([opcodes.costs.of_term(term) for term in dying])
         self.kept: Array = (reached[:, None] >> np.arange(len(dying)) & 1) @ prices
         self.varies: Array = reached >> len(dying) != 0
         needed = sum(bit for bit, matters in zip(inputs.values(), essential, strict=True) if matters)
         self._bound = int(prices.sum()) - LEAST_SAVING
         if any(term.op == "rv.pick" for term in dying):  # One may end the sequence, for less than the least.
-            self._bound += max(0, self._least - forms.by_name["pick"].least_cost)
+            self._bound += max(0, self._least - opcodes.by_name["pick"].least_cost)
         self._floors = [np.where(reached & needed == needed, self.kept, _NEVER)]
         self.left = cache(self._left)
 
@@ -64,44 +64,46 @@ def _supersets(size: int) -> Array:
     return np.arange(size) | (1 << np.arange(size.bit_length() - 1))[:, None]
 
 
-class Operands(NamedTuple):
+class OperandTuples(NamedTuple):
     """Tuples of entries of a bank, with what each tuple costs and reads."""
 
     entries: tuple[Array, ...]
     spent: Array
     uses: Array
 
-    def take(self, chosen: Array | slice) -> Operands:
-        return Operands(tuple(each[chosen] for each in self.entries), self.spent[chosen], self.uses[chosen])
+    def take(self, chosen: Array | slice) -> OperandTuples:
+        return OperandTuples(
+            tuple(each[chosen] for each in self.entries), self.spent[chosen], self.uses[chosen]
+        )
 
-    def swapped(self) -> Operands:
+    def swapped(self) -> OperandTuples:
         return self._replace(entries=self.entries[::-1])
 
 
-def joined(parts: Sequence[Operands]) -> Operands:
+def joined(parts: Sequence[OperandTuples]) -> OperandTuples:
     entries, spent, uses = zip(*parts, strict=True)
-    return Operands(
+    return OperandTuples(
         tuple(map(np.concatenate, zip(*entries, strict=True))), np.concatenate(spent), np.concatenate(uses)
     )
 
 
 @dataclass
 class _Block:
-    """The entries that some steps (a form and an immediate) make from the same operands."""
+    """The entries that some steps (a opcode and an immediate) make from the same operands."""
 
-    steps: list[tuple[Form, list[int]]]
-    operands: Operands
+    steps: list[tuple[Opcode, list[int]]]
+    operands: OperandTuples
 
 
-class Bank:
+class ValueBank:
     """Entries are numbered: first the window's values and some constants, then a level for each length."""
 
     def __init__(
-        self, vectors: Vectors, vocabulary: Vocabulary, room: Room, constants: Sequence[int]
+        self, vectors: Samples, vocabulary: Vocabulary, room: CostBounds, constants: Sequence[int]
     ) -> None:
         self.vectors, self.vocabulary, self.room = vectors, vocabulary, room
-        self.forms, self.words = vectors.forms, vectors.words
-        window, costs = vectors.window, self.forms.costs
+        self.opcodes, self.words = vectors.opcodes, vectors.words
+        window, costs = vectors.window, self.opcodes.costs
         self._constants = {build(value, costs)[0]: value for value in constants}
         self._constants[const(0, self.words.width)] = 0
         self.base: list[Term] = [*window.inputs, *window.values, *self._constants]
@@ -109,10 +111,10 @@ class Bank:
         self.spent = np.array(
             [costs.total([term]) if term in self._constants else 0 for term in self.base], np.int32
         )
-        branching = np.array([bool(term.args) and self.forms.of(term).is_branch for term in self.base])
+        branching = np.array([bool(term.args) and self.opcodes.of(term).is_branch for term in self.base])
         self.conditions = np.flatnonzero(branching)
         self.levels = [np.flatnonzero(~branching)]
-        self._steps: list[tuple[Form, int]] = []
+        self._steps: list[tuple[Opcode, int]] = []
         self._step = np.zeros(len(self.base), np.int32)
         self._operands = np.zeros((3, len(self.base)), np.int32)
         self.refresh()
@@ -125,12 +127,12 @@ class Bank:
             known = term in self._constants
             self._base_values[:, index] = self._constants[term] if known else self.vectors.values[term]
 
-    def single(self, entries: Array) -> Operands:
-        return Operands((entries,), self.spent[entries], self.uses[entries])
+    def single(self, entries: Array) -> OperandTuples:
+        return OperandTuples((entries,), self.spent[entries], self.uses[entries])
 
     def operands(
-        self, shape: Shape, lengths: Sequence[int], left: Array, memo: dict[str, Operands]
-    ) -> Operands:
+        self, shape: Shape, lengths: Sequence[int], left: Array, memo: dict[str, OperandTuples]
+    ) -> OperandTuples:
         """Operands that take one of these numbers of instructions, and that spend no more than is `left`."""
         if shape not in memo:
             if shape == "unary":
@@ -148,15 +150,15 @@ class Bank:
             memo[shape] = found
         return memo[shape]
 
-    def _product(self, first: Operands, second: Array, left: Array) -> Operands:
+    def _product(self, first: OperandTuples, second: Array, left: Array) -> OperandTuples:
         uses = self.uses[second][:, None] | first.uses
         spent = self.spent[second][:, None] + first.spent
         chosen = np.flatnonzero(spent <= left.take(uses))
         other, place = np.divmod(chosen, max(1, len(first.uses)))
         entries = (*(each[place] for each in first.entries), second[other])
-        return Operands(entries, spent.take(chosen), uses.take(chosen))
+        return OperandTuples(entries, spent.take(chosen), uses.take(chosen))
 
-    def _pairs(self, length: int, left: Array) -> Iterator[Operands]:
+    def _pairs(self, length: int, left: Array) -> Iterator[OperandTuples]:
         for shorter in range(length // 2 + 1):
             pairs = self._product(self.single(self.levels[length - shorter]), self.levels[shorter], left)
             if 2 * shorter == length:
@@ -175,7 +177,7 @@ class Bank:
             made = np.flatnonzero(again >= len(self.base))
             level, again = level.take(made), again[made]
 
-    def _triples(self, shape: Shape, lengths: Sequence[int], left: Array) -> Operands:
+    def _triples(self, shape: Shape, lengths: Sequence[int], left: Array) -> OperandTuples:
         thirds = self.conditions if shape == "pick" else self.levels[0]
         sets = np.arange(len(left))
         with_third = left[sets | self.uses[thirds][:, None]].max(0, initial=-_NEVER)
@@ -199,27 +201,29 @@ class Bank:
 
     def _blocks(self, left: Array, quota: int) -> list[_Block]:
         """The likeliest steps that fill the quota, with the operands that each can afford."""
-        vocabulary, least, memo = self.vocabulary, self.forms.least_cost, dict[str, Operands]()
-        groups: dict[tuple[Shape, int], list[Form]] = {}
+        vocabulary, least, memo = self.vocabulary, self.opcodes.least_cost, dict[str, OperandTuples]()
+        groups: dict[tuple[Shape, int], list[Opcode]] = {}
         most = int(left.max())
-        for form in vocabulary.forms:
-            if form.least_cost <= most:
-                groups.setdefault((form.shape, max(least, form.least_cost // least * least)), []).append(form)
+        for opcode in vocabulary.opcodes:
+            if opcode.least_cost <= most:
+                groups.setdefault((opcode.shape, max(least, opcode.least_cost // least * least)), []).append(
+                    opcode
+                )
         choices = []
-        for (shape, cost), forms in groups.items():
+        for (shape, cost), opcodes in groups.items():
             operands = self.operands(shape, [len(self.levels) - 1], left - least, memo)
             if cost > least:
                 operands = operands.take(np.flatnonzero(operands.spent + cost <= left[operands.uses]))
             if len(operands.spent):
-                choices.append((forms, operands))
+                choices.append((opcodes, operands))
 
         def at(rarest: int) -> tuple[list[_Block], int]:
             blocks = []
-            for forms, operands in choices:
+            for opcodes, operands in choices:
                 steps = [
-                    (form, vocabulary.immediates(form, rarest) if form.field else [0])
-                    for form in forms
-                    if vocabulary.rarity(form) <= rarest
+                    (opcode, vocabulary.immediates(opcode, rarest) if opcode.field else [0])
+                    for opcode in opcodes
+                    if vocabulary.rarity(opcode) <= rarest
                 ]
                 if steps := [step for step in steps if step[1]]:
                     blocks.append(_Block(steps, operands))
@@ -245,16 +249,16 @@ class Bank:
 
     def _make(self, block: _Block, known: Array, left: Array) -> tuple[Array, Array, Array, Array, Array]:
         operands, first = block.operands, len(self._steps)
-        self._steps += [(form, each) for form, immediates in block.steps for each in immediates]
+        self._steps += [(opcode, each) for opcode, immediates in block.steps for each in immediates]
         steps = self._steps[first:]
         arrays = [known.take(each, 1)[:, None] for each in operands.entries]
         values = np.empty((len(known), len(steps), len(operands.spent)), self.words.dtype)
         row = 0
-        for form, immediates in block.steps:
-            rest = [self.words.array(immediates)[:, None]] if form.field else []
-            values[:, row : row + len(immediates)] = form.run(*arrays, *rest)
+        for opcode, immediates in block.steps:
+            rest = [self.words.array(immediates)[:, None]] if opcode.field else []
+            values[:, row : row + len(immediates)] = opcode.run(*arrays, *rest)
             row += len(immediates)
-        costs = np.array([form.cost(each if form.field else None) for form, each in steps], np.int32)
+        costs = np.array([opcode.cost(each if opcode.field else None) for opcode, each in steps], np.int32)
         entries = np.zeros((3, len(steps), len(operands.spent)), np.int32)
         for place, each in enumerate(operands.entries):
             entries[place] = each
@@ -281,20 +285,20 @@ class Bank:
         made = distinct[given:]
         operands = self.evaluate(self._operands[:, made].ravel(), count).reshape(len(base), 3, -1)
         steps = [self._steps[step] for step in self._step[made].tolist()]
-        by_form: dict[Form, list[int]] = {}
-        for index, (form, _) in enumerate(steps):
-            by_form.setdefault(form, []).append(index)
+        by_opcode: dict[Opcode, list[int]] = {}
+        for index, (opcode, _) in enumerate(steps):
+            by_opcode.setdefault(opcode, []).append(index)
         values = np.empty((len(base), len(distinct)), self.words.dtype)
         values[:, :given] = base.take(distinct[:given], 1)
-        for form, indices in by_form.items():
-            rest = [self.words.array([steps[index][1] for index in indices])] if form.field else []
-            arrays = [operands[:, place].take(indices, 1) for place in range(form.registers)]
-            values[:, given:][:, indices] = form.run(*arrays, *rest)
+        for opcode, indices in by_opcode.items():
+            rest = [self.words.array([steps[index][1] for index in indices])] if opcode.field else []
+            arrays = [operands[:, place].take(indices, 1) for place in range(opcode.registers)]
+            values[:, given:][:, indices] = opcode.run(*arrays, *rest)
         return values.take(places, 1)
 
     def term(self, entry: int) -> Term:
         if entry < len(self.base):
             return self.base[entry]
-        form, immediate = self._steps[int(self._step[entry])]
-        operands = self._operands[: form.registers, entry].tolist()
-        return form.term([self.term(operand) for operand in operands], immediate & mask(self.words.width))
+        opcode, immediate = self._steps[int(self._step[entry])]
+        operands = self._operands[: opcode.registers, entry].tolist()
+        return opcode.term([self.term(operand) for operand in operands], immediate & mask(self.words.width))

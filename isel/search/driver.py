@@ -9,10 +9,10 @@ from rvopt.isel.memo import remembered
 from rvopt.isel.region import Root
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, Target
-from rvopt.isel.search.efforts import STAGES, Effort
-from rvopt.isel.search.graph import Cut, Graph
+from rvopt.isel.search.efforts import STAGES, SearchEffort
+from rvopt.isel.search.graph import MachineDag, PlacedWindow
 from rvopt.isel.search.meanings import Meanings
-from rvopt.isel.search.report import Replacement, Report
+from rvopt.isel.search.report import Replacement, SearchReport
 from rvopt.isel.search.window import Window
 from rvopt.rewrite.facts import Analysis
 from rvopt.rewrite.term import Term
@@ -28,7 +28,7 @@ def improve(
     costs: Costs,
     frequency: float = 1.0,
     invariant: Container[Term] | None = None,
-    report: Report | None = None,
+    report: SearchReport | None = None,
     thorough: bool = True,
 ) -> list[Term] | None:
     """Cheaper terms for the roots, equal on their demanded bits given the facts of the leaves, or None.
@@ -39,7 +39,7 @@ def improve(
     for effort, windows in (
         () if options.mining or is_cold(frequency, costs) else STAGES.get(options.level, ())
     ):
-        sweeper = Sweeper(meanings_for(costs), effort, windows, report or Report(), thorough)
+        sweeper = Sweeper(meanings_for(costs), effort, windows, report or SearchReport(), thorough)
         terms = sweeper.run(roots, terms, analysis, invariant)
     return None if terms == list(machine_terms) else terms
 
@@ -61,7 +61,7 @@ def _meanings(target: Target, options: Options) -> Meanings:
     return Meanings(Costs(target, options))
 
 
-def answer(window: Window, meanings: Meanings, effort: Effort) -> Term | None:
+def answer(window: Window, meanings: Meanings, effort: SearchEffort) -> Term | None:
     """A proved and cheaper term for the window's root, if the search finds one."""
 
     def search() -> list[Term]:
@@ -76,7 +76,12 @@ def answer(window: Window, meanings: Meanings, effort: Effort) -> Term | None:
 
 class Sweeper:
     def __init__(
-        self, meanings: Meanings, effort: Effort, budget: int, report: Report, thorough: bool = True
+        self,
+        meanings: Meanings,
+        effort: SearchEffort,
+        budget: int,
+        report: SearchReport,
+        thorough: bool = True,
     ) -> None:
         self._thorough = thorough
         self._meanings, self._effort, self._budget, self._report = meanings, effort, budget, report
@@ -90,13 +95,13 @@ class Sweeper:
         invariant: Container[Term] | None = None,
     ) -> list[Term]:
         for _ in range(MAX_SWEEPS if self._budget else 0):
-            graph = Graph(roots, terms, self._meanings, analysis, invariant)
+            graph = MachineDag(roots, terms, self._meanings, analysis, invariant)
             if not self._sweep(graph):
                 break
             terms = graph.result()
         return terms
 
-    def _sweep(self, graph: Graph) -> bool:
+    def _sweep(self, graph: MachineDag) -> bool:
         changed = False
         for term in graph.order:
             cut = graph.cut(term, self._effort) if graph.is_worthwhile(term) else None
@@ -122,7 +127,7 @@ class Sweeper:
             report.longest = max(report.longest, *(each.length for each in self._effort.passes))
         return answer(window, meanings, self._effort)
 
-    def _record(self, old: Term, new: Term, cut: Cut, found: Term) -> None:
+    def _record(self, old: Term, new: Term, cut: PlacedWindow, found: Term) -> None:
         window = cut.window
         saving = window.saving(found, self._meanings.costs)
         facts = dict(zip(cut.inputs.values(), window.facts, strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Pass(NamedTuple):
+class Enumeration(NamedTuple):
     """One enumeration, of sequences with an instruction for each quota and one more."""
 
     quotas: tuple[int, ...]  # How many values each instruction but the last may add.
@@ -20,35 +20,37 @@ class Pass(NamedTuple):
         return len(self.quotas) + 1 + bool(self.endings)
 
 
-class Effort(NamedTuple):
+class SearchEffort(NamedTuple):
     instructions: int  # That a window may free, apart from those that build constants.
     shared: int  # Instructions that a window may look into, or take as operands, though they stay.
     inputs: int
     vectors: int
-    passes: tuple[Pass, ...]
+    passes: tuple[Enumeration, ...]
     proofs: int  # For one window.
     proof_effort: float
 
 
-SHORT = Effort(5, 1, 4, 192, (Pass((400,), 1, 4),), 2, 0.1)
-WIDE = Effort(10, 3, 6, 512, (Pass((4000,), 8, 9), Pass((1500,), 3, 4, inner=True)), 8, 0.3)
-DEEP = Effort(
+SHORT = SearchEffort(5, 1, 4, 192, (Enumeration((400,), 1, 4),), 2, 0.1)
+WIDE = SearchEffort(
+    10, 3, 6, 512, (Enumeration((4000,), 8, 9), Enumeration((1500,), 3, 4, inner=True)), 8, 0.3
+)
+DEEP = SearchEffort(
     6,
     2,
     4,
     512,
     (
-        Pass((2000,), 8, 9),
-        Pass((400, 20_000), 2, 9),
-        Pass((200,), 1, 3, endings=12),
-        Pass((100, 3000), 1, 3, endings=4, inputs=3),
-        Pass((80, 2500, 50_000), 0, 2, inputs=1),
+        Enumeration((2000,), 8, 9),
+        Enumeration((400, 20_000), 2, 9),
+        Enumeration((200,), 1, 3, endings=12),
+        Enumeration((100, 3000), 1, 3, endings=4, inputs=3),
+        Enumeration((80, 2500, 50_000), 0, 2, inputs=1),
     ),
     8,
     0.3,
 )
 
-MINING = Effort(6, 0, 4, 256, (Pass((600,), 2, 4), Pass((150, 5000), 0, 3)), 4, 0.1)
+MINING = SearchEffort(6, 0, 4, 256, (Enumeration((600,), 2, 4), Enumeration((150, 5000), 0, 3)), 4, 0.1)
 
 # By level: each effort in turn, with the most windows that it may search in a block that runs once.
 STAGES = {2: ((SHORT, 40),), 3: ((DEEP, 200), (WIDE, 200))}

@@ -10,14 +10,14 @@ import numpy as np
 
 from rvopt.isel.constants import build
 from rvopt.isel.search.arrays import Array
-from rvopt.isel.search.bank import QUICK_VECTORS, TELLING_VECTORS, Operands
-from rvopt.isel.search.forms import Form, Shape
-from rvopt.isel.search.goal import Goal
+from rvopt.isel.search.bank import QUICK_VECTORS, TELLING_VECTORS, OperandTuples
+from rvopt.isel.search.goal import Subgoal
+from rvopt.isel.search.opcodes import Opcode, Shape
 from rvopt.isel.search.vocabulary import RAREST
 from rvopt.rewrite.term import Term, const, mask, signed
 
 _CHUNK = 1 << 14  # Values at a time, so that they stay in the processor's cache.
-MAX_SURVIVORS = 1500  # For one form, of the first vectors.
+MAX_SURVIVORS = 1500  # For one opcode, of the first vectors.
 MAX_TRIED, MAX_OFFERED = 24, 6  # Of all the vectors.
 
 
@@ -25,26 +25,28 @@ MAX_TRIED, MAX_OFFERED = 24, 6  # Of all the vectors.
 class Hits:
     """Uses of one instruction that have been right so far."""
 
-    form: Form
-    operands: Operands
+    opcode: Opcode
+    operands: OperandTuples
     immediates: Array | None = None
     solved: int | None = None  # The place of an operand that is a constant yet to be found.
 
     def take(self, chosen: Array | slice) -> Hits:
         immediates = None if self.immediates is None else self.immediates[chosen]
-        return Hits(self.form, self.operands.take(chosen), immediates, self.solved)
+        return Hits(self.opcode, self.operands.take(chosen), immediates, self.solved)
 
-    def all_operands(self, goal: Goal, arrays: list[Array]) -> list[Array]:
+    def all_operands(self, goal: Subgoal, arrays: list[Array]) -> list[Array]:
         if self.solved is None:
             return arrays if self.immediates is None else [*arrays, self.immediates]
-        constant = self.form.operand_for(self.solved, goal.wanted[: len(arrays[0])], arrays[0], constant=True)
+        constant = self.opcode.operand_for(
+            self.solved, goal.wanted[: len(arrays[0])], arrays[0], constant=True
+        )
         return [*arrays, constant] if self.solved else [constant, *arrays]
 
-    def passing(self, goal: Goal, arrays: list[Array]) -> list[Hits]:
+    def passing(self, goal: Subgoal, arrays: list[Array]) -> list[Hits]:
         """Those, if any, that are right on the vectors for which `arrays` has their operands."""
-        right = np.logical_and.reduce(goal.holds(self.form.run(*self.all_operands(goal, arrays)))).nonzero()[
-            0
-        ]
+        right = np.logical_and.reduce(
+            goal.holds(self.opcode.run(*self.all_operands(goal, arrays)))
+        ).nonzero()[0]
         return [self.take(right)] if len(right) else []
 
     def __len__(self) -> int:
@@ -52,26 +54,28 @@ class Hits:
 
 
 class Finisher:
-    def __init__(self, goal: Goal, rarest: int) -> None:
+    def __init__(self, goal: Subgoal, rarest: int) -> None:
         self.goal, self.bank, self.words = goal, goal.bank, goal.bank.words
         bank, vocabulary = self.bank, self.bank.vocabulary
         self._values = bank.values[:QUICK_VECTORS]
         results = min(len(set(each[:6].ravel().tolist())) for each in (bank.vectors.wanted, goal.wanted))
         # Where many vectors have the same result, it takes more of them to reject most candidates.
         self._lead = 1 if results == 6 else 2 if results > 3 else 6
-        forms = [form for form in vocabulary.forms if vocabulary.rarity(form) <= rarest]
+        opcodes = [opcode for opcode in vocabulary.opcodes if vocabulary.rarity(opcode) <= rarest]
         if goal.is_branch:
-            forms = bank.forms.branches
+            opcodes = bank.opcodes.branches
         else:
             is_flag = goal.holds(goal.wanted & self.words.one).all()
-            forms = [form for form in forms if is_flag or not form.gives_flag]
-        self._least = min([bank.forms.least_cost, *(form.least_cost for form in forms if form.is_branch)])
+            opcodes = [opcode for opcode in opcodes if is_flag or not opcode.gives_flag]
+        self._least = min(
+            [bank.opcodes.least_cost, *(opcode.least_cost for opcode in opcodes if opcode.is_branch)]
+        )
         self._left = goal.left() - self._least
         most = int(self._left.max()) + self._least
-        self._forms = [form for form in forms if form.least_cost <= most]
+        self._opcodes = [opcode for opcode in opcodes if opcode.least_cost <= most]
         self._hits = self._find()
 
-    def _affordable(self, operands: Operands, cost: int) -> Operands:
+    def _affordable(self, operands: OperandTuples, cost: int) -> OperandTuples:
         """Those that leave enough for an instruction of this cost."""
         extra = (cost - self._least) // self._least * self._least
         return (
@@ -81,46 +85,50 @@ class Finisher:
         )
 
     def _find(self) -> list[Hits]:
-        bank, lengths, memo = self.bank, range(len(self.bank.levels)), dict[str, Operands]()
-        groups: dict[tuple[Shape, int], list[Form]] = {}
-        for form in self._forms:
-            groups.setdefault((form.shape, form.least_cost // self._least * self._least), []).append(form)
+        bank, lengths, memo = self.bank, range(len(self.bank.levels)), dict[str, OperandTuples]()
+        groups: dict[tuple[Shape, int], list[Opcode]] = {}
+        for opcode in self._opcodes:
+            groups.setdefault((opcode.shape, opcode.least_cost // self._least * self._least), []).append(
+                opcode
+            )
         found: list[Hits] = []
-        for (shape, cost), forms in groups.items():
+        for (shape, cost), opcodes in groups.items():
             operands = self._affordable(bank.operands(shape, lengths, self._left, memo), cost)
-            found += self._scan([form for form in forms if not form.field or form.has_count], operands)
+            found += self._scan(
+                [opcode for opcode in opcodes if not opcode.field or opcode.has_count], operands
+            )
             if shape == "unary":
                 found += self._solve(
-                    [(form, 1) for form in forms if form.field and not form.has_count], operands
+                    [(opcode, 1) for opcode in opcodes if opcode.field and not opcode.has_count], operands
                 )
             elif shape in ("commutative", "ordered"):
                 operands = self._affordable(
                     bank.operands("unary", lengths, self._left, memo), cost + self._least
                 )
                 places = (1,) if shape == "commutative" else (0, 1)
-                found += self._solve([(form, place) for form in forms for place in places], operands)
+                found += self._solve([(opcode, place) for opcode in opcodes for place in places], operands)
         found = [hits.take(np.flatnonzero(self._slack(hits) >= 0)) for hits in found]
         return [hits for hits in found if len(hits)]
 
-    def _counts(self, form: Form) -> Array:
+    def _counts(self, opcode: Opcode) -> Array:
         """The immediates that can give the wanted values, or the likely ones if that says nothing."""
-        assert form.field is not None
+        assert opcode.field is not None
         counts, wanted = (
-            np.arange(1, 1 << form.field.bits, dtype=self.words.dtype),
+            np.arange(1, 1 << opcode.field.bits, dtype=self.words.dtype),
             self.goal.wanted[:QUICK_VECTORS],
         )
-        if form.invertible(0):
-            possible = self.goal.holds(form.run(form.operand_for(0, wanted, counts[None]), counts)).all(0)
+        if opcode.invertible(0):
+            possible = self.goal.holds(opcode.run(opcode.operand_for(0, wanted, counts[None]), counts)).all(0)
             if not possible.all():
                 return counts[possible]
-        return self.words.array(self.bank.vocabulary.immediates(form, RAREST - 2))
+        return self.words.array(self.bank.vocabulary.immediates(opcode, RAREST - 2))
 
-    def _scan(self, forms: Sequence[Form], operands: Operands) -> Iterator[Hits]:
+    def _scan(self, opcodes: Sequence[Opcode], operands: OperandTuples) -> Iterator[Hits]:
         total, lead = len(operands.spent), self._lead
         if not total:
             return
-        tried = [(form, self._counts(form) if form.field else None) for form in forms]
-        tried = [(form, counts) for form, counts in tried if counts is None or len(counts)]
+        tried = [(opcode, self._counts(opcode) if opcode.field else None) for opcode in opcodes]
+        tried = [(opcode, counts) for opcode, counts in tried if counts is None or len(counts)]
         ends = np.cumsum([1 if counts is None else len(counts) for _, counts in tried]).tolist()
         starts, size = [0, *ends], _CHUNK // lead
         found: dict[int, list[Array]] = {}
@@ -129,9 +137,9 @@ class Finisher:
                 self._values[:lead].take(each[start : start + size], 1)[:, None] for each in operands.entries
             ]
             right = np.empty((lead, ends[-1], arrays[0].shape[-1]), bool)
-            for (form, counts), first, end in zip(tried, starts, ends, strict=False):
+            for (opcode, counts), first, end in zip(tried, starts, ends, strict=False):
                 right[:, first:end] = self.goal.holds(
-                    form.run(*arrays, *([] if counts is None else [counts[:, None]]))
+                    opcode.run(*arrays, *([] if counts is None else [counts[:, None]]))
                 )
             rows, columns = np.divmod(np.flatnonzero(right.all(0)), right.shape[-1])
             cuts = np.searchsorted(rows, starts).tolist()
@@ -141,23 +149,23 @@ class Finisher:
                         (rows[first:end] - starts[index]) * total + columns[first:end] + start
                     )
         for index, parts in found.items():
-            form, counts = tried[index]
+            opcode, counts = tried[index]
             rows, columns = np.divmod(np.concatenate(parts), total)
-            hits = Hits(form, operands.take(columns), None if counts is None else counts[rows])
+            hits = Hits(opcode, operands.take(columns), None if counts is None else counts[rows])
             yield from self._passing(hits)
 
-    def _solve(self, holes: Sequence[tuple[Form, int]], operands: Operands) -> Iterator[Hits]:
+    def _solve(self, holes: Sequence[tuple[Opcode, int]], operands: OperandTuples) -> Iterator[Hits]:
         if not len(operands.spent):
             return
         lead = QUICK_VECTORS if len(operands.spent) < 200 else self._lead + 2
         first = [self._values[:lead].take(operands.entries[0], 1)]
-        for form, place in holes:
-            if form.invertible(place):
-                for hits in Hits(form, operands, solved=place).passing(self.goal, first):
+        for opcode, place in holes:
+            if opcode.invertible(place):
+                for hits in Hits(opcode, operands, solved=place).passing(self.goal, first):
                     yield from self._passing(hits) if lead < QUICK_VECTORS else [hits]
-            elif form.field:
-                for immediate in self.bank.vocabulary.immediates(form, RAREST):
-                    hits = Hits(form, operands, np.full(len(operands.spent), self.words.of(immediate)))
+            elif opcode.field:
+                for immediate in self.bank.vocabulary.immediates(opcode, RAREST):
+                    hits = Hits(opcode, operands, np.full(len(operands.spent), self.words.of(immediate)))
                     yield from hits.passing(self.goal, first)
 
     def _passing(self, hits: Hits) -> list[Hits]:
@@ -165,7 +173,7 @@ class Finisher:
 
     def _slack(self, hits: Hits) -> Array:
         """What is left over, if a constant in a register takes one instruction."""
-        cost = hits.form.least_cost - self._least * (hits.solved is None or hits.form.field is not None)
+        cost = hits.opcode.least_cost - self._least * (hits.solved is None or hits.opcode.field is not None)
         return np.asarray(self._left[hits.operands.uses] - hits.operands.spent - cost)
 
     def _confirm(self, count: int, most: int) -> None:
@@ -200,16 +208,18 @@ class Finisher:
         return map(self.goal.term, islice(filter(None, map(self._term, tried)), MAX_OFFERED))
 
     def _term(self, hit: Hits) -> Term | None:
-        form, operands = hit.form, [self.bank.term(int(each[0])) for each in hit.operands.entries]
+        opcode, operands = hit.opcode, [self.bank.term(int(each[0])) for each in hit.operands.entries]
         if hit.solved is None:
-            return form.term(operands, 0 if hit.immediates is None else int(hit.immediates[0]))
+            return opcode.term(operands, 0 if hit.immediates is None else int(hit.immediates[0]))
         value = self._simplest_constant(hit)
-        if form.field:
-            return form.term(operands, value) if form.field.holds(signed(value, self.words.width)) else None
+        if opcode.field:
+            return (
+                opcode.term(operands, value) if opcode.field.holds(signed(value, self.words.width)) else None
+            )
         if (_instructions(value, self.words.width) - 1) * self._least > self._slack(hit)[0]:
             return None
-        constant = build(value, self.bank.forms.costs)[0] if value else const(0, self.words.width)
-        return form.term([*operands, constant] if hit.solved else [constant, *operands])
+        constant = build(value, self.bank.opcodes.costs)[0] if value else const(0, self.words.width)
+        return opcode.term([*operands, constant] if hit.solved else [constant, *operands])
 
     def _simplest_constant(self, hit: Hits) -> int:
         """Inversion gives one constant that works. Others that work too may cost less."""
@@ -230,7 +240,7 @@ class Finisher:
             others = np.unique(np.concatenate([others, words.array([best, *familiar])]))[None]
             for count in (QUICK_VECTORS, len(other)):
                 operands = [other[:count], others][:: 1 if hit.solved else -1]
-                others = others[:, self.goal.holds(hit.form.run(*operands)).all(0)]
+                others = others[:, self.goal.holds(hit.opcode.run(*operands)).all(0)]
             best = min(others[0].tolist(), key=plainness)
             if others.size == 1:
                 break

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from rvopt.isel.region import Root
-from rvopt.isel.search.efforts import Effort
+from rvopt.isel.search.efforts import SearchEffort
 from rvopt.isel.search.meanings import Meanings
 from rvopt.isel.search.window import Window
 from rvopt.rewrite.facts import Analysis
@@ -16,12 +16,12 @@ MAX_VALUES = 13  # With the inputs. Each one doubles the size of a table.
 MAX_NEIGHBOURS = 12  # Of a value's users, those that are looked at.
 
 
-class Cut(NamedTuple):
+class PlacedWindow(NamedTuple):
     window: Window
     inputs: dict[Term, Term]  # What each of the window's inputs stands for.
 
 
-class Graph:
+class MachineDag:
     """Visit `order`, and `replace` at will.
 
     A term's users come before it, so its demanded bits are final when it is visited. Nothing below it has
@@ -79,7 +79,7 @@ class Graph:
     def _dies_with(self, term: Term, dying: Container[Term | None]) -> bool:
         return term not in self._hoisted and all(user in dying for user in self._users[term])
 
-    def cut(self, root: Term, effort: Effort) -> Cut | None:
+    def cut(self, root: Term, effort: SearchEffort) -> PlacedWindow | None:
         inside, edge = self._cone(root, effort)
         inputs = [term for term in edge if term not in self._constant]
         if not inputs or len(inputs) > effort.inputs + 1:
@@ -101,9 +101,9 @@ class Graph:
         top, *offered = (transform(term, lambda same: same, renamed) for term in [root, *values])
         freed = tuple(renamed[term] for term in terms if term in dying)
         window = Window(top, self._demanded[root], tuple(names.values()), facts, tuple(offered), freed)
-        return Cut(window, {name: term for term, name in names.items()})
+        return PlacedWindow(window, {name: term for term, name in names.items()})
 
-    def _cone(self, root: Term, effort: Effort) -> tuple[list[Term], list[Term]]:
+    def _cone(self, root: Term, effort: SearchEffort) -> tuple[list[Term], list[Term]]:
         """The instructions nearest the root, first those that die with it; and the operands of all those."""
         inside, dying = [root], {root}
         edge = list(dict.fromkeys(root.args))
@@ -144,7 +144,7 @@ class Graph:
                     there.add(user)
         return found
 
-    def replace(self, old: Term, cut: Cut, answer: Term) -> Term | None:
+    def replace(self, old: Term, cut: PlacedWindow, answer: Term) -> Term | None:
         """Put the answer for a window in the place of its root, and return it."""
         new = substitute(answer, cut.inputs)
         if any(term in self._replaced for term in postorder([new], set(cut.inputs.values()))):

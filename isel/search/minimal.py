@@ -17,8 +17,8 @@ from rvopt.isel.region import Root
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.search.driver import meanings_for
-from rvopt.isel.search.forms import forms_of
-from rvopt.isel.search.vectors import MAX_INPUTS, Vectors
+from rvopt.isel.search.opcodes import opcodes_of
+from rvopt.isel.search.samples import MAX_INPUTS, Samples
 from rvopt.isel.search.window import Window
 from rvopt.rewrite.evaluate import evaluate, fold
 from rvopt.rewrite.facts import Analysis
@@ -74,7 +74,7 @@ def minimality(
     window = Window(machine_terms[0], roots[0].demanded, tuple(inputs), facts, tuple(machine_terms[1:]), ())
     examples: list[Example] = [{}]
     if inputs:
-        vectors = Vectors(window, forms_of(meanings), 256)
+        vectors = Samples(window, opcodes_of(meanings), 256)
         columns = [vectors.values[term][:FIRST_EXAMPLES].tolist() for term in inputs]
         examples = [dict(zip(inputs, values, strict=True)) for values in zip(*columns, strict=True)]
     results = [meanings.of(term) for term in machine_terms]

@@ -25,7 +25,7 @@ class Replacement:
 
 
 @dataclass
-class Report:
+class SearchReport:
     """It reads the same whether the answers came from the cache or not."""
 
     windows: int = 0

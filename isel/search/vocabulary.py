@@ -8,59 +8,67 @@ from __future__ import annotations
 from bisect import bisect_right
 from itertools import permutations
 
-from rvopt.isel.search.forms import Form, Forms
+from rvopt.isel.search.opcodes import Opcode, Opcodes
 from rvopt.isel.search.window import Window
 from rvopt.rewrite.term import mask, signed
 
 RAREST = 10
-_FORMS = (
+_BY_RARITY = (
     "add sub xor and sltu addi xori",
     "or slt slli srli srai andi sltiu czero.eqz czero.nez",
     "sll srl andn minu maxu min max slti ori sh1add sh2add sh3add mul",
     "sra orn bext bset bclr mulhu addw subw addiw slliw srliw sraiw add.uw orc.b",
     "xnor binv bexti rori sext.b sext.h zext.h clz ctz cpop rev8 pack packh sllw srlw slli.uw mulh mulw",
 )
-_RARITY = {name: rarity for rarity, names in enumerate(_FORMS) for name in names.split()}
-_CUSTOM, _UNLISTED = 2, len(_FORMS)
+_RARITY = {name: rarity for rarity, names in enumerate(_BY_RARITY) for name in names.split()}
+_CUSTOM, _UNLISTED = 2, len(_BY_RARITY)
 
 
 class Vocabulary:
-    def __init__(self, window: Window, forms: Forms, constants: list[int]) -> None:
+    def __init__(self, window: Window, opcodes: Opcodes, constants: list[int]) -> None:
         """`constants` are those that the window holds in registers."""
-        width = forms.words.width
+        width = opcodes.words.width
         closed = set()
-        self._used: dict[Form, list[int]] = {}
+        self._used: dict[Opcode, list[int]] = {}
         numbers, counts = [signed(each, width) for each in constants], list[int]()
         for term in window.terms:
             if all(arg in closed for arg in term.args):
                 closed.add(term)
                 continue
-            form = forms.of(term)
-            self._used.setdefault(form, [])
-            if form.field:
-                self._used[form].append(term.args[-1].signed_value)
-                (counts if form.has_count else numbers).append(term.args[-1].signed_value)
+            opcode = opcodes.of(term)
+            self._used.setdefault(opcode, [])
+            if opcode.field:
+                self._used[opcode].append(term.args[-1].signed_value)
+                (counts if opcode.has_count else numbers).append(term.args[-1].signed_value)
         numbers, counts = list(dict.fromkeys(numbers[::-1]))[:5], list(dict.fromkeys(counts[::-1]))[:4]
         limits = [each.most for each in window.facts if 1 < each.most < mask(width - 1)]
         masks = [each & mask(width) for each in [*numbers, window.demanded, *limits]]
         self.numbers = _ranked(_numbers(numbers, counts, limits, width))
         self._counts = _ranked(_counts(counts, masks, width))
         self._immediates: dict[object, tuple[list[int], list[int]]] = {}
-        self.forms = [form for form in forms.computing if form.shape != "pick" or form in self._used]
+        self.opcodes = [
+            opcode for opcode in opcodes.computing if opcode.shape != "pick" or opcode in self._used
+        ]
 
-    def rarity(self, form: Form) -> int:
-        return 0 if form in self._used else _CUSTOM if form.is_custom else _RARITY.get(form.name, _UNLISTED)
+    def rarity(self, opcode: Opcode) -> int:
+        return (
+            0
+            if opcode in self._used
+            else _CUSTOM
+            if opcode.is_custom
+            else _RARITY.get(opcode.name, _UNLISTED)
+        )
 
-    def immediates(self, form: Form, rarest: int) -> list[int]:
-        field = form.field
+    def immediates(self, opcode: Opcode, rarest: int) -> list[int]:
+        field = opcode.field
         assert field is not None
         if field not in self._immediates:
-            ranked = self._counts if form.has_count else self.numbers
+            ranked = self._counts if opcode.has_count else self.numbers
             fitting = [value for value in ranked if value and field.holds(value)]
             self._immediates[field] = fitting, [ranked[value] for value in fitting]
         values, rarities = self._immediates[field]
-        chosen = values[: bisect_right(rarities, rarest - self.rarity(form))]
-        return chosen + [value for value in self._used.get(form, ()) if value not in chosen]
+        chosen = values[: bisect_right(rarities, rarest - self.rarity(opcode))]
+        return chosen + [value for value in self._used.get(opcode, ()) if value not in chosen]
 
 
 def _ranked(groups: list[list[int]]) -> dict[int, int]:

@@ -1,4 +1,4 @@
-"""What a term over the generic operators would roughly cost. It ranks candidates; extraction decides."""
+"""Sums the cost model's prices over a term that has no instructions yet, to rank candidates for proof."""
 
 from __future__ import annotations
 
@@ -8,21 +8,9 @@ from functools import cache
 from rvopt.isel.constants import price, provides, setting
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.strength.chains import Chains
-from rvopt.isel.timing import MNEMONICS
 from rvopt.rewrite.term import Term, mask, signed, substitute, var
 
 WORD = mask(32)
-_WITH_IMMEDIATE = {
-    "add": "addi", "sub": "addi", "and": "andi", "or": "ori", "xor": "xori", "ult": "sltiu", "slt": "slti",
-    "shl": "slli", "lshr": "srli", "ashr": "srai", "eq": "xori", "rotr": "rori", "rotl": "rori",
-}  # fmt: skip
-# An instruction that does the operator, and how many simple ones do it otherwise.
-_OPTIONAL = {
-    "rotr": ("ror", 3), "rotl": ("ror", 3), "umin": ("minu", 4), "umax": ("maxu", 4), "smin": ("min", 4),
-    "smax": ("max", 4), "popcount": ("cpop", 18), "clz": ("clz", 20), "ctz": ("ctz", 14),
-    "bswap": ("rev8", 10), "bitreverse": ("brev8", 25), "abs": ("max", 3), "orcb": ("orc.b", 10),
-}  # fmt: skip
-
 
 _estimators: dict[Hashable, Estimator] = {}
 
@@ -35,7 +23,7 @@ def estimator_for(costs: Costs) -> Estimator:
 class Estimator:
     def __init__(self, costs: Costs) -> None:
         self.costs, self.xlen = costs, costs.target.xlen
-        self.speed = costs.options.objective == "speed"
+        self.speed = not costs.for_size
         self.simple = costs.of("add")
         self.fused = tuple(shift for shift in (1, 2, 3) if self.has(f"sh{shift}add"))
         self._chains, self._x = Chains(self.fused), var("multiplicand", self.xlen)
@@ -64,42 +52,19 @@ class Estimator:
         built = price(value, self.costs)
         return min(built, self.costs.of("pooled")) if self.xlen == 64 else built
 
-    def _instruction(self, name: str, immediate: int | None = None) -> int:
-        return self.costs.of(name if name in self.costs.available else "__call", immediate)
-
     def _cover(self, term: Term) -> tuple[int, tuple[Term, ...]]:
-        """The cost of the term's top, and the operands that this needs in registers."""
-        op, x, y, simple = term.op, term.args[0], term.args[-1], self.simple
-        if op in MNEMONICS:
-            # Libgcc has no multiply-high: it takes several calls.
-            return self._instruction(MNEMONICS[op]) * (
-                1 if self.has("mul") or op[:4] != "mulh" else 4
-            ), term.args
-        if op in _OPTIONAL:
-            name, otherwise = _OPTIONAL[op]
-            return simple * (1 if self.has(name) else otherwise), (x,) if op[
-                :3
-            ] == "rot" and y.is_const else term.args
-        if op == "signext":
-            merges = y.value == 32 and x.op in ("add", "sub", "shl", "mul") and not self._fuses(x)
-            return 0 if merges else simple * (1 if y.value == 32 or self.has("sext.b") else 2), (x,)
-        if op in ("shl", "lshr") and y.is_const and is_low_word(x) and (op == "lshr" or y.value >= 32):
-            return self._instruction("slli" if op == "shl" else "srliw", y.value % 32), x.args[:1]
+        """The cost of the term's top, and the operands that this needs in registers.
+
+        The cost model prices one operator. Only the pairs that the candidates count on are seen as one.
+        """
+        op, x, y = term.op, term.args[0], term.args[-1]
         if shifted := self._fuses(term):
             return self.costs.of("sh1add"), (shifted.args[0], x if shifted is y else y)
-        if op in _WITH_IMMEDIATE and y.is_const:
-            if -2048 <= y.signed_value < 2048:
-                return self._instruction(_WITH_IMMEDIATE[op], y.signed_value) + simple * (
-                    op == "eq" and y.value != 0
-                ), (x,)
-            if op == "and" and y.value & y.value + 1 == 0:
-                return simple * (1 if self.has({WORD: "add.uw", 0xFFFF: "zext.h"}.get(y.value, "")) else 2), (
-                    x,
-                )
-        if op == "select":
-            return 3 * simple, term.args
-        name = {"ult": "sltu", "slt": "slt", "shl": "sll", "lshr": "srl", "ashr": "sra"}.get(op, "add")
-        return self._instruction(name) + simple * (op == "eq"), term.args
+        if op == "signext" and y.value == 32 and x.op in ("add", "sub", "shl", "mul") and not self._fuses(x):
+            return 0, (x,)
+        if op in ("shl", "lshr") and y.is_const and is_low_word(x) and (op == "lshr" or y.value >= 32):
+            return self.costs.of("slli" if op == "shl" else "srliw", y.value % 32), x.args[:1]
+        return self.costs.of_operator(term, self.has)
 
     def _fuses(self, term: Term) -> Term | None:
         """The operand of a sum whose shift comes with the addition."""

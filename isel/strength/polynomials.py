@@ -39,7 +39,7 @@ def sums(roots: Sequence[Term], costs: Costs) -> list[tuple[Term, Term]]:
             continue
         names = [var(f"atom {index}", term.width) for index in range(len(atoms))]
         shape = substitute(term, dict(zip(atoms, names, strict=True)))
-        builder = _Builder(names, term.like(0), estimator_for(costs))
+        builder = _SumBuilder(names, term.like(0), estimator_for(costs))
         form = builder.build(polynomial)
         chained = builder.chained(form)
         gains = builder.estimator.of(chained) < builder.estimator.of(builder.chained(shape))
@@ -100,7 +100,7 @@ def _multiplies_out(x: Polynomial, y: Polynomial) -> bool:
     return 0 in degrees or (len(x) * len(y) <= MOST_PRODUCTS and sum(degrees) <= MOST_DEGREE)
 
 
-class _Builder:
+class _SumBuilder:
     def __init__(self, atoms: list[Term], zero: Term, estimator: Estimator) -> None:
         self.atoms, self.zero, self.estimator = atoms, zero, estimator
 

@@ -47,7 +47,7 @@ def _instruction(key: str, width: int, lanes: int, *operands: Term) -> Term:
     return Term(f"rv.{key}", width, operands, lanes=lanes)
 
 
-class Choices:
+class LaneChoices:
     def __init__(
         self, snapshot: Snapshot, leaves: Mapping[Term, Leaf], shared: set[int], costs: Costs
     ) -> None:

@@ -35,7 +35,7 @@ def count_claims(lanes: int) -> list[Claim]:
     return [Claim(test, _reading(test, bits) or ~test, const(1, 1), f"{lanes} lanes") for test in tests]
 
 
-class Meanings:
+class LaneMeanings:
     """Terms lane by lane. A lane that an instruction leaves open is a new variable: it could be anything.
 
     `view(x)` reads x's registers as another type, and `rv.vle` loads from the constant pool.
@@ -140,9 +140,9 @@ def _unordered(terms: Sequence[Term], op: str, width: int) -> list[Term]:
 
 def claims(source: Term, pieces: Mapping[Term, Sequence[Term]], results: Sequence[Term]) -> list[Claim]:
     """For each lane, that `results`, end to end, are the source. `pieces` make up its vector variables."""
-    meanings = Meanings({})
+    meanings = LaneMeanings({})
     whole = {name: [each for part in parts for each in meanings.of(part)] for name, parts in pieces.items()}
-    wanted, found = Meanings(whole).of(source), [each for part in results for each in meanings.of(part)]
+    wanted, found = LaneMeanings(whole).of(source), [each for part in results for each in meanings.of(part)]
     if source.op == "reduce" and (source.width > 1 or source.name in ("add", "xor")):
         wanted[0], found[0] = _unordered([wanted[0], found[0]], source.name, source.width)
     given = const(1, 1)

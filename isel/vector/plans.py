@@ -10,7 +10,7 @@ from operator import mul
 
 from rvopt.isel.riscv.vector.table import rows
 from rvopt.isel.riscv.vector.unit import Unit
-from rvopt.isel.vector.crossing import IDEMPOTENT, Meanings, claims
+from rvopt.isel.vector.crossing import IDEMPOTENT, LaneMeanings, claims
 from rvopt.isel.vector.moves import Mover, instruction, view
 from rvopt.rewrite.claim import Claim
 from rvopt.rewrite.errors import UnsupportedError
@@ -88,7 +88,7 @@ class _Planner:
             whole: [lane(part, at) for part in parts for at in range(part.lanes)]
             for whole, parts in pieces.items()
         }
-        self.picks = Meanings(picks).of
+        self.picks = LaneMeanings(picks).of
 
     def plan(self, term: Term, sizes: Sequence[int]) -> list[Term]:
         spans = list(zip(accumulate(sizes, initial=0), sizes, strict=False))

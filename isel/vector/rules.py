@@ -138,7 +138,7 @@ def algebra() -> list[Rule]:
     return [rule for name in library.ALGEBRA for rule in library.builtin(name)]
 
 
-class Rulebook:
+class LaneRulebook:
     """The rules for one vector unit, found by the outermost operator of their left side."""
 
     def __init__(self, unit: Unit) -> None:

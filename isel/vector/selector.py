@@ -9,10 +9,10 @@ from functools import lru_cache
 
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.vector.unit import Unit
-from rvopt.isel.vector.choices import Choices, Leaf
+from rvopt.isel.vector.choices import LaneChoices, Leaf
 from rvopt.isel.vector.division import quotient_equalities
-from rvopt.isel.vector.rules import LaneAnalysis, Rulebook
-from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.isel.vector.rules import LaneAnalysis, LaneRulebook
+from rvopt.rewrite.egraph import EGraph, Problem, SaturationLimits
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.snapshot import ENode, Snapshot
 from rvopt.rewrite.term import Term, postorder, transform, var
@@ -34,7 +34,7 @@ class LaneTrace:
 
 @lru_cache(maxsize=4)
 def _egraph(unit: Unit, record: bool) -> EGraph:
-    return EGraph(Rulebook(unit), record)
+    return EGraph(LaneRulebook(unit), record)
 
 
 def select_lanes(
@@ -52,13 +52,13 @@ def select_lanes(
     level, analysis, terms = costs.options.level, LaneAnalysis(), postorder(lanes)
     rounds, nodes, explore, extraction = _EFFORTS[level]
     equalities = list(quotient_equalities(lanes, analysis)) if level else []
-    budget = Budget(rounds, nodes + _NODES_PER_TERM * len(terms), explore)
+    budget = SaturationLimits(rounds, nodes + _NODES_PER_TERM * len(terms), explore)
     egraph = _egraph(Unit.of(costs.target), costs.options.explain)
     snapshot = egraph.saturate(Problem(lanes, analysis, equalities), budget)
     class_of = snapshot.class_of
     uses = Counter(class_of.get(arg) for arg in (*lanes, *(arg for term in terms for arg in term.args)))
     shared = {owner for owner, count in uses.items() if count > 1 and owner is not None}
-    choices = Choices(snapshot, {names[term]: leaf for term, leaf in leaves.items()}, shared, costs)
+    choices = LaneChoices(snapshot, {names[term]: leaf for term, leaf in leaves.items()}, shared, costs)
     places = [
         (class_of[each], root.lanes) for each, root in zip(lanes, roots, strict=True) if each in class_of
     ]

@@ -6,9 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 from rvopt.codegen.context import CodegenContext, unallocated_op
-from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.costs import MNEMONICS, Costs
 from rvopt.isel.riscv.op import Register
-from rvopt.isel.timing import MNEMONICS
 from rvopt.mir.convention import Convention
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.instruction import MachineInstr

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from rvopt.emit import Code, cost
 from rvopt.explain.drawing import draw
-from rvopt.explain.story import Story, stories
+from rvopt.explain.steps import Explanation, explanations
 from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.selector import Trace, select
@@ -22,9 +22,9 @@ def explain(
     lowered: Lowered, code: Code, target: Target, options: Options
 ) -> tuple[tuple[str, ...], tuple[str, ...], str]:
     """The lines for people, the names of the rules in them, and the e-graphs as a part of a DOT file."""
-    told = stories({label: [trace] for label, trace in lowered.lane_traces.items()})
-    told += stories({label: each.traces for label, each in lowered.selections.items()})
-    names = Counter(name for story in told for name, _ in story.steps)
+    told = explanations({label: [trace] for label, trace in lowered.lane_traces.items()})
+    told += explanations({label: each.traces for label, each in lowered.selections.items()})
+    names = Counter(name for explanation in told for name, _ in explanation.steps)
     lines = [_costs(lowered, code, target, options)]
     if names.total() > _MOST_STEPS:
         lines += [
@@ -32,8 +32,8 @@ def explain(
             *(f"  {count:5} {name}" for name, count in names.most_common()),
         ]
     else:
-        lines += [line for story in told for line in _tell(story, len(told) > 1)]
-    traces = [story.trace for story in told if isinstance(story.trace, Trace)]
+        lines += [line for explanation in told for line in _tell(explanation, len(told) > 1)]
+    traces = [explanation.trace for explanation in told if isinstance(explanation.trace, Trace)]
     lines += [
         f"e-graph of lanes: {each.snapshot.node_count} nodes; {each.snapshot.ending}"
         for each in lowered.lane_traces.values()
@@ -62,12 +62,12 @@ def _costs(lowered: Lowered, code: Code, target: Target, options: Options) -> st
     return f"cost in {unit}: {before} at -O0, {after} as selected, {emitted}"
 
 
-def _tell(story: Story, has_others: bool) -> list[str]:
-    width = max((len(name) for name, _ in story.steps), default=0)
-    place = f" in block {story.block}" if has_others else ""
+def _tell(explanation: Explanation, has_others: bool) -> list[str]:
+    width = max((len(name) for name, _ in explanation.steps), default=0)
+    place = f" in block {explanation.block}" if has_others else ""
     return [
-        *(f"source{place}: {root}" for root in story.roots),
-        *(f"  {name:<{width}}  {text}" for name, text in story.steps),
+        *(f"source{place}: {root}" for root in explanation.roots),
+        *(f"  {name:<{width}}  {text}" for name, text in explanation.steps),
     ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from rvopt.explain.story import Story, class_name
+from rvopt.explain.steps import Explanation, class_name
 
 _MOST_NODES = 300  # Of a larger graph, only the nodes that the explanation mentions are drawn.
 _CHOSEN, _ON_THE_WAY, _HEADING = "#8fd694", "#ffe9a8", "#e4e4e4"
@@ -24,21 +24,21 @@ def _text(text: str) -> str:
     return escape("".join(each if each.isprintable() else "?" for each in text)).replace("\\", "&#92;")
 
 
-def draw(function: str, told: Sequence[Story]) -> str:
-    by_graph: dict[int, list[Story]] = {}
-    for story in told:
-        by_graph.setdefault(id(story.trace.snapshot), []).append(story)
+def draw(function: str, told: Sequence[Explanation]) -> str:
+    by_graph: dict[int, list[Explanation]] = {}
+    for explanation in told:
+        by_graph.setdefault(id(explanation.trace.snapshot), []).append(explanation)
     name = function.encode(errors="surrogateescape").hex()
     graphs = enumerate(by_graph.values())
     return "\n".join(line for number, each in graphs for line in _graph(f"f{name}_{number}_", function, each))
 
 
-def _graph(prefix: str, title: str, told: list[Story]) -> Iterator[str]:
+def _graph(prefix: str, title: str, told: list[Explanation]) -> Iterator[str]:
     snapshot = told[0].trace.snapshot
     assert snapshot.history
     everything, leaves = snapshot.history.nodes, snapshot.leaves
-    chosen = {node for story in told for node in story.chosen}
-    mentioned = chosen | {vertex for story in told for vertex in story.on_the_way}
+    chosen = {node for explanation in told for node in explanation.chosen}
+    mentioned = chosen | {vertex for explanation in told for vertex in explanation.on_the_way}
     total = sum(map(len, everything))
     shown = [[node for node in nodes if total <= _MOST_NODES or node in mentioned] for nodes in everything]
     if total > _MOST_NODES:

@@ -24,10 +24,11 @@ from rvopt.ir.function import (
     edges,
     operands,
 )
+from rvopt.isel.riscv.costs import MNEMONICS
 from rvopt.isel.riscv.op import RA, SP, ZERO, Register, SymbolPart
 from rvopt.isel.riscv.pool import pool_symbol, pooled_bytes
 from rvopt.isel.riscv.vector.unit import Unit
-from rvopt.isel.timing import MNEMONICS, is_variable_time, is_variable_time_vector
+from rvopt.isel.timing import is_variable_time, is_variable_time_vector
 from rvopt.lower.jump_tables import table_name
 from rvopt.lower.legalize_types import register_of
 from rvopt.lower.regions import Cut

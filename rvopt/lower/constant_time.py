@@ -12,9 +12,8 @@ from dataclasses import replace
 from rvopt.ir.cfg import reverse_postorder, successors
 from rvopt.ir.function import Effect, Function, Intrinsic, all_terms, map_operands
 from rvopt.isel import strength
-from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.costs import MNEMONICS, Costs
 from rvopt.isel.riscv.target import Options
-from rvopt.isel.timing import MNEMONICS
 from rvopt.lower.libcalls import anchor
 from rvopt.midend.context import Context
 from rvopt.rewrite.facts import Analysis

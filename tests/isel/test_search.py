@@ -15,10 +15,10 @@ from rvopt.isel.region import Root
 from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.isel.riscv.table import read_custom
 from rvopt.isel.riscv.target import Options, parse_target
-from rvopt.isel.search import Report, improve, synthesis
+from rvopt.isel.search import SearchReport, improve, synthesis
 from rvopt.isel.search.driver import meanings_for
-from rvopt.isel.search.forms import forms_of
 from rvopt.isel.search.minimal import minimality
+from rvopt.isel.search.opcodes import opcodes_of
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.rule import parse_rules
@@ -90,7 +90,7 @@ def cycles(terms, costs):
 @pytest.mark.parametrize("march", [RICH32, RICH64])
 def test_arrays_agree_with_the_evaluator_on_every_instruction(march):
     costs, rng = costs_for(march), random.Random(2)
-    forms = forms_of(meanings_for(costs))
+    forms = opcodes_of(meanings_for(costs))
     for form in forms:
         columns = [edge_values(rng, costs.target.xlen, 150) for _ in form.operands]
         if form.field:
@@ -243,7 +243,7 @@ def random_block(rng, costs):
 
 def check_random_block(seed, costs):
     roots, terms, known = random_block(random.Random(seed), costs)
-    report = Report()
+    report = SearchReport()
     found = improve(roots, terms, Analysis(known), costs, report=report)
     if found:
         assert_agree(roots, terms, found, known, costs.target)

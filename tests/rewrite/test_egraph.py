@@ -11,7 +11,7 @@ import rvopt
 from rvopt.frontend.expression import parse_expression
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.isel.rulebook import Rulebook
-from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.egraph import EGraph, Problem, SaturationLimits
 from rvopt.rewrite.evaluate import evaluate
 from rvopt.rewrite.extract import Node, extract, total_cost
 from rvopt.rewrite.facts import Analysis, Facts
@@ -38,7 +38,7 @@ def test_egglog_the_evaluator_and_z3_fold_alike(width):
         for op in FOLDED
         for _ in range(25)
     ]
-    snapshot = EGraph(lambda op, width: ()).saturate(Problem(terms, NoFacts({})), Budget(0, 0, 0))
+    snapshot = EGraph(lambda op, width: ()).saturate(Problem(terms, NoFacts({})), SaturationLimits(0, 0, 0))
     for term in terms:
         assert snapshot.leaves[snapshot.class_of[term]].value == evaluate(term, {}), term
     for term in terms[::25]:
@@ -71,22 +71,26 @@ def egraph():
 )
 def test_a_term_reaches_its_simpler_form(egraph, start, goal):
     terms = [term_of(start), term_of(goal)]
-    snapshot = egraph.saturate(Problem(terms, Analysis({})), Budget(6, 2000, 300))
+    snapshot = egraph.saturate(Problem(terms, Analysis({})), SaturationLimits(6, 2000, 300))
     assert snapshot.class_of[terms[0]] == snapshot.class_of[terms[1]]
 
 
 def test_a_long_sum_stays_near_its_budget(egraph):
     total = term_of(" + ".join(f"x{index} * y{index % 3}" for index in range(40)))
-    snapshot = egraph.saturate(Problem([total], Analysis({})), Budget(30, 1500, 800))
+    snapshot = egraph.saturate(Problem([total], Analysis({})), SaturationLimits(30, 1500, 800))
     assert snapshot.ending.startswith("stopped by the budget")
     assert snapshot.node_count < 4000
 
 
 def test_a_graph_does_not_depend_on_those_before_it(egraph):
     problem = Problem([term_of("(x * 12 + y ^ 5) - (x < y ? x & 0xff00 : y + x)")], Analysis({}))
-    fresh = EGraph(Rulebook(parse_target("rv32im_zbb"), Options())).saturate(problem, Budget(4, 500, 100))
-    egraph.saturate(Problem([term_of("clz(x) * 12 + umin(y, 0xff00)")], Analysis({})), Budget(4, 500, 100))
-    assert egraph.saturate(problem, Budget(4, 500, 100)) == fresh
+    fresh = EGraph(Rulebook(parse_target("rv32im_zbb"), Options())).saturate(
+        problem, SaturationLimits(4, 500, 100)
+    )
+    egraph.saturate(
+        Problem([term_of("clz(x) * 12 + umin(y, 0xff00)")], Analysis({})), SaturationLimits(4, 500, 100)
+    )
+    assert egraph.saturate(problem, SaturationLimits(4, 500, 100)) == fresh
 
 
 def test_a_long_chain_is_cut_into_pieces_that_keep_their_facts():

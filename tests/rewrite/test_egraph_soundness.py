@@ -11,7 +11,7 @@ from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.rulebook import Rulebook, legalizer, machine_rules
 from rvopt.isel.vector import rules as lanes
 from rvopt.rewrite import egglog_text, library
-from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.egraph import EGraph, Problem, SaturationLimits
 from rvopt.rewrite.evaluate import Program, fold
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.match import Formula
@@ -35,7 +35,12 @@ from tests.support.terms import holds, random_term
 COMMON = ["add", "sub", "and", "or", "xor", "shl", "lshr", "ashr", "eq", "ult", "slt"]
 RARE = ["mul", "udiv", "urem", "sdiv", "srem", "mulhu", "umin", "umax", "smin", "smax", "abs", "rotl", "clz"]
 OPERATORS = COMMON * 3 + RARE + ["ctz", "popcount", "bswap", "uaddo", "usubsat"]
-BUDGETS = (Budget(0, 0, 0), Budget(2, 150, 50, 1), Budget(4, 200, 100, 1, 1), Budget(5, 400, 200))
+BUDGETS = (
+    SaturationLimits(0, 0, 0),
+    SaturationLimits(2, 150, 50, 1),
+    SaturationLimits(4, 200, 100, 1, 1),
+    SaturationLimits(5, 400, 200),
+)
 INPUTS = 12
 
 
@@ -157,7 +162,7 @@ def check_scalars(march, seeds):
 
 
 def check_lanes(seeds):
-    egraph, compared = EGraph(lanes.Rulebook(Unit.of(parse_target("rv64imv"))), record=True), 0
+    egraph, compared = EGraph(lanes.LaneRulebook(Unit.of(parse_target("rv64imv"))), record=True), 0
     for seed in seeds:
         chance = Random(seed)
         problem, inputs = lane_problem(chance)

@@ -7,7 +7,7 @@ import pytest
 import rvopt
 from rvopt.isel.riscv.target import parse_target
 from rvopt.isel.vector.rules import LaneAnalysis
-from rvopt.rewrite.egraph import Budget, EGraph, Problem
+from rvopt.rewrite.egraph import EGraph, Problem, SaturationLimits
 from rvopt.rewrite.evaluate import evaluate
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.term import apply, compare, const, mask, resize, var
@@ -61,7 +61,7 @@ def test_a_constant_in_the_graph_is_its_bounds_where_its_bits_lag():
     term = compare("slt", var("x", 32) & 7, 100, 32)
     analysis = Analysis({})
     assert analysis.of(term) == Facts(mask(32) - 1, 0, 1, 1)
-    snapshot = EGraph(lambda op, width: ()).saturate(Problem([term], analysis), Budget(0, 0, 0))
+    snapshot = EGraph(lambda op, width: ()).saturate(Problem([term], analysis), SaturationLimits(0, 0, 0))
     assert snapshot.leaves[snapshot.class_of[term]] is const(1, 32)
 
 
@@ -84,4 +84,6 @@ def test_lane_facts_hold_of_any_extension(extension, narrow, wide):
 def test_two_constants_in_one_class_stop_the_compile():
     one, two = const(1, 32), const(2, 32)
     with pytest.raises(RuntimeError, match="1 equals 2"):
-        EGraph(lambda op, width: ()).saturate(Problem([one], Analysis({}), [(one, two)]), Budget(0, 0, 0))
+        EGraph(lambda op, width: ()).saturate(
+            Problem([one], Analysis({}), [(one, two)]), SaturationLimits(0, 0, 0)
+        )

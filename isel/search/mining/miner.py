@@ -13,7 +13,7 @@ from rvopt.isel.rulebook import WIDTHS
 from rvopt.isel.search.driver import Sweeper, meanings_for
 from rvopt.isel.search.efforts import MINING
 from rvopt.isel.search.mining.generalise import Example, as_rule, essence
-from rvopt.isel.search.report import Report
+from rvopt.isel.search.report import SearchReport
 from rvopt.isel.search.window import LEAST_SAVING
 from rvopt.isel.selector import select
 from rvopt.rewrite.claim import claim_of
@@ -37,7 +37,7 @@ class Finding:
 def findings(regions: Sequence[Region], known: Mapping[Term, Facts], target: Target) -> Iterator[Finding]:
     meanings, analysis = meanings_for(Costs(target, OPTIONS)), Analysis(known)
     for region, selection in zip(regions, select(regions, known, target, OPTIONS), strict=True):
-        report = Report()
+        report = SearchReport()
         Sweeper(meanings, MINING, MAX_WINDOWS, report).run(region.roots, selection.terms, analysis)
         for each in report.rewrites:
             if example := essence(each, meanings):

@@ -11,7 +11,7 @@ from rvopt.isel.riscv.target import parse_target
 from rvopt.isel.riscv.vector import forms
 from rvopt.isel.riscv.vector.table import rows
 from rvopt.isel.riscv.vector.unit import WIDTHS
-from rvopt.isel.vector.crossing import Meanings
+from rvopt.isel.vector.crossing import LaneMeanings
 from rvopt.isel.vector.rules import written_out
 from rvopt.rewrite.evaluate import evaluate
 from rvopt.rewrite.term import Term, const, mask, signed, var, variables
@@ -127,7 +127,9 @@ class Case:
         }
         term = Term(f"rv.{row.key}", self.width, tuple(given), lanes=LANES)
         return {
-            at: evaluate(each, {}) for at, each in enumerate(Meanings(given).of(term)) if not variables(each)
+            at: evaluate(each, {})
+            for at, each in enumerate(LaneMeanings(given).of(term))
+            if not variables(each)
         }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from rvopt.isel.selector import Trace
 from rvopt.isel.vector.selector import LaneTrace
-from rvopt.rewrite.derivation import Derivation, Step, Vertex
+from rvopt.rewrite.derivation import Derivation, DerivationStep, Vertex
 from rvopt.rewrite.snapshot import ENode
 from rvopt.rewrite.term import Term, postorder, show, substitute, var
 
@@ -17,7 +17,7 @@ _DEPTH = 6
 
 
 @dataclass(frozen=True)
-class Story:
+class Explanation:
     block: int
     trace: Trace | LaneTrace
     roots: list[str]
@@ -26,7 +26,7 @@ class Story:
     on_the_way: list[Vertex]
 
 
-def stories(traces: Mapping[int, Sequence[Trace | LaneTrace]]) -> list[Story]:
+def explanations(traces: Mapping[int, Sequence[Trace | LaneTrace]]) -> list[Explanation]:
     derivations: dict[int, Derivation] = {}
     told = []
     for block, pieces in traces.items():
@@ -38,7 +38,7 @@ def stories(traces: Mapping[int, Sequence[Trace | LaneTrace]]) -> list[Story]:
                 derivations[id(snapshot)] = Derivation(snapshot.history, snapshot.leaves, equalities)
             derivation = derivations[id(snapshot)]
             told.append(
-                _story(block, trace, derivation)
+                _explanation(block, trace, derivation)
                 if isinstance(trace, Trace)
                 else _by_rules(block, trace, derivation, trace.chosen)
             )
@@ -72,20 +72,22 @@ def _chosen_node(trace: Trace, owner: int, term: Term) -> ENode | None:
     return best if best and fit(best) >= 0 else None
 
 
-def _story(block: int, trace: Trace, derivation: Derivation) -> Story:
+def _explanation(block: int, trace: Trace, derivation: Derivation) -> Explanation:
     leaves = derivation.leaves
     built = {owner: term for owner, term in trace.chosen.items() if term.args}
     constants = [owner for owner in built if owner in leaves and leaves[owner].is_const]
     found = (_chosen_node(trace, owner, term) for owner, term in built.items() if owner not in constants)
-    story = _by_rules(block, trace, derivation, [node for node in found if node])
+    explanation = _by_rules(block, trace, derivation, [node for node in found if node])
     texts = [("build-constant", f"{leaves[owner]} => {show(built[owner], _DEPTH)}") for owner in constants]
     texts += [
         ("search", _describe_search(each.before, each.after, built, leaves)) for each in trace.search.rewrites
     ]
-    return replace(story, steps=story.steps + texts)
+    return replace(explanation, steps=explanation.steps + texts)
 
 
-def _by_rules(block: int, trace: Trace | LaneTrace, derivation: Derivation, chosen: list[ENode]) -> Story:
+def _by_rules(
+    block: int, trace: Trace | LaneTrace, derivation: Derivation, chosen: list[ENode]
+) -> Explanation:
     leaves, class_of = derivation.leaves, derivation.history.class_of
     steps = sorted(derivation.steps(trace.roots, chosen), key=lambda step: step.right.op.startswith("rv."))
     roots = [
@@ -95,10 +97,10 @@ def _by_rules(block: int, trace: Trace | LaneTrace, derivation: Derivation, chos
     ]
     on_the_way = [vertex for step in steps for vertex in (*step.reads, *step.makes)]
     texts = [(step.name, _describe(step, leaves)) for step in steps]
-    return Story(block, trace, roots, texts, chosen, on_the_way)
+    return Explanation(block, trace, roots, texts, chosen, on_the_way)
 
 
-def _describe(step: Step, leaves: Mapping[int, Term]) -> str:
+def _describe(step: DerivationStep, leaves: Mapping[int, Term]) -> str:
     """The rule's two sides, with classes for its variables, and for what its right side repeats."""
     operands = step.left.args if len(step.reads) == 1 else ()
     parts = [*operands, *(term for term in postorder([step.left, step.right], operands) if not term.args)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.instruction import ImmediateField
-from rvopt.isel.search.arrays import Array, Operation, Words, noise, words_of
+from rvopt.isel.search.arrays import Array, Operation, WordArrays, noise, words_of
 from rvopt.isel.search.meanings import Meanings
 from rvopt.rewrite.operators import COMPARISONS
 from rvopt.rewrite.term import Term, const, postorder, variables
@@ -20,10 +20,10 @@ Shape = Literal["unary", "commutative", "ordered", "ternary", "pick"]
 MAX_COUNT_BITS = 6  # Narrower immediates are enumerated, and wider ones solved for.
 
 
-class Form:
+class Opcode:
     """An instruction. Its operands are registers, then the immediate if it has one."""
 
-    def __init__(self, name: str, meanings: Meanings, words: Words) -> None:
+    def __init__(self, name: str, meanings: Meanings, words: WordArrays) -> None:
         self.name, self.words, self._costs = name, words, meanings.costs
         row = meanings.costs.rows.get(name)
         self.is_branch = row is not None and row.kind == "branch"
@@ -99,22 +99,22 @@ class Form:
         return steps
 
 
-class Forms:
+class Opcodes:
     """Every instruction that the search may meet or use."""
 
     def __init__(self, meanings: Meanings) -> None:
         self.meanings = meanings
         self.costs: Costs = meanings.costs
         self.words = words_of(self.costs.target.xlen)
-        self.by_name = {name: Form(name, meanings, self.words) for name in meanings.names}
-        self.computing = [form for form in self if form.registers and not form.is_branch]
-        self.branches = [form for form in self if form.is_branch]
+        self.by_name = {name: Opcode(name, meanings, self.words) for name in meanings.names}
+        self.computing = [opcode for opcode in self if opcode.registers and not opcode.is_branch]
+        self.branches = [opcode for opcode in self if opcode.is_branch]
         self.least_cost = meanings.least_cost
 
-    def __iter__(self) -> Iterator[Form]:
+    def __iter__(self) -> Iterator[Opcode]:
         return iter(self.by_name.values())
 
-    def of(self, term: Term) -> Form:
+    def of(self, term: Term) -> Opcode:
         return self.by_name[term.op[3:]]
 
     def evaluate(self, terms: Sequence[Term], values: dict[Term, Array]) -> None:
@@ -126,4 +126,4 @@ class Forms:
                 values[term] = self.of(term).run(*[values[arg] for arg in term.args])
 
 
-forms_of = cache(Forms)
+opcodes_of = cache(Opcodes)

@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from rvopt.isel.search.arrays import Array, Words, noise
-from rvopt.isel.search.forms import Forms
+from rvopt.isel.search.arrays import Array, WordArrays, noise
+from rvopt.isel.search.opcodes import Opcodes
 from rvopt.isel.search.window import Window
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, const, mask, postorder
@@ -17,14 +17,14 @@ MAX_STEERED = 6
 MAX_INPUTS = 8
 
 
-class Vectors:
+class Samples:
     """The values of everything in a window on each vector. The most telling vectors come first."""
 
-    def __init__(self, window: Window, forms: Forms, count: int) -> None:
-        self.window, self.forms, self.words = window, forms, forms.words
+    def __init__(self, window: Window, opcodes: Opcodes, count: int) -> None:
+        self.window, self.opcodes, self.words = window, opcodes, opcodes.words
         self.demanded = self.words.of(window.demanded)
         self._facts = dict(zip(window.inputs, window.facts, strict=True))
-        self._meaning = postorder([self.words.written_out(forms.meanings.of(window.root))])
+        self._meaning = postorder([self.words.written_out(opcodes.meanings.of(window.root))])
         inputs = self._draw(count)
         self._steer(inputs, count)
         self._load(self._valid(inputs))
@@ -120,7 +120,7 @@ class Vectors:
 
     def _load(self, inputs: dict[Term, Array]) -> None:
         self.values = dict(inputs)
-        self.forms.evaluate(self.window.terms, self.values)
+        self.opcodes.evaluate(self.window.terms, self.values)
         self.wanted = self.values[self.window.root] & self.demanded
         self.wanted = np.broadcast_to(self.wanted, inputs[self.window.inputs[0]].shape)
 
@@ -156,7 +156,7 @@ class Vectors:
         values = {term: np.tile(self.values[term], (len(inputs), 1)) for term in inputs}
         for index, term in enumerate(inputs):
             values[term][index] = values[term][index, ::-1].copy()
-        self.forms.evaluate(self.window.terms, values)
+        self.opcodes.evaluate(self.window.terms, values)
         changed = values[self.window.root] & self.demanded != self.wanted
         return [bool(row.any()) for row in np.broadcast_to(changed, (len(inputs), count))]
 
@@ -167,12 +167,12 @@ def _choices(count: int) -> Array:
 
 
 @cache
-def _offsets(words: Words, count: int) -> Array:
+def _offsets(words: WordArrays, count: int) -> Array:
     return words.array([0, 0, 0, 0, 0, -1, -1, 1]).take(_choices(count)[8:24] >> 1 & 7)[::-1]
 
 
 @cache
-def _mixture(words: Words, count: int) -> Array:
+def _mixture(words: WordArrays, count: int) -> Array:
     """For each input: whole words, short ones of either sign, single bits, masks and small numbers."""
     bits, kind, place = (
         words.word(part) for part in noise(MAX_INPUTS * count * 3).reshape(3, MAX_INPUTS, count)
