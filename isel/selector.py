@@ -46,7 +46,7 @@ class Effort:
 LOWERING = Effort(rounds=0, fact_rounds=0, nodes=0, nodes_per_term=0, explore=0, extraction=0)
 LIGHT = Effort(rounds=1, fact_rounds=0, nodes=100, nodes_per_term=4, explore=30, extraction=1)
 NORMAL = Effort(
-    rounds=2, fact_rounds=1, nodes=50, nodes_per_term=3, explore=50, extraction=2, analysed_rounds=1
+    rounds=2, fact_rounds=1, nodes=100, nodes_per_term=5, explore=50, extraction=2, analysed_rounds=1
 )
 FULL = Effort(
     rounds=4,

@@ -83,8 +83,11 @@ class Rule:
     @cached_property
     def root_operator(self) -> str:
         """The outermost operator of the pattern, found without typing the rule; `name` for a variable."""
-        nodes: list[Node] = []
-        root = nodes[_parse_expanded(self.left, nodes, self.definitions, {})]
+        nodes = _parse_alone(self.left)
+        root = nodes[-1]
+        if self.kind == "fact" or root.op.removesuffix("()") in self.definitions:
+            nodes = []
+            root = nodes[_parse_expanded(self.left, nodes, self.definitions, {})]
         op = operator_name(nodes[root.args[0]] if self.kind == "fact" else root)
         return _SPELLED.get(op, op)
 
@@ -134,12 +137,11 @@ class Rule:
 def _parse_expanded(text: str, nodes: list[Node], definitions: Definitions, bound: Mapping[str, int]) -> int:
     """Like `parse`, with each use of a definition replaced by its body."""
     places: list[int] = []
-    for node in _parse_alone(text):
-        args = tuple(places[arg] for arg in node.args)
-        name = node.op.removesuffix("()")
-        if node.name in bound:
-            places.append(bound[node.name])
-        elif name != node.op and name in definitions:
+    for op, operands, value, variable in _parse_alone(text):
+        args = tuple([places[arg] for arg in operands]) if operands else ()
+        if variable in bound:
+            places.append(bound[variable])
+        elif op[-1] == ")" and (name := op[:-2]) in definitions:
             parameters, body = definitions[name]
             if len(parameters) != len(args):
                 raise InputError(f"{name} takes {len(parameters)} operands, not {len(args)}")
@@ -147,7 +149,7 @@ def _parse_expanded(text: str, nodes: list[Node], definitions: Definitions, boun
             places.append(_parse_expanded(body, nodes, others, dict(zip(parameters, args, strict=True))))
         else:
             places.append(len(nodes))
-            nodes.append(node._replace(args=args))
+            nodes.append(Node(op, args, value, variable))
         if len(nodes) > MAX_RULE_NODES:
             raise InputError(f"more than {MAX_RULE_NODES:,} operators and operands")
     return places[-1]

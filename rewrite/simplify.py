@@ -76,8 +76,13 @@ def operand_demands(term: Term, demanded: int, analysis: Analysis) -> list[int]:
 
 def without_undemanded(term: Term, bits: int, analysis: Analysis) -> Term:
     """A simpler term that agrees with this one on the demanded bits, or the term itself."""
-    if bits != mask(term.width) and _is_word_operation(term):
+    while bits != mask(term.width) and _is_word_operation(term):
+        before = term
         for rewrite in _rewrites("undemanded", term.op, term.width):
             if (bound := rewrite.match(term, analysis.of, bits)) is not None:
-                return rewrite.build(bound, fold, analysis.of, bits)
+                term = rewrite.build(bound, fold, analysis.of, bits)
+                break
+        # A shift that has dropped one part of its operand may drop another.
+        if not term.op == before.op == "lshr" or term is before:
+            break
     return term

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import and_
 
 from rvopt.rewrite.errors import InputError
@@ -47,15 +47,20 @@ _ARITY = (
 
 def operator_name(node: Node) -> str:
     """The operator that a node applies, once it is known to exist and to have its operands."""
-    op = SIGNS.get(node.op, node.op.removesuffix("()"))
+    return _checked_operator(node.op, len(node.args))
+
+
+@lru_cache(maxsize=1024)
+def _checked_operator(spelling: str, operands: int) -> str:
+    op = SIGNS.get(spelling, spelling.removesuffix("()"))
     if op in SIGN_DEPENDENT or op in ("number", "name") or op.startswith("rv."):
         return op
     arity = 1 if CAST.fullmatch(op) and op != "i" else _ARITY.get(op)
     if arity is None:
         hint = "".join(f"; did you mean {name}?" for name in get_close_matches(op, _ARITY, 1))
         raise InputError(f"unknown operator '{op}'{hint}")
-    if arity != len(node.args):
-        raise InputError(f"{op} takes {arity} operand{'s' * (arity > 1)}, not {len(node.args)}")
+    if arity != operands:
+        raise InputError(f"{op} takes {arity} operand{'s' * (arity > 1)}, not {operands}")
     return op
 
 

@@ -53,9 +53,12 @@ class Window:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is at most two instructions, all of whose bits matter, with no other value to use."""
+        """Whether it is at most two instructions, and no other value, undemanded bit or range can help."""
+        width = self.root.width
+        if len(self.dying) == 2 and len(self.inputs) == 1 and self.facts[0].most < mask(width - 1):
+            return False
         is_alone = all(value in self.dying for value in self.values)
-        return len(self.dying) <= 2 and is_alone and self.demanded == mask(self.root.width)
+        return len(self.dying) <= 2 and is_alone and self.demanded == mask(width)
 
     def cost(self, costs: Costs) -> int:
         return sum(map(costs.of_term, self.dying))
