@@ -29,7 +29,7 @@ class PricedSnapshot:
         self.snapshot, self.costs = snapshot, costs
         self._nodes: dict[int, list[Node]] = {}
         self._leaves = {owner: leaf if leaf.is_const else HOLE for owner, leaf in snapshot.leaves.items()}
-        # Selects that a mask does nearly as well. They are worth no branch of their own, but may share one.
+        # Picks for selects that a mask does nearly as well. They are used only beside a branch that is there.
         self.shared_picks: dict[int, list[Node]] = {}
 
     def _is_step(self, node: ENode, start: int) -> bool:

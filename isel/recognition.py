@@ -24,11 +24,11 @@ from rvopt.rewrite.term import Term, const, mask, postorder, substitute, var
 MOST_PATTERN_OPERATORS = 24  # Matching a larger pattern can take time exponential in its size.
 MOST_OPERANDS = 3
 CUTS_PER_TERM = 8
-CONE_SIZES = range(2, 129)  # Rules see to a single operator.
+CONE_SIZES = range(2, 129)  # Rules cover a single operator.
 SAMPLES = 8
 IMMEDIATE_SAMPLES = 3  # Fewer, since every immediate is tried.
 MOST_IMMEDIATE_BITS = 12
-MOST_CANDIDATES = 4  # Values that more instructions give say too little.
+MOST_CANDIDATES = 4  # Samples that fit more instructions than this do not tell them apart.
 PROOF_EFFORT = 0.25
 
 Cut = tuple[Term, ...]

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from rvopt.isel import search, store, strength
 from rvopt.isel.choices import ExtractionGraph, PricedSnapshot, machine_terms
+from rvopt.isel.efforts import EXHAUSTIVE, Effort, effort_for
 from rvopt.isel.meaning import meaning_of
 from rvopt.isel.memo import decode, encode
 from rvopt.isel.partition import batches, cut
@@ -29,47 +30,6 @@ from rvopt.rewrite.term import Term, compare, mask, postorder
 
 __all__ = ["Selection", "legalizer", "select"]
 
-
-@dataclass(frozen=True)
-class Effort:
-    rounds: int
-    fact_rounds: int
-    nodes: int  # For each graph, beyond `nodes_per_term` for each term put in.
-    nodes_per_term: int
-    explore: int
-    extraction: int
-    analysed_rounds: int | None = None
-    thorough: bool = False  # Whether the search looks at the shortest windows too.
-    exact: bool = False
-
-
-LOWERING = Effort(rounds=0, fact_rounds=0, nodes=0, nodes_per_term=0, explore=0, extraction=0)
-LIGHT = Effort(rounds=1, fact_rounds=0, nodes=100, nodes_per_term=4, explore=30, extraction=1)
-NORMAL = Effort(
-    rounds=2, fact_rounds=1, nodes=100, nodes_per_term=5, explore=50, extraction=2, analysed_rounds=1
-)
-FULL = Effort(
-    rounds=4,
-    fact_rounds=1,
-    nodes=100,
-    nodes_per_term=5,
-    explore=100,
-    extraction=3,
-    analysed_rounds=1,
-    thorough=True,
-)
-EXHAUSTIVE = Effort(
-    rounds=9,
-    fact_rounds=2,
-    nodes=1500,
-    nodes_per_term=10,
-    explore=800,
-    extraction=12,
-    thorough=True,
-    exact=True,
-)
-QUICK = Effort(rounds=2, fact_rounds=1, nodes=100, nodes_per_term=4, explore=50, extraction=1)
-SHALLOW = 3  # Operators in a root, up to which one round of rules finds nearly all that more would.
 
 Equalities = Sequence[tuple[Term, Term]]
 
@@ -102,20 +62,10 @@ def _selector(target: Target, options: Options) -> _Selector:
 def select(
     regions: Sequence[Region], known: Mapping[Term, Facts], target: Target, options: Options
 ) -> list[Selection]:
-    """A machine term for each root of each region of one function."""
+    """A machine term for each root of each region. It depends on the arguments alone."""
     if options.constant_time:
         target = without_multiplier(target)
     return _selector(target, options).select(regions, known)
-
-
-def _is_within(term: Term, operators: int) -> bool:
-    """Whether the term, written out as a tree, has no more than so many operators."""
-    pending = [term]
-    while pending and operators >= 0:
-        args = pending.pop().args
-        operators -= bool(args)
-        pending += args
-    return operators >= 0
 
 
 class _Selector:
@@ -168,7 +118,7 @@ class _Selector:
             firsts.setdefault(key, (region, leaves))
         by_effort: dict[Effort, list[Hashable]] = {}
         for key, (region, _) in firsts.items():
-            by_effort.setdefault(self._effort(region, len(regions) == 1), []).append(key)
+            by_effort.setdefault(effort_for(region, len(regions) == 1, self._costs), []).append(key)
         selections: dict[Hashable, Selection] = {}
         for effort, keys in by_effort.items():
             groups = batches([firsts[key][0] for key in keys])
@@ -181,16 +131,6 @@ class _Selector:
                 if region is first
                 else Selection(decode(encode(selection.terms, names), leaves), ())
             )
-
-    def _effort(self, region: Region, is_alone: bool) -> Effort:
-        if not self._level:
-            return LOWERING
-        if self._level == 3 or is_alone:
-            return FULL if self._level > 1 else QUICK
-        is_shallow = all(_is_within(root.term, SHALLOW) for root in region.roots)
-        if is_shallow or self._level == 1 or search.is_cold(region.frequency, self._costs):
-            return LIGHT
-        return NORMAL
 
     def _shape(self, region: Region, analysis: Analysis) -> tuple[Hashable, list[Term]]:
         """All that selection sees of a region but the names of its leaves, and those leaves."""

@@ -276,7 +276,7 @@ class EGraph:
             if self._sizes == before:
                 break
             self._tidy(2)
-        most = budget.nodes + self._node_count() - given  # Expansions are no choice, so they are not charged.
+        most = budget.nodes + self._node_count() - given  # Expansions are required, so they are free.
         for done in range(budget.rounds):
             before = self._sizes
             if self._node_count() >= most:

@@ -147,7 +147,7 @@ class _Solution:
                         self.attempt(owner, node, defaults, allowance)
 
     def sidestep(self, defaults: Sequence[Any]) -> None:
-        """Has each class read other values that are there anyway, if that is free: it may strand the old."""
+        """Switches classes to nodes over values already in use, at no cost. Their old operands may die."""
         for owner, old in self.choice().items():
             for node in self.graph[owner]:
                 is_ready = node is not old and all(self.uses[each] for each in (owner, *node.children))
@@ -206,7 +206,7 @@ def extract(graph: Graph, roots: Sequence[int], effort: int, start: Choice | Non
 def _ventured(
     graph: Graph, roots: Sequence[int], best: Choice, trees: Sequence[Node | None], tries: int, least: int
 ) -> Choice:
-    """A quite different form may look dear only because its trees share nothing: take it, then improve it."""
+    """Forces each large alternative in turn and improves it: it may look dear only for lack of sharing."""
     start = [best.get(owner, node) for owner, node in enumerate(trees)]
     ventures = _Solution(graph, roots, start).ventures(trees, least)[:tries] if tries > 0 else []
     for owner, node in ventures:

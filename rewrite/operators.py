@@ -62,7 +62,7 @@ def _count(n: Term) -> Term:
 
 
 def _rest(n: Term) -> Term:
-    """A count that shifts by the width less one, less `n`."""
+    """The shift count `width - 1 - n`."""
     return n.like(n.width - 1) - _count(n) if n.width & n.width - 1 else ~n
 
 

@@ -1,4 +1,8 @@
-"""The superoptimizer: searches small windows of extracted code for cheaper sequences. See docs/search.md."""
+"""The superoptimizer: searches small windows of extracted code for cheaper sequences.
+
+In: a region's machine terms and the facts of their leaves. Out: cheaper terms, if it finds any.
+Samples only suggest a replacement; each one is proved before it is used. docs/search.md has the method.
+"""
 
 from rvopt.isel.search.driver import improve, is_cold
 from rvopt.isel.search.report import Replacement, SearchReport

@@ -1,4 +1,4 @@
-"""Sweeps a block's machine terms with windows, until nothing gets cheaper or the budget is spent."""
+"""Sweeps a region's machine terms with windows, until nothing gets cheaper or the budget is spent."""
 
 from __future__ import annotations
 

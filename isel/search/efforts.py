@@ -52,5 +52,5 @@ DEEP = SearchEffort(
 
 MINING = SearchEffort(6, 0, 4, 256, (Enumeration((600,), 2, 4), Enumeration((150, 5000), 0, 3)), 4, 0.1)
 
-# By level: each effort in turn, with the most windows that it may search in a block that runs once.
+# By level: each effort in turn, with the most windows that it may search in a region.
 STAGES = {2: ((SHORT, 40),), 3: ((DEEP, 200), (WIDE, 200))}

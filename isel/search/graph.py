@@ -1,4 +1,4 @@
-"""A block's machine terms, cut into windows and changed in place, from the roots down."""
+"""A region's machine terms, cut into windows and changed in place, from the roots down."""
 
 from __future__ import annotations
 

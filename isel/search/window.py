@@ -1,4 +1,4 @@
-"""A window: a few instructions, cut out of their block and put in a form that does not depend on it."""
+"""A window: a few instructions, cut out of their region and put in a form that does not depend on it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Strength reduction: cheaper forms of operations with constants, worked out and proved for each constant."""
+"""Strength reduction: cheaper forms of operations with constants, and of long sums.
+
+In: a term and the facts of its operands. Out: a few equal terms, for the e-graph to choose among.
+Each is worked out for its own constants and proved; one that is not proved is dropped.
+"""
 
 from rvopt.isel.strength.alternatives import alternatives
 from rvopt.isel.strength.polynomials import sums

@@ -1,1 +1,6 @@
-"""RVV 1.0. `rvopt/lower/vector/__init__.py` has the passes in order; docs/vectors.md describes them."""
+"""Instruction selection for RVV 1.0.
+
+In: vector terms that fit a register group. Out: terms of vector instructions, without registers or `vsetvli`.
+Lane-wise terms go into an e-graph as one lane (`selector.py`). Operations that cross lanes get a plan
+(`plans.py`), which is proved lane by lane before it is used. docs/vectors.md has the whole.
+"""

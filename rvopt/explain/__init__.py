@@ -1,4 +1,8 @@
-"""`--explain`: the rules that led to a function's code, what they saved, and how the search ended."""
+"""`--explain`: how a function came to its instructions.
+
+In: the selector's traces and the emitted code. Out: lines that give the rules used, what they saved and how
+the search ended, and the e-graphs in DOT. It only reads: the code is the same without it.
+"""
 
 from __future__ import annotations
 

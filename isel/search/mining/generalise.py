@@ -53,7 +53,7 @@ _CONDITIONS = (
 
 
 def essence(found: Replacement, meanings: Meanings) -> Example | None:
-    """The two sides as operators, with a variable for every part whose making does not matter."""
+    """The two sides as operators, with a variable for every part that could be any value."""
     named = {term: var(f"v{index}", term.width) for index, term in enumerate(found.facts)}
     known = {named[term]: facts for term, facts in found.facts.items()}
     sides = [substitute(side, named) for side in (found.before, found.after)]
@@ -76,7 +76,7 @@ def essence(found: Replacement, meanings: Meanings) -> Example | None:
     left, right = (meanings.of(substitute(side, renamed)) for side in sides)
     left, right = (transform(transform(side, _as_written, {}), tidy, {}) for side in (left, right))
     inputs = variables(left)
-    # A front end has seen to expressions that come to nothing.
+    # A front end has already folded expressions that are constant.
     if not right.args or any(term not in inputs for term in variables(right)):
         return None
     if (
