@@ -11,7 +11,7 @@ from rvopt.frontend.source import Source
 from rvopt.isel.user_rules import unused_warnings
 from rvopt.options import choose_options
 from rvopt.pipeline import Compiled, Job, compile_modules
-from rvopt.settings import Layout, Settings
+from rvopt.settings import SectionOptions, Settings
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ def compile_source(source: Source, settings: Settings, title: str = "") -> Compi
 class Compilation:
     """Made by `compile_file`, `compile_ir` and `compile_expression`."""
 
-    def __init__(self, job: Job, compiled: list[Compiled], layout: Layout | None = None) -> None:
-        self._source, self._options, self._layout = job.source, job.options, layout or Layout()
+    def __init__(self, job: Job, compiled: list[Compiled], layout: SectionOptions | None = None) -> None:
+        self._source, self._options, self._layout = job.source, job.options, layout or SectionOptions()
         self._compiled, self._codes = compiled, [each.code for each in compiled]
         self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, job.source)]
         if refuted := self._proofs("refuted", ""):

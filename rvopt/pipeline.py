@@ -12,8 +12,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rvopt import codegen
 from rvopt.cache import FunctionCache, ModuleCache
+from rvopt.codegen.block_layout import lay_out_blocks
+from rvopt.codegen.branch_folding import fold_branches
+from rvopt.codegen.constant_hoisting import hoist_constants
+from rvopt.codegen.context import CodegenContext
+from rvopt.codegen.copy_propagation import propagate_copies, propagate_vector_copies, remove_redundant_copies
+from rvopt.codegen.cse import eliminate_common_subexpressions
+from rvopt.codegen.cut_points import mark_cut_points
+from rvopt.codegen.dead_code import eliminate_dead_code
+from rvopt.codegen.expand_selects import expand_selects
+from rvopt.codegen.frame import lay_out_frame
+from rvopt.codegen.insert_vsetvli import insert_vsetvli
+from rvopt.codegen.licm import hoist_loop_invariants
+from rvopt.codegen.loop_frequencies import raise_loop_frequencies
+from rvopt.codegen.regalloc import allocate_registers, allocate_vector_registers
+from rvopt.codegen.reorder import reorder_for_coalescing
+from rvopt.codegen.schedule import schedule
+from rvopt.codegen.shrink_wrap import shrink_wrap
+from rvopt.codegen.sink import sink_loop_updates
 from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm.constant_time import constant_time_functions
 from rvopt.frontend.llvm.module import LazyBody
@@ -43,7 +60,7 @@ from rvopt.midend.memory.loads import forward_stores, narrow_loads
 from rvopt.midend.memory.stores import merge_stores
 from rvopt.midend.simplify_cfg import simplify_cfg
 from rvopt.midend.split_branches import split_branches
-from rvopt.midend.split_edges import add_entrances, split_costly_edges
+from rvopt.midend.split_edges import insert_preheaders, split_costly_edges
 from rvopt.mir import printer as mir_printer
 from rvopt.mir import validator as mir_validator
 from rvopt.mir.function import MachineFunction
@@ -79,11 +96,41 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "expand-products": expand_products,
     "share-bases": share_bases,
     "lower-jump-tables": lower_jump_tables,
-    "insert-preheaders": add_entrances,
+    "insert-preheaders": insert_preheaders,
     "split-edges": split_costly_edges,
 }
+
+
+def _expand_selects(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    """Each way to expand them is judged by the code that the later passes make of it."""
+    return expand_selects(function, context, partial(generate_code, context=context, after="expand-selects"))
+
+
+MACHINE_PASSES: dict[str, Callable[[MachineFunction, CodegenContext], MachineFunction]] = {
+    "vector-copy-propagation": propagate_vector_copies,
+    "vector-regalloc": allocate_vector_registers,
+    "insert-vsetvli": insert_vsetvli,
+    "schedule": schedule,
+    "machine-licm": hoist_loop_invariants,
+    "machine-cse": eliminate_common_subexpressions,
+    "constant-hoisting": hoist_constants,
+    "cut-points": mark_cut_points,
+    "copy-propagation": propagate_copies,
+    "dead-code": eliminate_dead_code,
+    "loop-frequencies": raise_loop_frequencies,
+    "machine-sink": sink_loop_updates,
+    "reorder": reorder_for_coalescing,
+    "expand-selects": _expand_selects,
+    "shrink-wrap": shrink_wrap,
+    "regalloc": allocate_registers,
+    "late-copy-propagation": remove_redundant_copies,
+    "late-dead-code": eliminate_dead_code,
+    "branch-folding": fold_branches,
+    "block-layout": lay_out_blocks,
+    "frame": lay_out_frame,
+}
 MODULE_PASSES: dict[str, Callable[[list[MachineFunction], Source], list[MachineFunction]]] = {}
-PASS_NAMES = ("read", *IR_PASSES, "isel", *dict(codegen.PASSES), *MODULE_PASSES)
+PASS_NAMES = ("read", *IR_PASSES, "isel", *MACHINE_PASSES, *MODULE_PASSES)
 
 
 @dataclass(frozen=True)
@@ -135,15 +182,22 @@ def lower(
     return select_instructions(function, context), context
 
 
+def generate_code(
+    function: MachineFunction, context: CodegenContext, after: str = "isel", dumps: Sequence[str] = ()
+) -> MachineFunction:
+    """The machine passes that follow the named one."""
+    _dump(after, function, dumps)
+    for name, run in list(MACHINE_PASSES.items())[["isel", *MACHINE_PASSES].index(after) :]:
+        function = run(function, context)
+        _dump(name, function, dumps)
+    return function
+
+
 def _run_passes(function: Function, job: Job) -> tuple[Lowered, MachineFunction, list[str]]:
     """All that one function goes through alone. The last result has the warnings."""
     source, dumps = job.source, job.settings.print_after
     lowered, context = lower(function, source.module.symbols, source.target, job.options, dumps)
-    machine, machine_context = lowered.function, codegen.CodegenContext(context.costs, job.settings.verify)
-    _dump("isel", machine, dumps)
-    for name, run in codegen.PASSES:
-        machine = run(machine, machine_context)
-        _dump(name, machine, dumps)
+    machine = generate_code(lowered.function, CodegenContext(context.costs, job.settings.verify), dumps=dumps)
     return lowered, machine, context.warnings
 
 

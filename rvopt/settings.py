@@ -16,7 +16,7 @@ CodeModel = Literal["medlow", "medany", "pic"]
 
 
 @dataclass(frozen=True)
-class Layout:
+class SectionOptions:
     """How an object is divided into sections."""
 
     function_sections: bool = False

@@ -14,6 +14,8 @@ import pytest
 
 import rvopt
 from rvopt import pipeline
+from rvopt.codegen.context import CodegenContext
+from rvopt.emit import assemble, instruction_texts
 from rvopt.ir.parser import parse_function
 from rvopt.ir.printer import print_function
 from rvopt.ir.validator import validate
@@ -90,3 +92,20 @@ def test_the_module_stage_sees_every_function_and_decides_what_is_assembled(monk
     ]
     with pytest.raises(rvopt.RefutedError):
         rvopt.compile_ir(ir, rvopt.Settings(jobs=jobs, verify=True))
+
+
+def test_a_function_and_its_call_each_follow_their_own_convention():
+    function = parse_function(
+        "function @f(%x:i32) {convention='fast'}\nb0:\n"
+        "%y:i32 = call @g:i32, %x {convention='cold'}\nreturn %y"
+    )
+    context = Context(function, {}, target := parse_target("rv32i"), Options())
+    standard = context.conventions["c"]
+    context.conventions["fast"] = replace(standard, name="fast", arguments=(12,), results=(13,))
+    context.conventions["cold"] = replace(standard, name="cold", arguments=(14,), results=(15,))
+    for run in pipeline.IR_PASSES.values():
+        function = run(function, context)
+    machine = pipeline.select_instructions(function, context).function
+    code = assemble(pipeline.generate_code(machine, CodegenContext(context.costs)), target, {})
+    moves = [text for text in instruction_texts(code, target) if text.startswith(("mv", "call"))]
+    assert moves == ["mv a4, a2", "call g", "mv a3, a5"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from rvopt.isel.riscv.instruction import Layout, gather, scatter
+from rvopt.isel.riscv.instruction import SectionOptions, gather, scatter
 from rvopt.isel.riscv.op import RA, SP, ZERO, Op, Register, SymbolPart
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import mask, signed
@@ -43,7 +43,7 @@ class Form:
     extension: str = "zca"
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> SectionOptions:
         runs = []
         for group in self.immediate.split() if isinstance(self.immediate, str) else ():
             top, ranges = group.split("=")

@@ -9,7 +9,7 @@ from rvopt.rewrite.term import Term
 
 Kind = Literal["compute", "load", "store", "branch", "jump", "system"]
 # Where a number's bits go in an instruction word: (lowest bit of the number, count, lowest bit in the word).
-Layout = tuple[tuple[int, int, int], ...]
+SectionOptions = tuple[tuple[int, int, int], ...]
 
 REGISTER_POSITIONS = {"rd": 7, "rs1": 15, "rs2": 20, "rs3": 27}
 # The fields that a declaration fixes: (lowest bit, count).
@@ -22,11 +22,11 @@ FIXED_FIELDS = {
 }
 
 
-def scatter(value: int, layout: Layout) -> int:
+def scatter(value: int, layout: SectionOptions) -> int:
     return sum((value >> low & (1 << count) - 1) << position for low, count, position in layout)
 
 
-def gather(word: int, layout: Layout) -> int:
+def gather(word: int, layout: SectionOptions) -> int:
     return sum((word >> position & (1 << count) - 1) << low for low, count, position in layout)
 
 
@@ -35,7 +35,7 @@ class Format:
     kind: Kind
     fixed: tuple[str, ...]  # Besides the opcode.
     registers: tuple[str, ...]
-    immediate: Layout = ()
+    immediate: SectionOptions = ()
     signed: bool = True
 
 

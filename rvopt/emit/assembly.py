@@ -18,7 +18,7 @@ from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.mir.immediates import FrameNote
 from rvopt.rewrite.errors import UnsupportedError
-from rvopt.settings import Layout
+from rvopt.settings import SectionOptions
 
 # GNU as 2.40 refuses the name of any later extension, so the rows of those use `.insn`.
 ASSEMBLER_EXTENSIONS = re.compile(r"[iemafdqcv]|zicsr|zifencei|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b")
@@ -31,11 +31,11 @@ def write_assembly(
     module: Module,
     codes: Sequence[Code],
     target: Target,
-    layout: Layout | None = None,
+    layout: SectionOptions | None = None,
     comments: Mapping[str, Sequence[str]] | None = None,
 ) -> str:
     """`comments` are lines of any text, to go above the function of that name."""
-    layout = layout or Layout()
+    layout = layout or SectionOptions()
     writer = _AssemblyWriter(Image(module, codes, target, layout), module.symbols, target, comments or {})
     try:
         return "".join(f"{line}\n" for line in writer.file(layout))
@@ -143,7 +143,7 @@ class _AssemblyWriter:
         self.table = instructions(target)
         self.extensions = assembler_extensions(target)
 
-    def file(self, layout: Layout) -> Iterator[str]:
+    def file(self, layout: SectionOptions) -> Iterator[str]:
         yield from _architecture(self.target)
         yield _line(f".attribute stack_align, {stack_alignment(self.target)}")
         yield _line(f".option {'relax' if self.target.relax else 'norelax'}")

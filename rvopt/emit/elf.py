@@ -15,7 +15,7 @@ from rvopt.isel.riscv.extensions import versioned_isa
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import UnsupportedError
-from rvopt.settings import Layout
+from rvopt.settings import SectionOptions
 
 EF_RVC, EF_TSO = 0x1, 0x10
 ABI_FLAGS = {"f": 0x2, "d": 0x4, "q": 0x6, "e": 0x8}  # By the ABI's last letter.
@@ -24,9 +24,9 @@ NOP, SHORT_NOP = b"\x13\0\0\0", b"\x01\0"
 
 
 def write_object(
-    module: Module, codes: Sequence[Code], target: Target, layout: Layout | None = None
+    module: Module, codes: Sequence[Code], target: Target, layout: SectionOptions | None = None
 ) -> bytes:
-    layout = layout or Layout()
+    layout = layout or SectionOptions()
     builder = _ObjectWriter(Image(module, codes, target, layout), target)
     try:
         return builder.build(codes, layout)
@@ -52,7 +52,7 @@ class _ObjectWriter:
         self.image, self.target = image, target
         self.symbols: dict[str, ElfSymbol] = {}
 
-    def build(self, codes: Sequence[Code], layout: Layout) -> bytes:
+    def build(self, codes: Sequence[Code], layout: SectionOptions) -> bytes:
         sections = [self._section(section) for section in self.image.sections]
         if codes:
             frames, start = frame_section(codes, self.target, layout.unwind_tables, self._mark)

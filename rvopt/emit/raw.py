@@ -14,7 +14,7 @@ from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import InputError
 from rvopt.rewrite.term import mask, signed
-from rvopt.settings import Layout
+from rvopt.settings import SectionOptions
 
 MOST_BYTES = 1 << 28
 
@@ -31,7 +31,7 @@ def write_hex(module: Module, codes: Sequence[Code], target: Target) -> str:
 class _Linker:
     def __init__(self, module: Module, codes: Sequence[Code], target: Target) -> None:
         self.source_name, self.table = module.source_name, instructions(target)
-        self.image = image = Image(module, codes, target, Layout())
+        self.image = image = Image(module, codes, target, SectionOptions())
         self.aliases = {alias.name: alias for _, alias in image.aliases}
         known = image.definitions | {each.symbol.name: each for each in image.commons}
         self.order = [known[image.name(code.name)] for code in codes]

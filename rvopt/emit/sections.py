@@ -10,7 +10,7 @@ from rvopt.ir.module import Address, Alias, Comdat, Data, Module, Symbol
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES, pooled_bytes
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import InputError
-from rvopt.settings import Layout
+from rvopt.settings import SectionOptions
 
 Contents = tuple[bytes | int | Address, ...]
 
@@ -67,7 +67,7 @@ def _unused_prefix(prefix: str, names: Sequence[str]) -> str:
 class Image:
     """Every symbol here has its name in the output: that of a private one starts with `.L`."""
 
-    def __init__(self, module: Module, codes: Sequence[Code], target: Target, layout: Layout) -> None:
+    def __init__(self, module: Module, codes: Sequence[Code], target: Target, layout: SectionOptions) -> None:
         self._module, self._target, self._layout = module, target, layout
         visible = [name for name, symbol in module.symbols.items() if symbol.binding != "private"]
         self._private_prefix = _unused_prefix(".L", visible)

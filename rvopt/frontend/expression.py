@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from rvopt.ir.function import Block, Extension, Function, Passed, Return
+from rvopt.ir.effects import Extension, Passed
+from rvopt.ir.function import Block, Function, Return
 from rvopt.rewrite.errors import InputError
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.operators import ARITY

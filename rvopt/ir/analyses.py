@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rvopt.ir import cfg as flow
-from rvopt.ir.function import Branch, Call, Function, Switch, Unreachable, definitions, edges
+from rvopt.ir.effects import Call
+from rvopt.ir.function import Branch, Function, Switch, Unreachable, definitions, edges
 from rvopt.rewrite.term import Term
 
 _EQUAL = 0.375  # How often two values are equal.
@@ -32,7 +33,7 @@ def _weight(target: int, loop: flow.Loop | None, cold: set[int]) -> float:
     return _COLD if target in cold else _LEAVING if loop and target not in loop.blocks else 1
 
 
-class Shape:
+class CfgAnalyses:
     def __init__(self, function: Function) -> None:
         self.graph = flow.successors(function)
         self.dominators = flow.Dominators(self.graph)

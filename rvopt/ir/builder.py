@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from rvopt.ir.function import (
-    Block,
-    Effect,
-    Function,
-    Terminator,
-)
+from rvopt.ir.effects import Effect
+from rvopt.ir.function import Block, Function, Terminator
 from rvopt.rewrite.term import Term
 
 
-class Writer:
+class BlockBuilder:
     """Writes blocks one effect at a time, so that an effect can grow into several blocks."""
 
     def __init__(self) -> None:
@@ -31,12 +27,12 @@ class Writer:
         self.blocks[self._label] = Block(self._parameters, tuple(self._effects), terminator)
 
 
-def expand_effects(function: Function, expand: Callable[[Effect, Writer], None]) -> Function:
+def expand_effects(function: Function, expand: Callable[[Effect, BlockBuilder], None]) -> Function:
     """The function with whatever `expand` writes in the place of each effect."""
-    writer = Writer()
+    builder = BlockBuilder()
     for label, block in function.blocks.items():
-        writer.start(label, *block.parameters)
+        builder.start(label, *block.parameters)
         for effect in block.effects:
-            expand(effect, writer)
-        writer.end(block.terminator)
-    return replace(function, blocks=writer.blocks)
+            expand(effect, builder)
+        builder.end(block.terminator)
+    return replace(function, blocks=builder.blocks)

@@ -46,7 +46,7 @@ def map_passed(values: tuple[Passed, ...], change: Change) -> tuple[Passed, ...]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ResultLayout:
     """Where the scalars of a result lie when it is returned through memory."""
 
     offsets: tuple[int, ...]
@@ -163,7 +163,7 @@ class Call(_Effect):
     arguments: tuple[Passed, ...]
     fixed: int | None = None  # For a variadic callee, how many arguments are named.
     tail: Literal["", "may", "must"] = ""  # The callee does not touch this function's frame.
-    result_layout: Layout | None = None  # Of a struct or an array.
+    result_layout: ResultLayout | None = None  # Of a struct or an array.
     convention: str = "c"
 
     memory = Memory.ANY
@@ -217,6 +217,17 @@ class Intrinsic(_Effect):
 
     def map_defs(self, change: Change) -> Self:
         return replace(self, results=tuple(map(change, self.results)))
+
+
+@dataclass(frozen=True)
+class VectorEffect(Intrinsic):
+    """A vector instruction, with its scalar operands and result. It reads only an operand's own bits."""
+
+    is_access: bool = False
+
+    @property
+    def has_address(self) -> bool:
+        return self.is_access
 
 
 Effect = Load | Store | Call | Intrinsic

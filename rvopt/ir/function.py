@@ -9,23 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar, assert_never
+from typing import Self, assert_never
 
 from rvopt.ir.effects import (
-    Call,
     Change,
     Effect,
-    Extension,
-    Intrinsic,
-    Layout,
-    Load,
     Passed,
-    Store,
+    ResultLayout,
     map_passed,
 )
 from rvopt.rewrite.term import Term, postorder
-
-__all__ = ["Call", "Effect", "Extension", "Intrinsic", "Layout", "Load", "Passed", "Store"]
 
 
 @dataclass(frozen=True)
@@ -124,7 +117,7 @@ class Function:
     attributes: frozenset[str] = field(default_factory=frozenset)
     result_widths: tuple[int, ...] = ()  # In bits. The ABI needs them even where nothing returns.
     result_lanes: tuple[int, ...] = ()
-    result_layout: Layout | None = None  # Of a struct or an array.
+    result_layout: ResultLayout | None = None  # Of a struct or an array.
     convention: str = "c"
 
     @property
@@ -160,14 +153,6 @@ def map_edges(terminator: Terminator, change: Callable[[Edge], Edge]) -> Termina
     assert_never(terminator)
 
 
-def results(effect: Effect) -> tuple[Term, ...]:
-    return effect.defs
-
-
-def own_operands(step: Effect | Terminator) -> tuple[Term, ...]:
-    return step.uses
-
-
 def operands(block: Block) -> Iterator[Term]:
     """Every term that a block reads, in order."""
     for effect in block.effects:
@@ -175,13 +160,6 @@ def operands(block: Block) -> Iterator[Term]:
     yield from block.terminator.uses
     for edge in edges(block.terminator):
         yield from edge.arguments
-
-
-Step = TypeVar("Step", Effect, Terminator)
-
-
-def map_own_operands(step: Step, change: Change) -> Step:
-    return step.map_uses(change)
 
 
 def map_block_operands(block: Block, change: Callable[[Term], Term]) -> Block:

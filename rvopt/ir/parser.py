@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
-from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store, VectorEffect
 from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return, Switch, Terminator, Unreachable
 from rvopt.rewrite.errors import InputError
 from rvopt.rewrite.term import Term, const
@@ -155,7 +155,7 @@ class _FunctionParser:
         if opcode == "call":
             callee, *arguments = self._list(self._passed)
             return Call(results, callee.term, tuple(arguments), **_settings(settings, Call))
-        intrinsics: list[type[Intrinsic]] = [Intrinsic, *Intrinsic.__subclasses__()]
+        intrinsics: list[type[Intrinsic]] = [Intrinsic, *VectorEffect.__subclasses__()]
         for intrinsic in intrinsics:
             if opcode == intrinsic.__name__.lower():
                 name = self._tokens.pop()

@@ -6,24 +6,9 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import assert_never
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.function import (
-    Block,
-    Branch,
-    Call,
-    Edge,
-    Effect,
-    Function,
-    Intrinsic,
-    Jump,
-    Load,
-    Passed,
-    Return,
-    Store,
-    Switch,
-    edges,
-    operands,
-)
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store
+from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return, Switch, edges, operands
 from rvopt.isel.riscv.costs import MNEMONICS
 from rvopt.isel.riscv.op import RA, SP, ZERO, Register, SymbolPart
 from rvopt.isel.riscv.pool import pool_symbol, pooled_bytes
@@ -31,7 +16,7 @@ from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.timing import is_variable_time, is_variable_time_vector
 from rvopt.lower.jump_tables import table_name
 from rvopt.lower.legalize_types import register_of
-from rvopt.lower.regions import Cut
+from rvopt.lower.regions import RegionMap
 from rvopt.lower.vector.operations import VectorOperation, VectorRegisters
 from rvopt.lower.vector.ssa import construct_ssa
 from rvopt.midend.addresses import (
@@ -43,7 +28,6 @@ from rvopt.midend.addresses import (
     takes_offset,
 )
 from rvopt.midend.context import Context
-from rvopt.mir.convention import Convention
 from rvopt.mir.frame import return_address_slot
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import Callee, FrameAddress, Immediate, JumpTable
@@ -69,11 +53,11 @@ _MOST_SIBLING_WORK = 32  # Terms computed early so that a select can share anoth
 class MirBuilder:
     """`registers` has the register of each variable once `build` has run."""
 
-    def __init__(self, function: Function, cut: Cut, shape: Shape, context: Context) -> None:
-        self.function, self.cut, self.shape, self.context = function, cut, shape, context
+    def __init__(self, function: Function, cut: RegionMap, analyses: CfgAnalyses, context: Context) -> None:
+        self.function, self.cut, self.analyses, self.context = function, cut, analyses, context
         self.costs = context.costs
         self.registers: dict[Term, Register] = {}
-        self.convention = Convention.of(context.target)
+        self.convention = context.conventions[function.convention]
         self.machine = MachineFunction(
             function.name,
             self.convention,
@@ -83,7 +67,8 @@ class MirBuilder:
             next_label=max(cut.blocks) + 1,
         )
         self.blocks = {
-            label: MachineBlock(label, frequency=shape.frequency[label]) for label in shape.dominators.order
+            label: MachineBlock(label, frequency=analyses.frequency[label])
+            for label in analyses.dominators.order
         }
         self.vectors = VectorRegisters(self.machine, Unit.of(context.target))
         self.fixed = {
@@ -99,7 +84,7 @@ class MirBuilder:
         self.mentions = Counter(
             (label, fixed[0])
             for label, block in cut.blocks.items()
-            if label not in shape.loops.innermost
+            if label not in analyses.loops.innermost
             for operand in operands(block)
             if (fixed := self._fixed(operand))
         )
@@ -178,7 +163,8 @@ class MirBuilder:
             case Call():
                 callee = effect.callee.name if effect.callee.op == "symbol" else self._value(effect.callee)
                 arguments = self._pass(effect.arguments)
-                self._call(transfer("call", arguments, self._bind(effect.results), callee, self.convention))
+                convention = self.context.conventions[effect.convention]
+                self._call(transfer("call", arguments, self._bind(effect.results), callee, convention))
             case VectorOperation():
                 self._vector(effect)
             case Intrinsic():
@@ -233,7 +219,7 @@ class MirBuilder:
             case Branch():
                 name, compared = self._comparison(end.condition)
                 made.terminator = MachineInstr(name, (), compared, None, ORDERED)
-                taken = self.shape.probabilities[self.label][0]
+                taken = self.analyses.probabilities[self.label][0]
                 made.connect(*way(end.then), taken)
                 made.connect(*way(end.otherwise), 1 - taken)
             case Switch():
@@ -362,7 +348,7 @@ class MirBuilder:
             defs, arms = tuple(each[0] for each in choices), (arm for each in choices for arm in each[1:])
             self.instrs.append(MachineInstr("select", defs, (*compared, *arms), branch))
         else:
-            convention = Convention.of(self.context.target).for_routines
+            convention = self.context.conventions["c"].for_routines
             arguments = list(zip(convention.arguments, sources, strict=False))
             self.routine = transfer("call", arguments, [(convention.results[0], result)], name, convention)
             self._call(self.routine)
@@ -427,7 +413,7 @@ class MirBuilder:
         return offset - offset % min(leaf_alignment(leaf, self.context), 2048)
 
     def _scope(self, label: int) -> int:
-        loop = self.shape.loops.innermost.get(label)
+        loop = self.analyses.loops.innermost.get(label)
         return loop.header if loop and not self.context.for_size else label
 
     def _based_symbols(self) -> set[tuple[int, Term]]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.builder import Writer, expand_effects
-from rvopt.ir.function import Branch, Edge, Effect, Function, Intrinsic, Jump, Load, Store
+from rvopt.ir.builder import BlockBuilder, expand_effects
+from rvopt.ir.effects import Effect, Intrinsic, Load, Store
+from rvopt.ir.function import Branch, Edge, Function, Jump
 from rvopt.midend.addresses import best_alignment, displaced, pieces
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, compare, mask, resize
@@ -21,18 +22,18 @@ def lower_bulk_memory(function: Function, context: Context) -> Function:
         return function
     frameless = not context.slots and intrinsics.isdisjoint(("alloca", "varargs"))
 
-    def expand(effect: Effect, writer: Writer) -> None:
+    def expand(effect: Effect, builder: BlockBuilder) -> None:
         if not isinstance(effect, Intrinsic) or effect.name not in _NAMES:
-            writer.add(effect)
-        elif not _inline(effect, writer, context):
+            builder.add(effect)
+        elif not _inline(effect, builder, context):
             arguments = (resize(operand, context.xlen) for operand in effect.operands)
             call = context.library_call(effect.name, None, *arguments)
-            writer.add(replace(call, tail="may" if frameless else ""))
+            builder.add(replace(call, tail="may" if frameless else ""))
 
     return expand_effects(function, expand)
 
 
-def _inline(effect: Intrinsic, writer: Writer, context: Context) -> bool:
+def _inline(effect: Intrinsic, builder: BlockBuilder, context: Context) -> bool:
     *operands, size = effect.operands
     if not size.is_const:
         return False
@@ -53,14 +54,14 @@ def _inline(effect: Intrinsic, writer: Writer, context: Context) -> bool:
     if is_long and rest >= stride and not context.options.constant_time:
         covered, rest = rest - rest % stride, rest % stride
         loop, done, moving = context.label(), context.label(), [context.variable() for _ in pointers]
-        writer.end(Jump(Edge(loop, tuple(pointers))))
-        writer.start(loop, *moving)
-        writer.add(*_accesses(effect, moving, stride, unit, context))
+        builder.end(Jump(Edge(loop, tuple(pointers))))
+        builder.start(loop, *moving)
+        builder.add(*_accesses(effect, moving, stride, unit, context))
         is_done = compare("eq", moving[0] + stride, displaced(pointers[0], covered))
         pointers, align = [pointer + stride for pointer in moving], unit
-        writer.end(Branch(is_done, Edge(done), Edge(loop, tuple(pointers))))
-        writer.start(done)
-    writer.add(*_accesses(effect, pointers, rest, align, context))
+        builder.end(Branch(is_done, Edge(done), Edge(loop, tuple(pointers))))
+        builder.start(done)
+    builder.add(*_accesses(effect, pointers, rest, align, context))
     return True
 
 

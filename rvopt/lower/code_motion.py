@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.function import Block, Branch, Call, Function, Load, Store, Switch, edges
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.effects import Call, Load, Store
+from rvopt.ir.function import Block, Branch, Function, Switch, edges
 from rvopt.midend.addresses import fits_immediate, split_offset, within_reach
 from rvopt.rewrite.term import Term, postorder
 
@@ -59,12 +60,12 @@ def whole(passed: Term) -> Term:
     return passed.args[0] if passed.op == "trunc" else passed
 
 
-class Placement:
+class CodeMotion:
     """`homes` has the blocks of each term that depends on a variable. The others are made where needed."""
 
-    def __init__(self, function: Function, shape: Shape, for_size: bool) -> None:
-        self.shape, self.dominators, self.for_size = shape, shape.dominators, for_size
-        self._rank = {label: index for index, label in enumerate(shape.dominators.preorder)}
+    def __init__(self, function: Function, analyses: CfgAnalyses, for_size: bool) -> None:
+        self.analyses, self.dominators, self.for_size = analyses, analyses.dominators, for_size
+        self._rank = {label: index for index, label in enumerate(analyses.dominators.preorder)}
         self._direct: dict[Term, list[int]] = defaultdict(list)
         for label, block in function.blocks.items():
             for term in needed(block):
@@ -77,13 +78,13 @@ class Placement:
             for argument in edge.arguments
         }
         terms = postorder(self._direct)
-        self.earliest = shape.earliest(function, terms)
+        self.earliest = analyses.earliest(function, terms)
         self.terms = [term for term in terms if term.args and term in self.earliest]  # Operands first.
         if len(function.blocks) == 1:
             self.homes = {term: [function.entry] for term in self.terms}
             return
         self.homes = self._place(set())
-        if early := self._reducing(shape.obstacles(function)):
+        if early := self._reducing(analyses.obstacles(function)):
             self.homes = self._place(early)
 
     def home(self, term: Term, user: int) -> int | None:
@@ -124,7 +125,7 @@ class Placement:
     def _merged(self, term: Term, homes: list[int]) -> int | None:
         """One block in the place of several, if that is no dearer."""
         above = self._hoisted(term, self.dominators.common(homes[0], homes[-1]))
-        frequency, in_cases = self.shape.frequency, above in self._tables
+        frequency, in_cases = self.analyses.frequency, above in self._tables
         if self.for_size or len(homes) == 1 or (len(homes) > _MOST_COPIES and not in_cases):
             return above
         apart = sum(frequency[home] * (_PASSED if (term, home) in self._passed else 1) for home in homes)
@@ -133,16 +134,16 @@ class Placement:
         )
 
     def _hoisted(self, term: Term, block: int) -> int:
-        if block not in self.shape.loops.innermost:
+        if block not in self.analyses.loops.innermost:
             return block
         # One instruction often merges with its user. If not, it is hoisted later, registers permitting.
         if term.op in _CHEAP and term.args[1].is_const and term.args[0].op == "var":
             return block
-        return self.shape.hoisted(block, self.earliest[term])
+        return self.analyses.hoisted(block, self.earliest[term])
 
     def _reducing(self, obstacles: dict[int, tuple[int, int]]) -> set[Term]:
         """Groups of terms that could be computed earlier, and that consume more values than they make."""
-        frequency = self.shape.frequency
+        frequency = self.analyses.frequency
         users: dict[Term, list[Term]] = defaultdict(list)
         movable: dict[Term, None] = {}
         for term in self.terms:
@@ -185,7 +186,7 @@ class Placement:
 
     def _ends(self, value: Term, block: int, users: list[Term], movable: dict[Term, None]) -> bool:
         """Whether nothing after the block would need the value, were its users there moved up."""
-        loops, dominates = self.shape.loops.innermost, self.dominators.dominates
+        loops, dominates = self.analyses.loops.innermost, self.dominators.dominates
         if value not in self.earliest or loops.get(self.earliest[value]) is not loops.get(block):
             return False
         return all(dominates(use, block) for use in self._direct.get(value, ())) and all(

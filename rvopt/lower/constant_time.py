@@ -10,11 +10,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rvopt.ir.cfg import reverse_postorder, successors
-from rvopt.ir.function import Effect, Function, Intrinsic, all_terms, map_operands
+from rvopt.ir.effects import Effect, Intrinsic
+from rvopt.ir.function import Function, all_terms, map_operands
 from rvopt.isel import strength
 from rvopt.isel.riscv.costs import MNEMONICS, Costs
 from rvopt.isel.riscv.target import Options
-from rvopt.lower.libcalls import anchor
+from rvopt.lower.libcalls import make_effects
 from rvopt.midend.context import Context
 from rvopt.rewrite.facts import Analysis
 from rvopt.rewrite.term import Term, apply, postorder, transform
@@ -34,7 +35,7 @@ def pin_arithmetic(function: Function, context: Context) -> Function:
 
     function = _rewritten(function, reduced)
     chosen = {term for term in all_terms(function) if term.op in MNEMONICS}
-    return anchor(function, chosen, context) if chosen else function
+    return make_effects(function, chosen, context) if chosen else function
 
 
 def expand_products(function: Function, context: Context) -> Function:

@@ -5,10 +5,11 @@ Libgcc branches on its operands, so in constant-time code the loop does all that
 
 from __future__ import annotations
 
-from rvopt.ir.builder import Writer, expand_effects
-from rvopt.ir.function import Branch, Edge, Effect, Function, Intrinsic, Jump, all_terms, map_operands
+from rvopt.ir.builder import BlockBuilder, expand_effects
+from rvopt.ir.effects import Effect, Intrinsic
+from rvopt.ir.function import Branch, Edge, Function, Jump, all_terms, map_operands
 from rvopt.isel.strength import wide_division
-from rvopt.lower.libcalls import anchor, call_routine, define
+from rvopt.lower.libcalls import call_routine, define, make_effects
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, apply, compare, resize, select, transform
 
@@ -31,8 +32,8 @@ def lower_wide_division(function: Function, context: Context) -> Function:
         return term
 
     function = map_operands(function, lambda operand: transform(operand, cheaper, done))
-    function = anchor(function, _divisions(function, context), context)
-    return expand_effects(function, lambda effect, writer: _expand(effect, writer, context))
+    function = make_effects(function, _divisions(function, context), context)
+    return expand_effects(function, lambda effect, builder: _expand(effect, builder, context))
 
 
 def _needs_routine(term: Term, context: Context) -> bool:
@@ -54,34 +55,36 @@ def _divisions(function: Function, context: Context) -> set[Term]:
     return {term for term in all_terms(function) if _needs_routine(term, context)}
 
 
-def _expand(effect: Effect, writer: Writer, context: Context) -> None:
+def _expand(effect: Effect, builder: BlockBuilder, context: Context) -> None:
     if not isinstance(effect, Intrinsic) or effect.name not in _ROUTINES:
-        writer.add(effect)
+        builder.add(effect)
         return
     (result,), signed = effect.results, effect.name[0] == "s"
     if result.width <= 2 * context.xlen and not context.options.constant_time:
-        call_routine(_ROUTINES[effect.name], effect, "sext" if signed else "zext", writer, context)
+        call_routine(_ROUTINES[effect.name], effect, "sext" if signed else "zext", builder, context)
         return
     x, y = effect.operands
     magnitudes = (apply("abs", each) if signed else each for each in (x, y))
-    quotient, remainder = _long_division(*magnitudes, writer=writer, context=context)
+    quotient, remainder = _long_division(*magnitudes, builder=builder, context=context)
     value, sign = (remainder, x) if effect.name in _QUOTIENT_OF else (quotient, x ^ y)
     if signed:
         sign = apply("ashr", sign, sign.width - 1)
         value = (value ^ sign) - sign
-    define(result, value, writer, context)
+    define(result, value, builder, context)
 
 
-def _long_division(dividend: Term, divisor: Term, *, writer: Writer, context: Context) -> tuple[Term, Term]:
+def _long_division(
+    dividend: Term, divisor: Term, *, builder: BlockBuilder, context: Context
+) -> tuple[Term, Term]:
     """A loop that moves the dividend's bits into the remainder, and the quotient's bits in behind them."""
     width, loop, done = dividend.width, context.label(), context.label()
     bits, remainder, rounds = context.variable(width), context.variable(width), context.variable()
-    writer.end(Jump(Edge(loop, (dividend, dividend.like(0), context.word(width)))))
-    writer.start(loop, bits, remainder, rounds)
+    builder.end(Jump(Edge(loop, (dividend, dividend.like(0), context.word(width)))))
+    builder.start(loop, bits, remainder, rounds)
     # The remainder has no more bits than there have been rounds, so none is shifted out.
     grown = remainder << 1 | apply("lshr", bits, width - 1)
     short = compare("ult", grown, divisor)
     after = bits << 1 | resize(short ^ 1, width), select(short, grown, grown - divisor)
-    writer.end(Branch(compare("ne", rounds + -1, 0), Edge(loop, (*after, rounds + -1)), Edge(done)))
-    writer.start(done)
+    builder.end(Branch(compare("ne", rounds + -1, 0), Edge(loop, (*after, rounds + -1)), Edge(done)))
+    builder.start(done)
     return after

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rvopt.ir.builder import Writer, expand_effects
-from rvopt.ir.function import Block, Call, Effect, Function, Intrinsic, Layout, Load, Passed, Return, Store
+from rvopt.ir.builder import BlockBuilder, expand_effects
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, ResultLayout, Store
+from rvopt.ir.function import Block, Function, Return
 from rvopt.midend.addresses import alignment_at, displaced
 from rvopt.midend.context import Context
 from rvopt.rewrite.errors import UnsupportedError
@@ -19,7 +20,7 @@ def word_count(term: Term, xlen: int) -> int:
 
 def lower_indirect_arguments(function: Function, context: Context) -> Function:
     """Afterwards, each argument and each call's results together fit two registers."""
-    function = expand_effects(function, lambda effect, writer: _call(effect, writer, context))
+    function = expand_effects(function, lambda effect, builder: _call(effect, builder, context))
     parameters: list[Passed] = []
     loads: list[Effect] = []
     for parameter in function.parameters:
@@ -50,9 +51,9 @@ def _in_memory(values: Sequence[Passed], context: Context) -> bool:
 class _Record:
     """Values in memory. Without a layout, there is one integer."""
 
-    def __init__(self, values: Sequence[Passed], layout: Layout | None, context: Context) -> None:
+    def __init__(self, values: Sequence[Passed], layout: ResultLayout | None, context: Context) -> None:
         sizes, most = [-(-value.term.width // 8) for value in values], 2 * context.word_bytes
-        layout = layout or Layout((0,), sizes[0] + -sizes[0] % most, most)
+        layout = layout or ResultLayout((0,), sizes[0] + -sizes[0] % most, most)
         align = min(layout.align, most)
         self.members = [
             (value.term, offset, size, alignment_at(align, offset))
@@ -68,9 +69,9 @@ class _Record:
         return [Store(displaced(address, at), term, size, align) for term, at, size, align in self.members]
 
 
-def _call(call: Effect, writer: Writer, context: Context) -> None:
+def _call(call: Effect, builder: BlockBuilder, context: Context) -> None:
     if not isinstance(call, Call):
-        writer.add(call)
+        builder.add(call)
         return
     slots_before = len(context.slots)
     arguments = []
@@ -79,7 +80,7 @@ def _call(call: Effect, writer: Writer, context: Context) -> None:
             align = argument.byval_align
             copy = context.slot(argument.byval_size, max(align, context.word_bytes))
             operands = copy, argument.term, context.word(argument.byval_size)
-            writer.add(Intrinsic("memcpy", (), operands, (align, align)))
+            builder.add(Intrinsic("memcpy", (), operands, (align, align)))
             argument = Passed(copy)
         elif _in_memory([argument], context):
             if argument.extension:  # It fills the last word, as it would in registers.
@@ -88,7 +89,7 @@ def _call(call: Effect, writer: Writer, context: Context) -> None:
             record = _Record([argument], None, context)
             # LLVM reads such an integer as if its width were a power of two.
             argument = Passed(context.slot(1 << (record.size - 1).bit_length(), record.align))
-            writer.add(*record.stores(argument.term))
+            builder.add(*record.stores(argument.term))
         arguments.append(argument)
     loads: list[Effect] = []
     if _in_memory(call.results, context):
@@ -101,4 +102,4 @@ def _call(call: Effect, writer: Writer, context: Context) -> None:
         if call.tail == "must":
             raise UnsupportedError("a musttail call cannot pass or return values through memory")
         call = replace(call, tail="")
-    writer.add(replace(call, arguments=tuple(arguments)), *loads)
+    builder.add(replace(call, arguments=tuple(arguments)), *loads)

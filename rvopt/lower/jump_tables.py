@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.function import Block, Edge, Function, Jump, Load, Switch
+from rvopt.ir.effects import Load
+from rvopt.ir.function import Block, Edge, Function, Jump, Switch
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import symbol
 

@@ -9,20 +9,8 @@ from operator import or_
 from typing import assert_never
 
 from rvopt.ir.cfg import reverse_postorder, successors
-from rvopt.ir.function import (
-    Block,
-    Call,
-    Edge,
-    Effect,
-    Function,
-    Intrinsic,
-    Load,
-    Passed,
-    Return,
-    Store,
-    Terminator,
-    map_edges,
-)
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store, VectorEffect
+from rvopt.ir.function import Block, Edge, Function, Return, Terminator, map_edges
 from rvopt.isel.riscv.op import RA, Register
 from rvopt.isel.selector import legalizer
 from rvopt.lower.indirect_arguments import word_count
@@ -36,7 +24,7 @@ from rvopt.midend.addresses import (
     leaf_alignment,
     pieces,
 )
-from rvopt.midend.context import Context, VectorEffect
+from rvopt.midend.context import Context
 from rvopt.mir.convention import Convention
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.facts import Facts

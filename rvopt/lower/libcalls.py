@@ -4,48 +4,41 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.builder import Writer
-from rvopt.ir.function import (
-    Block,
-    Edge,
-    Effect,
-    Function,
-    Intrinsic,
-    Jump,
-    all_terms,
-    edges,
-    map_edges,
-)
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.builder import BlockBuilder
+from rvopt.ir.effects import Effect, Intrinsic
+from rvopt.ir.function import Block, Edge, Function, Jump, all_terms, edges, map_edges
 from rvopt.midend.context import Context
-from rvopt.midend.split_edges import add_entrances, redirected
+from rvopt.midend.split_edges import insert_preheaders, redirected
 from rvopt.rewrite.term import Term, compare, postorder, resize
 
 
-def anchor(function: Function, chosen: set[Term], context: Context) -> Function:
+def make_effects(function: Function, chosen: set[Term], context: Context) -> Function:
     """Turns each chosen term into an intrinsic, just before the first step on each path that needs it."""
-    return _Anchoring(add_entrances(function, context), chosen, context).run()
+    return _EffectMaker(insert_preheaders(function, context), chosen, context).run()
 
 
-def call_routine(stem: str, effect: Intrinsic, extension: str, writer: Writer, context: Context) -> None:
+def call_routine(
+    stem: str, effect: Intrinsic, extension: str, builder: BlockBuilder, context: Context
+) -> None:
     """Computes the intrinsic by one of libgcc's routines on double words."""
     (result,), value = effect.results, context.variable(2 * context.xlen)
     arguments = (resize(each, value.width, extension) for each in effect.operands)
     call = context.library_call(stem + ("di3" if context.xlen == 32 else "ti3"), value, *arguments)
     if value.width == result.width:
-        writer.add(replace(call, results=(replace(call.results[0], term=result),), tail="may"))
+        builder.add(replace(call, results=(replace(call.results[0], term=result),), tail="may"))
     else:
-        writer.add(call)
-        define(result, value, writer, context)
+        builder.add(call)
+        define(result, value, builder, context)
 
 
-def define(variable: Term, value: Term, writer: Writer, context: Context) -> None:
+def define(variable: Term, value: Term, builder: BlockBuilder, context: Context) -> None:
     rest = context.label()
-    writer.end(Jump(Edge(rest, (resize(value, variable.width),))))
-    writer.start(rest, variable)
+    builder.end(Jump(Edge(rest, (resize(value, variable.width),))))
+    builder.start(rest, variable)
 
 
-class _Anchoring:
+class _EffectMaker:
     def __init__(self, function: Function, chosen: set[Term], context: Context) -> None:
         self.context, self.chosen = context, chosen
         self.dependent: set[Term] = set()
@@ -60,15 +53,15 @@ class _Anchoring:
                     blocks[detour := context.label()] = Block((), (), Jump(edge))
                     blocks[label] = redirected(blocks[label], {edge: Edge(detour)})
         self.function = replace(function, blocks=blocks)
-        self.shape = Shape(self.function)
-        self.earliest = self.shape.earliest(function, all_terms(function))
+        self.analyses = CfgAnalyses(self.function)
+        self.earliest = self.analyses.earliest(function, all_terms(function))
         self.effects: dict[int, list[Effect]] = {label: [] for label in blocks}
         self.made: dict[Term, tuple[int, Term]] = {}  # A term's new form, and the block from which it holds.
         self.label = function.entry
 
     def run(self) -> Function:
         blocks = dict(self.function.blocks)
-        for label in self.shape.dominators.preorder:
+        for label in self.analyses.dominators.preorder:
             self.label = label
             block = blocks[self.label]
             for effect in block.effects:
@@ -87,10 +80,10 @@ class _Anchoring:
         """Whether the term needs no more work in this block."""
         if not isinstance(term, Term) or term not in self.dependent:
             return True
-        return term in self.made and self.shape.dominators.dominates(self.made[term][0], self.label)
+        return term in self.made and self.analyses.dominators.dominates(self.made[term][0], self.label)
 
     def _rewritten(self, operand: Term) -> Term:
-        dominators = self.shape.dominators
+        dominators = self.analyses.dominators
         for term in postorder([operand], self):
             parts = [
                 self.made.get(arg) or (self.earliest.get(arg, self.function.entry), arg) for arg in term.args
@@ -99,7 +92,7 @@ class _Anchoring:
             value = term.with_args([new for _, new in parts])
             if term in self.chosen:
                 is_exact = self.context.options.constant_time
-                home = (self.shape.anticipated if is_exact else self.shape.hoisted)(self.label, home)
+                home = (self.analyses.anticipated if is_exact else self.analyses.hoisted)(self.label, home)
                 left, right = value.args
                 if home != self.label and term.op != "mul" and not is_exact:
                     # The loop might not have divided, and libgcc may trap on zero.

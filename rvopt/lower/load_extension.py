@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from rvopt.ir.function import Call, Function, Load, Return, all_terms, edges
+from rvopt.ir.effects import Call, Load
+from rvopt.ir.function import Function, Return, all_terms, edges
 from rvopt.rewrite.term import Term
 
 _SIGNED = frozenset({"sext", "slt", "ashr", "sdiv", "srem", "smin", "smax", "abs"})

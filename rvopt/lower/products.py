@@ -6,21 +6,12 @@ has a loop of fixed length instead, at any width.
 
 from __future__ import annotations
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.builder import Writer, expand_effects
-from rvopt.ir.function import (
-    Branch,
-    Edge,
-    Effect,
-    Function,
-    Intrinsic,
-    Jump,
-    all_terms,
-    map_operands,
-    operands,
-)
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.builder import BlockBuilder, expand_effects
+from rvopt.ir.effects import Effect, Intrinsic
+from rvopt.ir.function import Branch, Edge, Function, Jump, all_terms, map_operands, operands
 from rvopt.isel.strength import chain, wide_chain
-from rvopt.lower.libcalls import anchor, call_routine, define
+from rvopt.lower.libcalls import call_routine, define, make_effects
 from rvopt.midend.context import Context
 from rvopt.rewrite import operators
 from rvopt.rewrite.evaluate import fold
@@ -47,17 +38,17 @@ def lower_wide_products(function: Function, context: Context) -> Function:
     function = map_operands(function, lambda operand: transform(operand, chained, done))
     calls = _products(function, context)
     if not context.for_size:  # The routine goes bit by bit, so in a loop even a long chain is faster.
-        blocks = (function.blocks[label] for label in Shape(function).loops.innermost)
+        blocks = (function.blocks[label] for label in CfgAnalyses(function).loops.innermost)
         in_loops = postorder(operand for block in blocks for operand in operands(block))
         calls -= {term for term in in_loops if term in calls and term.args[1].is_const}
 
-    def expand(effect: Effect, writer: Writer) -> None:
+    def expand(effect: Effect, builder: BlockBuilder) -> None:
         if isinstance(effect, Intrinsic) and effect.name == "mul":
-            call_routine("__mul", effect, "zext", writer, context)
+            call_routine("__mul", effect, "zext", builder, context)
         else:
-            writer.add(effect)
+            builder.add(effect)
 
-    return expand_effects(anchor(function, calls, context), expand)
+    return expand_effects(make_effects(function, calls, context), expand)
 
 
 def _in_constant_time(function: Function, context: Context) -> Function:
@@ -79,17 +70,17 @@ def _in_constant_time(function: Function, context: Context) -> Function:
         width = max(context.xlen, 1 << (term.width - 1).bit_length())
         return resize(fold(resize(x, width, "sext")) * fold(resize(y, width, "sext")), term.width)
 
-    def expand(effect: Effect, writer: Writer) -> None:
+    def expand(effect: Effect, builder: BlockBuilder) -> None:
         if isinstance(effect, Intrinsic) and effect.name == "mul":
-            product = _long_multiplication(*effect.operands, writer=writer, context=context)
-            define(effect.results[0], product, writer, context)
+            product = _long_multiplication(*effect.operands, builder=builder, context=context)
+            define(effect.results[0], product, builder, context)
         else:
-            writer.add(effect)
+            builder.add(effect)
 
     function = map_operands(function, lambda operand: transform(operand, step, done))
     if can_multiply or not (products := {term for term in all_terms(function) if term.op == "mul"}):
         return function
-    return expand_effects(anchor(function, products, context), expand)
+    return expand_effects(make_effects(function, products, context), expand)
 
 
 def _longest_chain(factor: Term, context: Context) -> int | None:
@@ -100,19 +91,19 @@ def _longest_chain(factor: Term, context: Context) -> int | None:
     return None if abs(factor.signed_value) >> 32 == 0 else _STEPS_FOR_A_LOOP
 
 
-def _long_multiplication(*operands: Term, writer: Writer, context: Context) -> Term:
+def _long_multiplication(*operands: Term, builder: BlockBuilder, context: Context) -> Term:
     """A loop with one iteration for each bit of the shorter operand."""
     short, long = sorted(operands, key=_bits)
     count, loop, done = max(_bits(short), 1), context.label(), context.label()
     held = min(short.width, max(count, context.xlen))
     total, addend = context.variable(long.width), context.variable(long.width)
     bits, rounds = context.variable(held), context.variable()
-    writer.end(Jump(Edge(loop, (long.like(0), long, resize(short, held), context.word(count)))))
-    writer.start(loop, total, addend, bits, rounds)
+    builder.end(Jump(Edge(loop, (long.like(0), long, resize(short, held), context.word(count)))))
+    builder.start(loop, total, addend, bits, rounds)
     grown = total + select(resize(bits, 1), addend, 0)
     again = Edge(loop, (grown, addend + addend, apply("lshr", bits, 1), rounds + -1))
-    writer.end(Branch(compare("ne", rounds + -1, 0), again, Edge(done)))
-    writer.start(done)
+    builder.end(Branch(compare("ne", rounds + -1, 0), again, Edge(done)))
+    builder.start(done)
     return grown
 
 

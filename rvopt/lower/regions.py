@@ -6,19 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, assert_never
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.effects import Intrinsic
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store
 from rvopt.ir.function import (
     Block,
     Branch,
-    Call,
     Edge,
-    Effect,
     Function,
-    Load,
-    Passed,
     Return,
-    Store,
     Terminator,
     definitions,
     edges,
@@ -27,7 +22,7 @@ from rvopt.ir.function import (
 )
 from rvopt.isel.region import Region, Root
 from rvopt.isel.riscv.op import Register
-from rvopt.lower.code_motion import Placement, argument_parts, test_parts, whole
+from rvopt.lower.code_motion import CodeMotion, argument_parts, test_parts, whole
 from rvopt.lower.legalize_types import register_of
 from rvopt.midend.addresses import displaced, fits_immediate, split_offset, takes_offset, within_reach
 from rvopt.midend.context import Context
@@ -36,7 +31,7 @@ from rvopt.rewrite.term import Term, mask, postorder, variables
 
 
 @dataclass(frozen=True)
-class Cut:
+class RegionMap:
     """Blocks whose operands are leaves. One that stands for a root of the block's region is `root`."""
 
     blocks: dict[int, Block] = field(default_factory=dict)
@@ -46,7 +41,7 @@ class Cut:
     # What the new variables stand for: the work of another block, or a symbol or slot plus a constant.
     meanings: dict[Term, Term] = field(default_factory=dict)
 
-    def answered(self, answers: Mapping[int, Sequence[Term]]) -> Cut:
+    def answered(self, answers: Mapping[int, Sequence[Term]]) -> RegionMap:
         """With machine terms in the place of the roots."""
         blocks, exports = dict(self.blocks), dict(self.exports)
         for label, terms in answers.items():
@@ -59,16 +54,16 @@ class Cut:
         return replace(self, blocks=blocks, exports=exports)
 
 
-def cut_regions(function: Function, shape: Shape, context: Context) -> Cut:
-    return _RegionFormer(function, shape, context).run()
+def form_regions(function: Function, analyses: CfgAnalyses, context: Context) -> RegionMap:
+    return _RegionFormer(function, analyses, context).run()
 
 
 class _RegionFormer:
-    def __init__(self, function: Function, shape: Shape, context: Context) -> None:
-        self.function, self.shape, self.context = function, shape, context
-        self.placement = Placement(function, shape, context.for_size)
+    def __init__(self, function: Function, analyses: CfgAnalyses, context: Context) -> None:
+        self.function, self.analyses, self.context = function, analyses, context
+        self.placement = CodeMotion(function, analyses, context.for_size)
         self.analysis = Analysis(context.known)
-        self.cut = Cut()
+        self.cut = RegionMap()
         self.defined = definitions(function)
         self.exported: dict[int, dict[Term, Term]] = {label: {} for label in function.blocks}
         self.fixed: dict[Term, Term] = {}
@@ -80,8 +75,8 @@ class _RegionFormer:
 
     def _next_values(self) -> dict[Term, Term]:
         """For each loop parameter that is stepped by a constant, the first such value to be computed."""
-        blocks, depth = self.function.blocks, self.shape.dominators.depth
-        ivs = {each for loop in self.shape.loops.all for each in blocks[loop.header].parameters}
+        blocks, depth = self.function.blocks, self.analyses.dominators.depth
+        ivs = {each for loop in self.analyses.loops.all for each in blocks[loop.header].parameters}
         found: dict[Term, Term] = {}
         for edge in (edge for block in blocks.values() for edge in edges(block.terminator)):
             for parameter, argument in zip(blocks[edge.target].parameters, edge.arguments, strict=True):
@@ -95,25 +90,25 @@ class _RegionFormer:
                     found[base] = min(rivals, key=lambda each: depth[self.placement.homes[each][0]])
         return found
 
-    def run(self) -> Cut:
+    def run(self) -> RegionMap:
         # A block's exports are known once the blocks below it are done.
-        for label in reversed(self.shape.dominators.order):
+        for label in reversed(self.analyses.dominators.order):
             self.label, self.local, self.roots = label, {}, {}
             block, exported = self.function.blocks[self.label], self.exported[self.label]
             effects = tuple(map(self._effect, block.effects))
             self.cut.exports[self.label] = {name: self._value(term) for term, name in exported.items()}
             self.cut.blocks[self.label] = Block(block.parameters, effects, self._terminator(block.terminator))
             if self.roots:
-                frequency = self.shape.frequency[self.label]
+                frequency = self.analyses.frequency[self.label]
                 self.cut.regions[self.label] = Region(tuple(self.roots), frequency, self._invariant())
         return replace(self.cut, regions=dict(reversed(self.cut.regions.items())))
 
     def _invariant(self) -> frozenset[Term] | None:
-        loop = self.shape.loops.innermost.get(self.label)
+        loop = self.analyses.loops.innermost.get(self.label)
         if (
             not loop
             or self.context.for_size
-            or self.shape.hoisted(self.label, self.function.entry) == self.label
+            or self.analyses.hoisted(self.label, self.function.entry) == self.label
         ):
             return None
         read = variables(*(root.term for root in self.roots))
@@ -128,7 +123,7 @@ class _RegionFormer:
     def _outside(self, term: Term) -> Term | None:
         """What stands for a term which this block does not compute."""
         if not term.args:
-            loop = self.shape.loops.innermost.get(self.defined.get(term, -1))
+            loop = self.analyses.loops.innermost.get(self.defined.get(term, -1))
             return (self._stepped(term, 0) if loop and self.label not in loop.blocks else None) or term
         if term not in self.placement.earliest and term.op == "add":
             base, offset = split_offset(term)

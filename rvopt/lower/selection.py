@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.function import Function, has_vectors
 from rvopt.isel.region import Region
 from rvopt.isel.riscv.op import Register
 from rvopt.isel.selector import Selection, select
 from rvopt.lower.build_mir import MirBuilder
 from rvopt.lower.constant_time import unpin
-from rvopt.lower.regions import cut_regions
+from rvopt.lower.regions import form_regions
 from rvopt.midend.context import Context
 from rvopt.mir.function import MachineFunction
 from rvopt.rewrite.facts import Facts
@@ -52,12 +52,12 @@ def select_vectors(function: Function, context: Context) -> Function:
 
 def select_instructions(function: Function, context: Context) -> Lowered:
     target, options = context.target, context.options
-    shape = Shape(function)
-    cut = cut_regions(function, shape, context)
+    analyses = CfgAnalyses(function)
+    cut = form_regions(function, analyses, context)
     chosen = select(list(cut.regions.values()), context.known, target, options)
     selections = dict(zip(cut.regions, chosen, strict=True))
     builder = MirBuilder(
-        function, cut.answered({label: each.terms for label, each in selections.items()}), shape, context
+        function, cut.answered({label: each.terms for label, each in selections.items()}), analyses, context
     )
     machine = builder.build()
     words, meanings = unpin(function, cut.meanings) if options.constant_time else (function, cut.meanings)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from rvopt.ir.function import Block, Call, Function, Jump, Return
+from rvopt.ir.effects import Call
+from rvopt.ir.function import Block, Function, Jump, Return
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import substitute
 

@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING
 
-from rvopt.ir.function import (
-    Call,
-    Function,
-    Intrinsic,
-    Passed,
-    Slot,
-    definitions,
-)
+from rvopt.ir.effects import Call, Passed
+from rvopt.ir.function import Function, Slot, definitions
 from rvopt.ir.module import Symbol
 from rvopt.isel.riscv.costs import Costs
-from rvopt.isel.riscv.op import Register, VectorFields
+from rvopt.isel.riscv.op import Register
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.mir.convention import Convention
 from rvopt.rewrite.facts import Facts
@@ -25,18 +18,6 @@ from rvopt.rewrite.term import Term, const, slot, symbol, var
 
 if TYPE_CHECKING:
     from rvopt.isel.vector.selector import LaneTrace
-
-
-@dataclass(frozen=True)
-class VectorEffect(Intrinsic):
-    """A vector instruction, with its scalar operands and result. It reads only an operand's own bits."""
-
-    fields: VectorFields = field(default_factory=VectorFields)
-    is_access: bool = False  # Its first operand is an address.
-
-    @property
-    def has_address(self) -> bool:
-        return self.is_access
 
 
 class Context:

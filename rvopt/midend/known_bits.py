@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from heapq import heappop, heappush
 
 from rvopt.ir.cfg import reverse_postorder, successors
-from rvopt.ir.function import Function, Load, Store, edges, map_operands, operands
+from rvopt.ir.effects import Load, Store
+from rvopt.ir.function import Function, edges, map_operands, operands
 from rvopt.midend.context import Context
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code

@@ -9,19 +9,8 @@ from functools import partial, reduce
 from itertools import count, pairwise
 
 from rvopt.ir.cfg import Dominators, successors
-from rvopt.ir.effects import Memory
-from rvopt.ir.function import (
-    Block,
-    Edge,
-    Effect,
-    Function,
-    Intrinsic,
-    Load,
-    Store,
-    edges,
-    map_edges,
-    map_operands,
-)
+from rvopt.ir.effects import Effect, Intrinsic, Load, Memory, Store
+from rvopt.ir.function import Block, Edge, Function, edges, map_edges, map_operands
 from rvopt.midend.context import Context
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code

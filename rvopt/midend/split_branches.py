@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.function import Block, Branch, Edge, Function, Jump, all_terms
 from rvopt.midend.context import Context
 from rvopt.midend.split_edges import use_counts
@@ -29,12 +29,12 @@ class _Splitter:
     def __init__(self, function: Function, context: Context) -> None:
         self.function, self.context = function, context
         self.blocks = dict(function.blocks)
-        self.analysis, self.shape = Analysis(context.known), Shape(function)
-        self.earliest = self.shape.earliest(function, all_terms(function))
+        self.analysis, self.analyses = Analysis(context.known), CfgAnalyses(function)
+        self.earliest = self.analyses.earliest(function, all_terms(function))
         self.uses = use_counts(function)
 
     def run(self) -> Function:
-        pending = [(label, label, _MOST_BRANCHES) for label in self.shape.dominators.order]
+        pending = [(label, label, _MOST_BRANCHES) for label in self.analyses.dominators.order]
         while pending:
             label, origin, allowance = pending.pop()
             branch = self.blocks[label].terminator
@@ -83,7 +83,7 @@ class _Splitter:
     def _split(self, label: int, branch: Branch, origin: int) -> list[int]:
         """Returns the blocks that it adds."""
         test, then, otherwise, likelihood = branch.condition, branch.then, branch.otherwise, branch.likelihood
-        loop = self.shape.loops.innermost.get(origin)
+        loop = self.analyses.loops.innermost.get(origin)
         if self.uses[test] > 1 or (loop and self.earliest.get(test) not in loop.blocks):
             return []
         if test.op == "select" and sum(map(self._saving, test.args[1:])) > self.context.for_size:

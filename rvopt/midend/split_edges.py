@@ -6,13 +6,13 @@ from collections import Counter
 from dataclasses import replace
 
 from rvopt.ir import cfg as flow
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.function import Block, Branch, Edge, Function, Jump, edges, map_edges, operands
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, postorder
 
 
-def add_entrances(function: Function, context: Context) -> Function:
+def insert_preheaders(function: Function, context: Context) -> Function:
     """Afterwards, one jump is the only way into each loop."""
     dominators = flow.Dominators(flow.successors(function))
     blocks = {label: block for label, block in function.blocks.items() if label in dominators.depth}
@@ -55,12 +55,12 @@ def split_costly_edges(function: Function, context: Context) -> Function:
     """A branch's edge gets a block where the work saved on the other way outweighs the jump."""
     if context.for_size:
         return function
-    shape, counts = Shape(function), use_counts(function)
+    analyses, counts = CfgAnalyses(function), use_counts(function)
     blocks = dict(function.blocks)
     for label, block in function.blocks.items():
         if isinstance(block.terminator, Branch):
             detours = {}
-            for edge, taken in zip(edges(block.terminator), shape.probabilities[label], strict=True):
+            for edge, taken in zip(edges(block.terminator), analyses.probabilities[label], strict=True):
                 if _own_work(edge, counts) * (1 - taken) > 1.1 * taken:
                     detours[edge] = Edge(context.label())
                     blocks[detours[edge].target] = Block((), (), Jump(edge))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from rvopt.ir.function import Function, Layout, Passed, Return
+from rvopt.ir.effects import Passed, ResultLayout
+from rvopt.ir.function import Function, Return
 from rvopt.isel.riscv.op import A0, RA, SP
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.evaluate import fold
@@ -86,13 +87,13 @@ def filled(word: Term, name: str, target: Target, unknown: Unknown) -> Term:
     return word if word.width == target.xlen else fold(concat(unknown(name, target.xlen - word.width), word))
 
 
-def _integer_layout(width: int, target: Target) -> Layout:
+def _integer_layout(width: int, target: Target) -> ResultLayout:
     """Of an integer of over two words, which passes through memory."""
     align = 2 * target.word_bytes
-    return Layout((0,), -(-width // (8 * align)) * align, align)
+    return ResultLayout((0,), -(-width // (8 * align)) * align, align)
 
 
-def result_layout(function: Function, target: Target) -> Layout:
+def result_layout(function: Function, target: Target) -> ResultLayout:
     return function.result_layout or _integer_layout(sum(result_widths(function)), target)
 
 

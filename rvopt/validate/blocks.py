@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from rvopt.ir.function import Call, Effect, Intrinsic, Load, Passed, Return, Store, Switch, edges, results
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store
+from rvopt.ir.function import Return, Switch, edges
 from rvopt.isel.riscv.op import RA, SP
 from rvopt.lower.jump_tables import table_name
 from rvopt.lower.legalize_types import register_of
@@ -103,7 +104,7 @@ class _Prover(Follower):
         while not (path.is_at_start and path.label == invariant.block):
             self._advance(path)
         # The invariant speaks of the moment before the block's effects.
-        made = {result for effect in path.pending for result in results(effect)}
+        made = {result for effect in path.pending for result in effect.defs}
         scope = Scope(
             self.words, {each: value for each, value in path.scope.values.items() if each not in made}
         )

@@ -12,7 +12,8 @@ from rvopt.frontend.llvm.notes import is_note
 from rvopt.frontend.llvm.tokens import Cursor
 from rvopt.frontend.llvm.types import RISCV_LAYOUTS, Types
 from rvopt.frontend.source import Source
-from rvopt.ir.function import Effect, Function, Slot
+from rvopt.ir.effects import Effect
+from rvopt.ir.function import Function, Slot, has_vectors
 from rvopt.isel.riscv.extensions import VERSIONS
 from rvopt.midend.mem2reg import promote_slots
 from rvopt.rewrite.errors import InputError, UnsupportedError
@@ -23,7 +24,7 @@ from rvopt.validate.image import Image
 from rvopt.validate.inline import inline
 from rvopt.validate.objects import ObjectFile
 from rvopt.validate.proof import Proof, UnprovedError
-from rvopt.validate.subject import Globals, Subject, has_vectors, symbols_of
+from rvopt.validate.subject import Globals, Subject, symbols_of
 from rvopt.validate.trials import random_trials
 from rvopt.validate.unspecified import with_blank_slots
 from rvopt.validate.whole import prove_whole

@@ -11,19 +11,8 @@ from typing import NamedTuple
 
 from rvopt.frontend.llvm.notes import NOTES
 from rvopt.frontend.llvm.poison import is_unspecified
-from rvopt.ir.function import (
-    Branch,
-    Call,
-    Edge,
-    Effect,
-    Intrinsic,
-    Load,
-    Return,
-    Store,
-    Switch,
-    Terminator,
-    Unreachable,
-)
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Store
+from rvopt.ir.function import Branch, Edge, Return, Switch, Terminator, Unreachable
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, const, mask, postorder, signed
 from rvopt.validate.interpreter import LIKELY_SIZE, Interpreter, Programs

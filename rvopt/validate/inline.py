@@ -6,17 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
-from rvopt.ir.function import (
-    Block,
-    Call,
-    Edge,
-    Function,
-    Intrinsic,
-    Jump,
-    Return,
-    map_block_operands,
-    map_edges,
-)
+from rvopt.ir.effects import Call, Intrinsic
+from rvopt.ir.function import Block, Edge, Function, Jump, Return, map_block_operands, map_edges
 from rvopt.rewrite.term import Term, slot, transform, var
 
 _MOST_CALLS = 200

@@ -7,20 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple, assert_never
 
 from rvopt.frontend.llvm.notes import is_note
-from rvopt.ir.function import (
-    Branch,
-    Call,
-    Edge,
-    Effect,
-    Intrinsic,
-    Jump,
-    Load,
-    Return,
-    Slot,
-    Store,
-    Switch,
-    Terminator,
-)
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Store
+from rvopt.ir.function import Branch, Edge, Jump, Return, Slot, Switch, Terminator
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.term import Term, const, mask, postorder, signed
 from rvopt.validate import abi

@@ -1,10 +1,11 @@
-"""A path through the code from a landmark, and the source keeping step with it."""
+"""A path through the code from a cut point, and the source keeping step with it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from rvopt.ir.function import Branch, Edge, Effect, Jump, Load, Unreachable
+from rvopt.ir.effects import Effect, Load
+from rvopt.ir.function import Branch, Edge, Jump, Unreachable
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, resize
 from rvopt.validate.guards import FALSE, TRUE, Guard, all_of, negated, truth
@@ -28,7 +29,7 @@ class Path:
     pending: list[Effect] = field(default_factory=list)  # What the source's block has still to do.
     visits: dict[int, int] = field(default_factory=dict)
     is_at_start: bool = False  # The source has just taken an edge.
-    home: int | None = None  # The landmark at which the path starts, until the code has left it.
+    home: int | None = None  # The cut point at which the path starts, until the code has left it.
     guard: Guard = ()
     unmatched: Guard = ()  # The code's branches that the source has not yet been seen to take.
 

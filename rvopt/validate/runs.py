@@ -8,20 +8,8 @@ from dataclasses import replace
 from rvopt.frontend.llvm.notes import NOTES
 from rvopt.frontend.llvm.poison import is_unspecified
 from rvopt.ir.cfg import reverse_postorder, successors
-from rvopt.ir.function import (
-    Branch,
-    Call,
-    Edge,
-    Effect,
-    Intrinsic,
-    Jump,
-    Load,
-    Passed,
-    Return,
-    Store,
-    Switch,
-    Terminator,
-)
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store
+from rvopt.ir.function import Branch, Edge, Jump, Return, Switch, Terminator
 from rvopt.isel.riscv.op import A0, RA, SP
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.operators import to_primitives

@@ -47,13 +47,6 @@ class Globals:
         return found
 
 
-def has_vectors(function: Function) -> bool:
-    blocks = function.blocks.values()
-    made = (result for block in blocks for effect in block.effects for result in effect.defs)
-    read = postorder(term for block in blocks for term in operands(block))
-    return any(term.lanes for term in (*(each.term for each in function.parameters), *made, *read))
-
-
 def symbol_under(address: Term) -> str:
     """The symbol into whose object one of the source's addresses must point, if its form shows that."""
     starts = (term for term in postorder([address]) if term.op == "symbol")

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rvopt.ir.function import Call, Intrinsic, Passed, Return, operands
+from rvopt.ir.effects import Call, Intrinsic, Passed
+from rvopt.ir.function import Return, has_vectors, operands
 from rvopt.isel.riscv.op import A0, RA, SP
 from rvopt.rewrite.term import const, mask, postorder
 from rvopt.validate import abi
@@ -18,7 +19,7 @@ from rvopt.validate.interpreter import Event, Interpreter, Programs
 from rvopt.validate.machine import Step, write
 from rvopt.validate.proof import Counterexample
 from rvopt.validate.routines import call_routine
-from rvopt.validate.subject import BULK, Subject, has_vectors
+from rvopt.validate.subject import BULK, Subject
 from rvopt.validate.world import STACK, Bytes, StoppedError, UndefinedError, World, call_results
 
 _MOST_CODE_STEPS = 20_000

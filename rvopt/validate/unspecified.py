@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rvopt.frontend.llvm.poison import unspecified
-from rvopt.ir.function import Function, Store
+from rvopt.ir.effects import Store
+from rvopt.ir.function import Function
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, slot
 from rvopt.validate.guards import choose, truth

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
+from rvopt.ir.function import has_vectors
 from rvopt.isel.riscv.op import A0, RA
 from rvopt.rewrite.evaluate import evaluate, fold
 from rvopt.rewrite.term import Term, postorder, resize, var
@@ -15,7 +16,7 @@ from rvopt.validate.machine import Machine
 from rvopt.validate.memory import Access, Addresses
 from rvopt.validate.proof import Counterexample, Proof, UnprovedError
 from rvopt.validate.runs import CodeRun, SourceRun
-from rvopt.validate.subject import Subject, has_vectors
+from rvopt.validate.subject import Subject
 from rvopt.validate.trials import trial
 from rvopt.validate.unspecified import is_zero
 from rvopt.validate.world import World

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from rvopt.ir.function import Call, Effect, Intrinsic, Load, Store, operands
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Store
+from rvopt.ir.function import has_vectors, operands
 from rvopt.isel.riscv.op import A0, RA, SP
 from rvopt.lower.legalize_types import register_of
 from rvopt.lower.selection import Lowered
@@ -16,7 +17,6 @@ from rvopt.rewrite.term import Term, mask, postorder, resize, transform, var
 from rvopt.validate import abi
 from rvopt.validate.machine import Machine, split_sum, tidy
 from rvopt.validate.proof import UnprovedError
-from rvopt.validate.subject import has_vectors
 from rvopt.verify.conditions import Interval, bits_for
 
 

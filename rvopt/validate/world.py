@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from rvopt.ir.function import Call
+from rvopt.ir.effects import Call
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import Term, const, mask
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from rvopt import pipeline
-from rvopt.codegen import CodegenContext
+from rvopt.codegen.context import CodegenContext
 from rvopt.emit import assemble
 from rvopt.mir.validator import validate
 from tests.support import tools

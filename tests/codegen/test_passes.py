@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from rvopt.codegen import PASSES, CodegenContext
+from rvopt.codegen.context import CodegenContext
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.mir.parser import parse_function
 from rvopt.mir.printer import print_function
 from rvopt.mir.validator import validate
+from rvopt.pipeline import MACHINE_PASSES
 
 CASES = sorted(Path(__file__).with_name("passes").glob("*/*.mir"))
 
@@ -26,7 +27,7 @@ def test_pass(case):
     function = parse_function(text, target)
     validate(function)
     before = print_function(function)
-    function = dict(PASSES)[case.parent.name](function, CodegenContext(Costs(target, Options(objective))))
+    function = MACHINE_PASSES[case.parent.name](function, CodegenContext(Costs(target, Options(objective))))
     validate(function)
     if os.environ.get("RVOPT_UPDATE_EXPECTED"):
         expected.write_text(print_function(function))
@@ -34,4 +35,4 @@ def test_pass(case):
 
 
 def test_each_pass_has_a_case():
-    assert {case.parent.name for case in CASES} == set(dict(PASSES))
+    assert {case.parent.name for case in CASES} == set(MACHINE_PASSES)

@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from rvopt.codegen import PASSES, CodegenContext
+from rvopt.codegen.context import CodegenContext
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.mir.instruction import STORE
 from rvopt.mir.liveness import max_pressure
 from rvopt.mir.parser import parse_function
+from rvopt.pipeline import MACHINE_PASSES
 
 TARGET = parse_target("rv32im")
 
@@ -19,7 +20,7 @@ def parse(*lines):
 
 
 def after(name, function):
-    return dict(PASSES)[name](function, CodegenContext(Costs(TARGET, Options())))
+    return MACHINE_PASSES[name](function, CodegenContext(Costs(TARGET, Options())))
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from rvopt.codegen import PASSES, CodegenContext
+from rvopt.codegen.context import CodegenContext
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.mir.parser import parse_function
 from rvopt.mir.registers import FIRST_VIRTUAL, V0
 from rvopt.mir.validator import validate
+from rvopt.pipeline import MACHINE_PASSES
 
 TARGET = parse_target("rv64imv")
 SIZES = (1, 1, 1, 2, 2, 4, 8)
@@ -107,7 +108,7 @@ def test_every_instruction_reads_the_same_values(objective, seeds=range(150)):
         function = parse_function(random_text(random.Random(f"{objective} {seed}")), TARGET)
         path = 0, 1, 0, 0, 1, 1
         expected = trace(function, path)
-        function = dict(PASSES)["vector-regalloc"](
+        function = MACHINE_PASSES["vector-regalloc"](
             function, CodegenContext(Costs(TARGET, Options(objective)))
         )
         validate(function)

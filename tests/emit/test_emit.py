@@ -33,7 +33,7 @@ from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import FrameNote, JumpTable
 from rvopt.mir.instruction import MachineInstr
 from rvopt.rewrite.errors import InputError
-from rvopt.settings import Layout
+from rvopt.settings import SectionOptions
 from tests.support import tools
 
 RETURN = Op("jalr", ZERO, (RA,), 0)
@@ -300,10 +300,10 @@ def whole_program(target):
 @pytest.mark.parametrize(
     ("march", "changes", "layout"),
     [
-        ("rv32imc_zicond", {}, Layout()),
-        ("rv64im", {"code_model": "medany"}, Layout(function_sections=True, data_sections=True)),
-        ("rv64imc", {"code_model": "pic"}, Layout(unwind_tables=False)),
-        ("rv32i", {"code_model": "pic", "relax": False}, Layout()),
+        ("rv32imc_zicond", {}, SectionOptions()),
+        ("rv64im", {"code_model": "medany"}, SectionOptions(function_sections=True, data_sections=True)),
+        ("rv64imc", {"code_model": "pic"}, SectionOptions(unwind_tables=False)),
+        ("rv32i", {"code_model": "pic", "relax": False}, SectionOptions()),
     ],
 )
 @pytest.mark.parametrize("route", ROUTES)
@@ -404,7 +404,11 @@ def test_a_debugger_walks_the_stack_at_every_instruction(tmp_path, linker, unwin
         listed("leaf", (RETURN,)),
     ]
     ours = build(
-        "object", tmp_path / "unit.o", *unit(target, listings), target, Layout(unwind_tables=unwind_tables)
+        "object",
+        tmp_path / "unit.o",
+        *unit(target, listings),
+        target,
+        SectionOptions(unwind_tables=unwind_tables),
     )
     program = link(linker, tmp_path / "program", target, start(tmp_path, target), ours)
     socket, script = tmp_path / "gdb", tmp_path / "script"

@@ -7,7 +7,7 @@ from elftools.elf.elffile import ELFFile
 
 from rvopt import Settings
 from rvopt.frontend.source import from_ir
-from rvopt.ir.function import Call, Load, Store
+from rvopt.ir.effects import Call, Load, Store
 from rvopt.ir.module import Address, Alias, Comdat
 from rvopt.rewrite.term import mask, signed
 from tests.support import tools

@@ -11,7 +11,7 @@ EVERYTHING = r"""function @"a b"(%p:i32 [extension='sext'], %"x;}":4xi8) {slots=
 b0:
   $0:i8 = reduce %"x;}" {name='add'}
   store &0:i32, $0 {size=1, align=4, volatile=True}
-  %.r:i64 [extension='zext'] = call @"g\n":i32, %p [byval_size=8] {fixed=1, result_layout=Layout(offsets=(0,), size=8, align=8)}
+  %.r:i64 [extension='zext'] = call @"g\n":i32, %p [byval_size=8] {fixed=1, result_layout=ResultLayout(offsets=(0,), size=8, align=8)}
   intrinsic trap
   switch %.r, b1(-1:i32), 7 b2
 b1(%q:i32):

@@ -5,28 +5,24 @@ from dataclasses import replace
 
 import pytest
 
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.builder import expand_effects
+from rvopt.ir.effects import Call, Intrinsic, Load, Passed, Store
 from rvopt.ir.function import (
     Block,
     Branch,
-    Call,
     Edge,
     Function,
-    Intrinsic,
     Jump,
-    Load,
-    Passed,
     Return,
     Slot,
-    Store,
     Switch,
     all_terms,
     map_operands,
 )
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.lower.bulk_memory import lower_bulk_memory
-from rvopt.lower.code_motion import Placement
+from rvopt.lower.code_motion import CodeMotion
 from rvopt.lower.division import lower_wide_division
 from rvopt.lower.switches import lower_switches
 from rvopt.midend.context import Context
@@ -326,7 +322,7 @@ def test_aligned_memory_takes_the_aligned_loop():
 
 
 def homes(source, term, for_size=False):
-    return Placement(source, Shape(source), for_size).homes[term]
+    return CodeMotion(source, CfgAnalyses(source), for_size).homes[term]
 
 
 def test_invariant_work_leaves_a_loop():

@@ -7,23 +7,8 @@ import pytest
 from rvopt import Settings
 from rvopt.frontend.source import from_ir
 from rvopt.ir.cfg import Dominators, successors
-from rvopt.ir.function import (
-    Block,
-    Branch,
-    Call,
-    Edge,
-    Function,
-    Intrinsic,
-    Jump,
-    Load,
-    Passed,
-    Return,
-    Slot,
-    Store,
-    Switch,
-    edges,
-    operands,
-)
+from rvopt.ir.effects import Call, Intrinsic, Load, Passed, Store
+from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return, Slot, Switch, edges, operands
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.midend.context import Context
 from rvopt.midend.mem2reg import promote_slots

@@ -5,12 +5,13 @@ import random
 
 import pytest
 
-from rvopt.codegen import PASSES, CodegenContext
+from rvopt.codegen.context import CodegenContext
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.mir.parser import parse_function
 from rvopt.mir.printer import print_function
 from rvopt.mir.validator import validate
+from rvopt.pipeline import MACHINE_PASSES
 from rvopt.rewrite.errors import InputError
 from tests.support.machine_functions import random_function
 
@@ -25,7 +26,7 @@ def parse(text):
 @pytest.mark.parametrize("seed", range(12))
 def test_the_text_holds_all_that_the_next_pass_needs(seed):
     function, context = random_function(random.Random(seed), TARGET), CodegenContext(COSTS, verify=True)
-    for name, run in PASSES:
+    for name, run in MACHINE_PASSES.items():
         text = print_function(function)
         parsed = parse_function(text, TARGET)
         assert print_function(parsed) == text
@@ -41,7 +42,7 @@ def test_any_name_and_location_survive_every_pass():
     text += f"  tail %1:a0 [callee({name}, 'ilp32')] @{name}:4:0\n"
     function = parse_function(text, TARGET)
     assert print_function(function) == text
-    for _, run in PASSES:
+    for _, run in MACHINE_PASSES.items():
         function = run(function, CodegenContext(COSTS))
     assert [instr.location[1:] for instr in function.instructions()] == [(3, 7), (4, 0)]
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Passed, Return
+from rvopt.ir.effects import Passed
+from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return
 from rvopt.isel.rulebook import require
 from rvopt.midend.known_bits import simplify
 from rvopt.rewrite.evaluate import Program

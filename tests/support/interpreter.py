@@ -1,7 +1,8 @@
 """Runs a scalar function as the reader and the tidying passes have it, before any instruction is selected."""
 
 from rvopt.frontend.llvm.notes import is_note
-from rvopt.ir.function import Branch, Call, Jump, Load, Return, Store, Switch
+from rvopt.ir.effects import Call, Load, Store
+from rvopt.ir.function import Branch, Jump, Return, Switch
 from rvopt.rewrite.evaluate import evaluate
 from rvopt.rewrite.term import mask, slot
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from rvopt.frontend.llvm import known
 from rvopt.rewrite.errors import InputError, UnsupportedError
-from rvopt.settings import CodeModel, Layout, Settings
+from rvopt.settings import CodeModel, SectionOptions, Settings
 
 if TYPE_CHECKING:
     from rvopt.frontend.llvm.unit import Unit
@@ -121,8 +121,8 @@ class Cc1:
             relax=None if "relax" in self._features else False,
         )
 
-    def layout(self, may_unwind: bool) -> Layout:
-        return Layout(
+    def layout(self, may_unwind: bool) -> SectionOptions:
+        return SectionOptions(
             self.has("-ffunction-sections"),
             self.has("-fdata-sections"),
             may_unwind or self.has("-funwind-tables") or self.has("-munwind-tables"),

@@ -16,19 +16,8 @@ from rvopt.frontend.llvm.types import VOID, Type
 from rvopt.frontend.llvm.unit import NAME
 from rvopt.frontend.llvm.values import Value
 from rvopt.ir.cfg import reverse_postorder
-from rvopt.ir.function import (
-    Block,
-    Branch,
-    Call,
-    Edge,
-    Function,
-    Jump,
-    Passed,
-    Return,
-    Switch,
-    Terminator,
-    Unreachable,
-)
+from rvopt.ir.effects import Call, Passed
+from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return, Switch, Terminator, Unreachable
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.rewrite.term import Term, compare, const, resize, select
 

@@ -7,7 +7,8 @@ from rvopt.frontend.llvm.operations import bitcast, displace
 from rvopt.frontend.llvm.signature import Scope
 from rvopt.frontend.llvm.types import Type, round_up
 from rvopt.frontend.llvm.values import Value
-from rvopt.ir.function import Effect, Intrinsic, Load, Slot, Store
+from rvopt.ir.effects import Effect, Intrinsic, Load, Store
+from rvopt.ir.function import Slot
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, const, resize, slot, var

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from rvopt.frontend.llvm.body import Body, Computed
 from rvopt.frontend.llvm.tokens import Attributes, Cursor
 from rvopt.frontend.llvm.values import FALSE, Value
-from rvopt.ir.function import Intrinsic, Load, Store
+from rvopt.ir.effects import Intrinsic, Load, Store
 from rvopt.rewrite.term import Term, compare, const, resize
 
 NOTES = (

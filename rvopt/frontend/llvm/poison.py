@@ -19,7 +19,7 @@ from rvopt.frontend.llvm.signature import Scope
 from rvopt.frontend.llvm.tokens import Attributes, Cursor
 from rvopt.frontend.llvm.types import Type
 from rvopt.frontend.llvm.values import FALSE, TRUE, Operands, Value
-from rvopt.ir.function import Intrinsic
+from rvopt.ir.effects import Intrinsic
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.term import Term, apply, compare, resize, select, var
 

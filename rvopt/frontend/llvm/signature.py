@@ -9,7 +9,7 @@ from rvopt.frontend.llvm.tokens import Attributes, Cursor
 from rvopt.frontend.llvm.types import RISCV_LAYOUTS, Type, Types
 from rvopt.frontend.llvm.unit import Unit
 from rvopt.frontend.llvm.values import Operands, Value
-from rvopt.ir.function import Extension, Layout, Passed
+from rvopt.ir.effects import Extension, Passed, ResultLayout
 from rvopt.rewrite.errors import UnsupportedError
 
 _CONVENTIONS = {"ccc": "c", "fastcc": "fast", "coldcc": "cold"}
@@ -69,13 +69,13 @@ class Scope:
             self._signatures[token] = Signature(result, parameters, variadic, around)
         return self._signatures[token]
 
-    def result_layout(self, kind: Type) -> Layout | None:
+    def result_layout(self, kind: Type) -> ResultLayout | None:
         """It is RISC-V's, whichever machine the IR was made for: the calling convention owns that memory."""
         if kind.kind not in ("struct", "array") or not kind.leaves:
             return None
         if self.is_foreign:
             kind = Types(RISCV_LAYOUTS[self.xlen], self.xlen, {}).adopt(kind)
-        return Layout(tuple(offset for offset, _ in kind.leaves), kind.size, kind.align)
+        return ResultLayout(tuple(offset for offset, _ in kind.leaves), kind.size, kind.align)
 
     def passed(self, value: Value, attributes: Attributes, outgoing: bool) -> list[Passed]:
         value.type.refuse_floats()

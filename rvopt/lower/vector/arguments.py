@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rvopt.ir.builder import Writer, expand_effects
-from rvopt.ir.function import Block, Call, Effect, Function, Layout, Load, Passed, Return, Store, map_operands
+from rvopt.ir.builder import BlockBuilder, expand_effects
+from rvopt.ir.effects import Call, Effect, Load, Passed, ResultLayout, Store
+from rvopt.ir.function import Block, Function, Return, map_operands
 from rvopt.isel.riscv.vector.unit import LARGEST_GROUP, Unit, power_of_two
 from rvopt.lower.indirect_arguments import word_count
 from rvopt.midend.addresses import alignment_at, displaced
 from rvopt.midend.context import Context
-from rvopt.mir.convention import Convention
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.lanes import bit_count, lane, vector_of
 from rvopt.rewrite.term import Term, const, resize, transform
@@ -86,15 +86,17 @@ class _Side:
         term, xlen = value.term, self.context.xlen
         return Passed(self._as_integer(term, term.width + -term.width % xlen)) if term.lanes else value
 
-    def _in_a_row(self, terms: Sequence[Term]) -> Layout:
+    def _in_a_row(self, terms: Sequence[Term]) -> ResultLayout:
         offsets, end = [], 0
         for term in terms:
             size = power_of_two(-(-bit_count(term) // 8))
             offsets.append(end + -end % size)
             end = offsets[-1] + size
-        return Layout(tuple(offsets), end, max(power_of_two(-(-bit_count(term) // 8)) for term in terms))
+        return ResultLayout(
+            tuple(offsets), end, max(power_of_two(-(-bit_count(term) // 8)) for term in terms)
+        )
 
-    def _in_memory(self, terms: Sequence[Term], layout: Layout | None, is_callers: bool) -> Passed:
+    def _in_memory(self, terms: Sequence[Term], layout: ResultLayout | None, is_callers: bool) -> Passed:
         """Without a layout, the terms are vectors that follow one another."""
         layout, word = layout or self._in_a_row(terms), self.context.word_bytes
         most = min(layout.align, 2 * word)
@@ -127,7 +129,7 @@ class _Side:
                 placed.append(self._in_memory(rest, None, is_callers=self.received is None))
                 placed += [Passed(self._unused()) for _ in rest[1:]]
                 words = sum(self._words(each.term) for each in placed)
-                if words > Convention.of(self.context.target).registers:
+                if words > self.context.conventions["c"].registers:
                     raise UnsupportedError("a vector argument would go on the stack: use a pointer")
         return tuple(placed)
 
@@ -146,7 +148,7 @@ class _Side:
         return all(map(trial._place, parts)) and sum(words) <= 2
 
     def results(
-        self, values: Sequence[Passed], layout: Layout | None
+        self, values: Sequence[Passed], layout: ResultLayout | None
     ) -> tuple[tuple[Passed, ...], tuple[Passed, ...]]:
         """The results, and the hidden first argument through which they go instead."""
         terms = [value.term for value in values]
@@ -189,11 +191,11 @@ class _Passing:
 
         return map_operands(function, lambda term: transform(term, defined, done))
 
-    def _call(self, call: Effect, writer: Writer) -> None:
+    def _call(self, call: Effect, builder: BlockBuilder) -> None:
         if not isinstance(call, Call) or not any(
             each.term.lanes for each in (*call.arguments, *call.results)
         ):
-            writer.add(call)
+            builder.add(call)
             return
         if call.fixed is not None and any(each.term.lanes for each in call.arguments[call.fixed :]):
             raise UnsupportedError("a vector cannot be a variadic argument: use a pointer")
@@ -207,4 +209,4 @@ class _Passing:
         made = replace(
             call, results=results, arguments=arguments, fixed=fixed, tail="" if uses_memory else call.tail
         )
-        writer.add(*sending.effects, made, *receiving.effects)
+        builder.add(*sending.effects, made, *receiving.effects)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.effects import Call
 from rvopt.ir.function import Function
 from rvopt.isel.riscv.costs import UNIT, Costs
@@ -25,8 +25,8 @@ class Estimate(NamedTuple):
     spills: bool  # Other than at calls.
 
 
-def estimate(function: Function, shape: Shape, costs: Costs) -> Estimate:
-    machine = _vector_instructions(function, shape, costs)
+def estimate(function: Function, analyses: CfgAnalyses, costs: Costs) -> Estimate:
+    machine = _vector_instructions(function, analyses, costs)
     leaving, classes, total, spills = live_out(machine), machine.classes, 0.0, False
     spill_cycles = costs.vector_cycles("vse8.v", True) + costs.vector_cycles("vle8.v", True)
     for block in machine.blocks:
@@ -51,15 +51,15 @@ def estimate(function: Function, shape: Shape, costs: Costs) -> Estimate:
     return Estimate(total, spills)
 
 
-def _vector_instructions(function: Function, shape: Shape, costs: Costs) -> MachineFunction:
+def _vector_instructions(function: Function, analyses: CfgAnalyses, costs: Costs) -> MachineFunction:
     """The function with nothing but its vector instructions and calls."""
     blocks = {
-        label: MachineBlock(label, frequency=shape.frequency[label]) for label in shape.dominators.order
+        label: MachineBlock(label, frequency=analyses.frequency[label]) for label in analyses.dominators.order
     }
     machine = MachineFunction(function.name, Convention.of(costs.target), list(blocks.values()))
     registers = VectorRegisters(machine, Unit.of(costs.target))
     for label, block in blocks.items():
-        for target in shape.graph[label]:
+        for target in analyses.graph[label]:
             block.connect(blocks[target])
         for effect in function.blocks[label].effects:
             if isinstance(effect, Call):

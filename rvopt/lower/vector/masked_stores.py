@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.function import Effect, Function, Load, Store
+from rvopt.ir.effects import Effect, Load, Store
+from rvopt.ir.function import Function
 from rvopt.midend.addresses import split_offset
 from rvopt.midend.memory.loads import may_overlap
 from rvopt.rewrite.term import Term

@@ -10,11 +10,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rvopt.ir.effects import Intrinsic
+from rvopt.ir.effects import VectorEffect
 from rvopt.isel.riscv.op import Register
 from rvopt.isel.riscv.vector.forms import forms
 from rvopt.isel.riscv.vector.unit import Unit
-from rvopt.midend.context import VectorEffect
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import VectorInfo, VectorNeed
 from rvopt.mir.instruction import (
@@ -38,7 +37,7 @@ Overlap = Literal["by width", "none", "any"]
 
 
 @dataclass(frozen=True)
-class VectorOperation(VectorEffect, Intrinsic):
+class VectorOperation(VectorEffect):
     """Its name is a mnemonic; or `copy`; or `send` or `receive`, for the vectors of the next call or return,
     or of the last call or the entry. The fields are plain values, so that the IR's text can hold them."""
 

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.function import Function, Load, all_terms, operands
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.effects import Load
+from rvopt.ir.function import Function, all_terms, operands
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.vector.table import row_of
 from rvopt.isel.vector.choices import Leaf
@@ -31,7 +32,7 @@ class VectorPlacement:
     Scalars, constants and splats have no home: they are made where they are needed.
     """
 
-    def __init__(self, function: Function, shape: Shape, costs: Costs) -> None:
+    def __init__(self, function: Function, analyses: CfgAnalyses, costs: Costs) -> None:
         self.function, self.costs, self.counts = function, costs, use_counts(function)
         self.traces: dict[int, LaneTrace] = {}
         terms = all_terms(function)
@@ -39,7 +40,7 @@ class VectorPlacement:
         for term in terms:
             if term.lanes or not self.with_vectors.isdisjoint(term.args):
                 self.with_vectors.add(term)
-        earliest = shape.earliest(function, terms)
+        earliest = analyses.earliest(function, terms)
         self.users: dict[Term, dict[int, None]] = defaultdict(dict)
         for label, block in function.blocks.items():
             for term in operands(block):
@@ -49,8 +50,8 @@ class VectorPlacement:
         for term in filter(self.with_vectors.__contains__, reversed(terms)):
             blocks = self.users[term]
             if is_planned(term) or (_is_lane_wise(term) and term.op not in ("const", "splat")):
-                above = reduce(shape.dominators.common, blocks)
-                home = self.homes[term] = shape.hoisted(above, earliest.get(term, function.entry))
+                above = reduce(analyses.dominators.common, blocks)
+                home = self.homes[term] = analyses.hoisted(above, earliest.get(term, function.entry))
                 self.exports[home] += [term] * (list(blocks) != [home])
                 blocks = {home: None}
             for arg in term.args:

@@ -10,7 +10,8 @@ from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
-from rvopt.ir.function import Block, Call, Edge, Effect, Function, Load, Store, map_edges, map_own_operands
+from rvopt.ir.effects import Call, Effect, Load, Store
+from rvopt.ir.function import Block, Edge, Function, map_edges
 from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.midend.addresses import alignment_at, displaced
 from rvopt.midend.context import Context
@@ -48,7 +49,7 @@ class _Scalarizer:
             label: Block(
                 tuple(part for each in block.parameters for part in self._parts(each)),
                 tuple(self._effects(block.effects)),
-                map_edges(map_own_operands(block.terminator, self._whole), self._edge),
+                map_edges(block.terminator.map_uses(self._whole), self._edge),
             )
             for label, block in function.blocks.items()
         }
@@ -106,7 +107,7 @@ class _Scalarizer:
             value = effect.result if isinstance(effect, Load) else effect.value
             if not self._is_held(value):
                 return accesses(effect, self._whole(effect.address), self._lanes(value))
-        return [map_own_operands(effect, self._whole)]
+        return [effect.map_uses(self._whole)]
 
 
 def accesses(whole: Load | Store, address: Term, parts: Lanes) -> list[Effect]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from rvopt.ir.analyses import Shape
-from rvopt.ir.function import Block, Edge, Function, Jump, Slot, Store, all_terms, edges, has_vectors
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.effects import Store
+from rvopt.ir.function import Block, Edge, Function, Jump, Slot, all_terms, edges, has_vectors
 from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.vector.selector import LaneTrace
 from rvopt.lower.vector.arguments import pass_vectors
@@ -16,7 +17,7 @@ from rvopt.lower.vector.scalarize import scalarize
 from rvopt.lower.vector.sequence import sequence
 from rvopt.lower.vector.split import cut_vectors
 from rvopt.midend.context import Context
-from rvopt.midend.split_edges import add_entrances, redirected
+from rvopt.midend.split_edges import insert_preheaders, redirected
 
 # The most registers in a piece, and whether alignment may show that accesses are apart. The next is tried
 # while values would be spilled.
@@ -38,7 +39,7 @@ def legalize(function: Function, context: Context) -> Function:
 def select(function: Function, context: Context) -> Function:
     if not has_vectors(function):
         return function
-    function, slots = add_entrances(_with_distinct_edges(function, context), context), context.slots
+    function, slots = insert_preheaders(_with_distinct_edges(function, context), context), context.slots
     attempts = []
     for registers, trusts_alignment in _worth_trying(function, Unit.of(context.target)):
         context.slots = list(slots)
@@ -76,7 +77,7 @@ def _with_distinct_edges(function: Function, context: Context) -> Function:
 
 
 def _attempt(function: Function, context: Context, trusts_alignment: bool) -> _Attempt:
-    shape = Shape(function)
-    placement = VectorPlacement(function, shape, context.costs)
-    ordered = sequence(function, shape, placement, context, trusts_alignment)
-    return _Attempt(ordered, context.slots, placement.traces, estimate(ordered, shape, context.costs))
+    analyses = CfgAnalyses(function)
+    placement = VectorPlacement(function, analyses, context.costs)
+    ordered = sequence(function, analyses, placement, context, trusts_alignment)
+    return _Attempt(ordered, context.slots, placement.traces, estimate(ordered, analyses, context.costs))

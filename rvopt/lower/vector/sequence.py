@@ -8,22 +8,17 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Literal
 
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
+from rvopt.ir.effects import Call, Effect, Load, Passed, Store
 from rvopt.ir.function import (
     Block,
-    Call,
     Edge,
-    Effect,
     Function,
-    Load,
-    Passed,
     Return,
-    Store,
     Terminator,
     definitions,
     edges,
     map_edges,
-    map_own_operands,
     operands,
 )
 from rvopt.isel.riscv.vector.forms import forms
@@ -46,9 +41,13 @@ _FILLED = {"rv.vmset": "vmxnor.mm", "rv.vmclr": "vmxor.mm"}
 
 
 def sequence(
-    function: Function, shape: Shape, placement: VectorPlacement, context: Context, trusts_alignment: bool
+    function: Function,
+    analyses: CfgAnalyses,
+    placement: VectorPlacement,
+    context: Context,
+    trusts_alignment: bool,
 ) -> Function:
-    return _Sequencer(function, shape, placement, context, trusts_alignment).run()
+    return _Sequencer(function, analyses, placement, context, trusts_alignment).run()
 
 
 def _operation(
@@ -105,14 +104,14 @@ class _Sequencer:
     def __init__(
         self,
         function: Function,
-        shape: Shape,
+        analyses: CfgAnalyses,
         placement: VectorPlacement,
         context: Context,
         trusts_alignment: bool,
     ) -> None:
-        self.function, self.shape, self.placement, self.context = function, shape, placement, context
+        self.function, self.analyses, self.placement, self.context = function, analyses, placement, context
         self.trusts_alignment, self.unit = trusts_alignment, Unit.of(context.target)
-        self.effects: dict[int, list[Effect]] = {label: [] for label in shape.dominators.order}
+        self.effects: dict[int, list[Effect]] = {label: [] for label in analyses.dominators.order}
         self.defined = definitions(function)
         self.exported: dict[Term, Term] = {}
         self.hoisted: dict[tuple[int, Term], Term] = {}
@@ -173,14 +172,14 @@ class _Sequencer:
             vector_copy(each, self.twins[each]) for each in block.parameters if each.lanes
         ]
         for index, effect in enumerate(block.effects):
-            effect = map_own_operands(effect, self._operand)
+            effect = effect.map_uses(self._operand)
             if isinstance(effect, Load | Store):
                 self._access(effect, block.effects, index)
             else:
                 self._other_effect(effect)
         self.exported.update({term: self._operand(term) for term in exports})
         end = map_edges(
-            map_own_operands(block.terminator, self._operand),
+            block.terminator.map_uses(self._operand),
             lambda edge: Edge(edge.target, tuple(map(self._operand, edge.arguments))),
         )
         self._load(list(self.waiting))
@@ -213,7 +212,7 @@ class _Sequencer:
         ):
             # The next stores' values take fewer registers than what they are made of.
             for later in takewhile(lambda each: isinstance(each, Store), effects[index + 1 :]):
-                map_own_operands(later, self._operand)
+                later.map_uses(self._operand)
             self._load(clashing)
         if not value.lanes:
             self.effects[self.label].append(effect)
@@ -288,7 +287,11 @@ class _Sequencer:
         if not is_planned(term) or term.op == MASKED:
             self._load([term])
             return term.with_args(given)
-        if term.lanes and not any(each.lanes for each in given) and self.label in self.shape.loops.innermost:
+        if (
+            term.lanes
+            and not any(each.lanes for each in given)
+            and self.label in self.analyses.loops.innermost
+        ):
             return self._invariant(term.with_args(given))
         result = self._like(term)
         self.defined[result] = self.label
@@ -300,7 +303,7 @@ class _Sequencer:
     def _invariant(self, term: Term) -> Term:
         """A constant or a splat is made outside the loops that do not change it."""
         blocks = [self.function.entry, *(self.defined[each] for each in variables(term))]
-        home = self.shape.hoisted(self.label, max(blocks, key=self.shape.dominators.depth.__getitem__))
+        home = self.analyses.hoisted(self.label, max(blocks, key=self.analyses.dominators.depth.__getitem__))
         if (home, term) not in self.hoisted:
             self.hoisted[home, term] = result = self._like(term)
             self.effects[home].append(_operation(term, result, list(term.args), self.unit))

@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rvopt.ir.effects import Call, Effect, Load, Store
 from rvopt.ir.function import (
     Block,
-    Call,
     Edge,
-    Effect,
     Function,
-    Load,
-    Store,
     all_terms,
     definitions,
     map_edges,
     map_operands,
-    map_own_operands,
     operands,
-    results,
 )
 from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.vector.plain import plain
@@ -74,7 +69,7 @@ class _Cutter:
         self.made: dict[Term, list[Term]] = {}
         effects = (effect for block in function.blocks.values() for effect in block.effects)
         self.uncut = {each.term for each in function.parameters}.union(
-            *(results(effect) for effect in effects if isinstance(effect, Call))
+            *(effect.defs for effect in effects if isinstance(effect, Call))
         )
         terms = all_terms(function)
         self.sources = self._sources(terms)
@@ -182,7 +177,7 @@ class _Cutter:
             value = effect.result if isinstance(effect, Load) else effect.value
             if value.lanes:
                 return accesses(effect, self._whole(effect.address), list(self._parts([value])))
-        return [map_own_operands(effect, self._whole)]
+        return [effect.map_uses(self._whole)]
 
     def run(self) -> Function:
         self._parts(list(self.sources))
@@ -191,7 +186,7 @@ class _Cutter:
                 self._parts(block.parameters),
                 tuple(part for each in block.effects for part in self._effect(each)),
                 map_edges(
-                    map_own_operands(block.terminator, self._whole),
+                    block.terminator.map_uses(self._whole),
                     lambda edge: Edge(edge.target, self._parts(edge.arguments)),
                 ),
             )

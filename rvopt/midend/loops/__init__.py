@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rvopt.ir import cfg as flow
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.function import Function, all_terms, map_operands
 from rvopt.midend.context import Context
 from rvopt.midend.known_bits import simplify_known_bits
@@ -21,7 +21,7 @@ from rvopt.midend.loops.versioning import version_by_alignment
 from rvopt.midend.loops.widening import widen_ivs
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
-from rvopt.midend.split_edges import add_entrances
+from rvopt.midend.split_edges import insert_preheaders
 from rvopt.rewrite.simplify import tidier
 from rvopt.rewrite.term import Term, transform
 
@@ -37,12 +37,12 @@ def _each_loop(function: Function, context: Context, rewrite: _Rewrite, nest: in
     """Inner loops first. Returns the same function if none changes."""
     if len(function.blocks) == 1 or not flow.Loops(flow.Dominators(flow.successors(function))).all:
         return function
-    entered = add_entrances(function, context)
-    shape = Shape(entered)
-    space, changed = LoopEditor(entered, shape, context), False
+    entered = insert_preheaders(function, context)
+    analyses = CfgAnalyses(entered)
+    space, changed = LoopEditor(entered, analyses, context), False
     bindings: dict[Term, Term] = {}
     heights: dict[flow.Loop | None, int] = {}
-    for loop in shape.loops.all:
+    for loop in analyses.loops.all:
         heights[loop.parent] = max(heights.get(loop.parent, 0), heights.get(loop, 0) + 1)
         if heights.get(loop, 0) <= nest and len((view := LoopView(loop, space)).ivs) <= _MOST_IVS:
             changed |= rewrite(view, bindings)

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rvopt.ir.effects import is_plain_access
-from rvopt.ir.function import (
-    Block,
-    Branch,
-    Edge,
-    Effect,
-    Terminator,
-    map_edges,
-)
+from rvopt.ir.effects import Effect, is_plain_access
+from rvopt.ir.function import Block, Branch, Edge, Terminator, map_edges
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, transform
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from rvopt.ir.function import Load, Store, edges
+from rvopt.ir.effects import Load, Store
+from rvopt.ir.function import edges
 from rvopt.midend.addresses import displaced, split_offset
 from rvopt.midend.linear import Linear
 from rvopt.midend.loops.induction import ExitTest, LoopView

@@ -6,16 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rvopt.ir.analyses import Shape
+from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.cfg import Loop
+from rvopt.ir.effects import Load, Store
 from rvopt.ir.function import (
     Block,
     Branch,
     Edge,
     Function,
     Jump,
-    Load,
-    Store,
     definitions,
     edges,
     map_block_operands,
@@ -79,21 +78,21 @@ class ExitDistance:
 class LoopEditor:
     """A function whose loops are being rewritten. Each has one preheader."""
 
-    def __init__(self, function: Function, shape: Shape, context: Context) -> None:
-        self.shape, self.context = shape, context
+    def __init__(self, function: Function, analyses: CfgAnalyses, context: Context) -> None:
+        self.analyses, self.context = analyses, context
         self.blocks = dict(function.blocks)
         self.defined = definitions(function)
         self.analysis = Analysis(context.known)
         self._forms = LinearForms(self.analysis)
         by_loop: dict[Loop | None, list[Term]] = defaultdict(list)
         for label, block in function.blocks.items():
-            by_loop[shape.loops.innermost.get(label)] += operands(block)
+            by_loop[analyses.loops.innermost.get(label)] += operands(block)
         # The variables that are read after the loop that defines them.
         self.outliving = {
             each
             for reader, terms in by_loop.items()
             for each in variables(*terms)
-            if (loop := shape.loops.innermost.get(self.defined[each]))
+            if (loop := analyses.loops.innermost.get(self.defined[each]))
             and not (reader and reader.header in loop.blocks)
         }
 
@@ -106,8 +105,8 @@ class LoopEditor:
 class LoopView:
     def __init__(self, loop: Loop, space: LoopEditor) -> None:
         self.loop, self.space, self.blocks, self.context = loop, space, space.blocks, space.context
-        self.preheader = space.shape.dominators.parent[loop.header]
-        self.own = [label for label in loop.blocks if space.shape.loops.innermost[label] is loop]
+        self.preheader = space.analyses.dominators.parent[loop.header]
+        self.own = [label for label in loop.blocks if space.analyses.loops.innermost[label] is loop]
         self._varying: dict[Term, bool] = {}
         self.forms = LinearForms(space.analysis, lambda term: not self.varies(term))
         self.ivs: dict[Term, InductionVariable] = {}
@@ -142,15 +141,15 @@ class LoopView:
 
     def runs(self, label: int) -> float:
         """In one iteration."""
-        frequency = self.space.shape.frequency
+        frequency = self.space.analyses.frequency
         return frequency[label] / (frequency[self.loop.header] or 1)
 
     def exit_count(self) -> int:
-        graph = self.space.shape.graph
+        graph = self.space.analyses.graph
         return sum(target not in self.loop.blocks for label in self.loop.blocks for target in graph[label])
 
     def always_runs(self, label: int) -> bool:
-        return all(self.space.shape.dominators.dominates(label, latch) for latch in self.loop.latches)
+        return all(self.space.analyses.dominators.dominates(label, latch) for latch in self.loop.latches)
 
     def terms(self, labels: list[int]) -> list[Term]:
         return postorder(operand for label in labels for operand in operands(self.blocks[label]))

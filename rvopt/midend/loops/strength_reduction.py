@@ -96,14 +96,14 @@ def _convert(view: LoopView, iv: Term, streams: list[_Stream]) -> None:
             start = view.at_start(stream.part, iv)
             offsets = [rest.constant for _, _, rest in stream.accesses]
             # The start needs no constant added if the accesses can take it up.
-            anchor = (
+            make_effects = (
                 -start.constant
                 if all(fits_immediate(each + start.constant) for each in offsets)
                 else offsets[0]
             )
-            start = replace(start, constant=start.constant + anchor)
+            start = replace(start, constant=start.constant + make_effects)
             pointer = view.add_iv(start.term(), view.ivs[iv].step.times(stream.scale))
-            meaning = replace(stream.part, constant=anchor)
+            meaning = replace(stream.part, constant=make_effects)
             pointers.setdefault(stream.scale, (pointer, meaning))
             _rebase(view, stream, pointer, meaning)
         elif stream.scale in pointers and (frees_iv or work > 1):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.builder import Writer
-from rvopt.ir.effects import Memory, is_plain_access
-from rvopt.ir.function import Block, Branch, Call, Edge, Effect, Jump, edges
+from rvopt.ir.builder import BlockBuilder
+from rvopt.ir.effects import Call, Effect, Memory, is_plain_access
+from rvopt.ir.function import Block, Branch, Edge, Jump, edges
 from rvopt.midend.loops.cloning import Iteration, clone_variable
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term, compare
@@ -40,15 +40,15 @@ def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
     # The loop as it was makes the last iterations, at least one, so that its exit stays as it is.
     context, (entry_edge,) = view.context, edges(view.blocks[view.preheader].terminator)
     fast, preheader, check = context.label(), context.label(), context.label()
-    writer, arguments = _iterations(view, fast, factor)
+    builder, arguments = _iterations(view, fast, factor)
     place, covered = (
         view.blocks[header].parameters.index(distance_to_exit.iv),
         distance_to_exit.length & -factor * size,
     )
     limit = entry_edge.arguments[place] + covered if stride > 0 else entry_edge.arguments[place] - covered
     done = compare("eq", arguments[place], limit, context.xlen)
-    writer.end(Branch(done, Edge(header, arguments), Edge(fast, arguments)))
-    view.blocks.update(writer.blocks)
+    builder.end(Branch(done, Edge(header, arguments), Edge(fast, arguments)))
+    view.blocks.update(builder.blocks)
     view.blocks[preheader] = Block((), (), Jump(Edge(fast, entry_edge.arguments)))
     is_short = compare("ult", distance_to_exit.length, factor * size, context.xlen)
     view.blocks[check] = Block((), (), Branch(is_short, entry_edge, Edge(preheader), 0.4))
@@ -97,30 +97,30 @@ def _factors(view: LoopView) -> list[int]:
     return [n for n in (4, 3, 2) if n * work <= most and overhead * (n - 1) >= _LEAST_SAVING * n * work]
 
 
-def _iterations(view: LoopView, label: int, count: int) -> tuple[Writer, tuple[Term, ...]]:
+def _iterations(view: LoopView, label: int, count: int) -> tuple[BlockBuilder, tuple[Term, ...]]:
     """Writes `count` iterations, and leaves the last block open. Also gives the next one's arguments."""
-    context, (header, *rest), writer = view.context, view.loop.blocks, Writer()
+    context, (header, *rest), builder = view.context, view.loop.blocks, BlockBuilder()
     arguments = tuple(clone_variable(parameter, context) for parameter in view.blocks[header].parameters)
-    writer.start(label, *arguments)
+    builder.start(label, *arguments)
     for _ in range(count):
         labels = {each: context.label() for each in rest}
         iteration, end = Iteration(view.blocks[header], arguments, context), view.blocks[header].terminator
-        writer.add(*iteration.effects)
+        builder.add(*iteration.effects)
         for each in rest:
-            writer.end(iteration.terminator(end, labels))
+            builder.end(iteration.terminator(end, labels))
             block = view.blocks[each]
             parameters = tuple(clone_variable(parameter, context) for parameter in block.parameters)
-            writer.start(labels[each], *parameters)
-            writer.add(*iteration.enter(block, parameters))
+            builder.start(labels[each], *parameters)
+            builder.add(*iteration.enter(block, parameters))
             end = block.terminator
         arguments = iteration.arguments(view.back_edges()[0])
-    return writer, arguments
+    return builder, arguments
 
 
 def _unroll_exactly(view: LoopView, factor: int, bindings: dict[Term, Term]) -> None:
     block = view.blocks[view.loop.header]
-    writer, arguments = _iterations(view, view.loop.header, factor - 1)
+    builder, arguments = _iterations(view, view.loop.header, factor - 1)
     bindings.update(zip(block.parameters, arguments, strict=True))
-    writer.add(*block.effects)
-    writer.end(block.terminator)
-    view.blocks.update(writer.blocks)
+    builder.add(*block.effects)
+    builder.end(block.terminator)
+    view.blocks.update(builder.blocks)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from rvopt.ir.function import Block, Branch, Edge, Jump, Load, Store, edges
+from rvopt.ir.effects import Load, Store
+from rvopt.ir.function import Block, Branch, Edge, Jump, edges
 from rvopt.midend.addresses import alignment_at
 from rvopt.midend.loops.cloning import Iteration, clone_variable, is_simple
 from rvopt.midend.loops.induction import LoopView

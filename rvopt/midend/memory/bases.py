@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rvopt.ir.cfg import Dominators, successors
-from rvopt.ir.function import Effect, Function, Load, Store
+from rvopt.ir.effects import Effect, Load, Store
+from rvopt.ir.function import Function
 from rvopt.midend.addresses import displaced, fits_immediate, split_offset
 from rvopt.midend.context import Context
 from rvopt.midend.linear import LinearForms

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rvopt.ir.cfg import predecessors, successors
-from rvopt.ir.effects import Memory
-from rvopt.ir.function import Effect, Function, Load, Store, all_terms, map_operands, operands
+from rvopt.ir.effects import Effect, Load, Memory, Store
+from rvopt.ir.function import Function, all_terms, map_operands, operands
 from rvopt.midend.addresses import alignment_at, displaced, split_offset
 from rvopt.midend.context import Context
 from rvopt.rewrite.facts import Facts

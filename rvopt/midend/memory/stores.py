@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.function import Effect, Function, Store
+from rvopt.ir.effects import Effect, Store
+from rvopt.ir.function import Function
 from rvopt.isel.constants import price
 from rvopt.midend.addresses import split_offset
 from rvopt.midend.context import Context

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvopt.ir.function import Block, Edge, Effect, Function, edges, map_edges
+from rvopt.ir.effects import Effect
+from rvopt.ir.function import Block, Edge, Function, edges, map_edges
 from rvopt.rewrite.term import Term
 
 

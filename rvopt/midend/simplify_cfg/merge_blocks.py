@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from rvopt.ir.cfg import Dominators, successors
+from rvopt.ir.effects import Effect, Passed
 from rvopt.ir.function import (
     Block,
     Branch,
     Edge,
-    Effect,
     Function,
     Jump,
-    Passed,
     Return,
     Switch,
     Terminator,
