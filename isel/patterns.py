@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from rvopt.isel.meaning import in_field
 from rvopt.isel.riscv.instruction import ImmediateField, Instruction
 from rvopt.rewrite.egglog_text import pattern_parts
 from rvopt.rewrite.evaluate import evaluate
@@ -98,6 +97,7 @@ def selection_rules(row: Instruction, pattern: Term) -> list[Instance]:
     rule: Instance | None = Instance(row.name, "lower", pattern, instruction, const(1, 1))
     immediate = var("#imm", row.xlen)
     if rule and row.immediate and immediate in present:
-        fits = compare("eq", in_field(immediate, row.immediate), immediate)
+        count = 1 << row.immediate.bits
+        fits = compare("ult", immediate + count // 2 if row.immediate.signed else immediate, count)
         rule = _solved_for_immediate(replace(rule, given=fits), immediate, row.immediate)
     return [rule, *_relaxed(rule)] if rule else []

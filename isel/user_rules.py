@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from rvopt.isel.meaning import meaning_of
-from rvopt.isel.obligations import rule_claims, statement_of
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
@@ -53,6 +52,8 @@ def _check_instructions(rule: Rule, instance: Instance, custom: Sequence[Instruc
 
 def file_rules(path: Path, custom: Sequence[Instruction] = ()) -> tuple[Rule, ...]:
     """A user's rules, well formed but not yet proved."""
+    from rvopt.isel.obligations import rule_claims  # It loads all of vector selection.
+
     rules = library.read_rules(path, str(path))
     if not rules:
         raise InputError(f"{path}: holds no rule")
@@ -69,6 +70,8 @@ def file_rules(path: Path, custom: Sequence[Instruction] = ()) -> tuple[Rule, ..
 
 
 def file_statements(path: Path, custom: Sequence[Instruction] = ()) -> list[Statement]:
+    from rvopt.isel.obligations import rule_claims, statement_of
+
     return [
         statement_of(rule, partial(rule_claims, rule, WIDTHS, custom)) for rule in file_rules(path, custom)
     ]

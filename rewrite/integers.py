@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from rvopt.rewrite.claim import Claim
+from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.operators import PRIMITIVES, to_primitives
-from rvopt.rewrite.term import Term, apply, const, mask, postorder, resize, var
+from rvopt.rewrite.term import Term, apply, const, mask, postorder, resize, transform, var
 
 UNBOUNDED = 1024
 
@@ -134,10 +135,11 @@ class BigIntText:
         self._prefix = prefix
         self._formulas = dict(inputs)
         self._written_out = {term: term for term in inputs}
+        self._folded = dict(self._written_out)
         self._names: dict[Term, str] = {}
 
     def formula(self, term: Term) -> Term:
-        term = to_primitives(term, self._written_out)
+        term = transform(to_primitives(term, self._written_out), fold, self._folded)
         for each in postorder([term], self._formulas):
             operands = [self._formulas[arg] for arg in each.args]
             self._formulas[each] = _formula(each, operands) if operands else const(each.value, UNBOUNDED)
