@@ -110,12 +110,12 @@ class Occupancy:
     def assign(self, web: Web, register: Register) -> None:
         web.register = register
         for each in range(register, register + web.size):
-            self.taken[each] |= web.points
+            self.taken[each] |= web.bits << web.low
 
     def release(self, web: Web) -> None:
         assert web.register is not None
         for each in range(web.register, web.register + web.size):
-            self.taken[each] ^= web.points
+            self.taken[each] ^= web.bits << web.low
         web.register = None
 
 

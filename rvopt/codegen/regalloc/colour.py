@@ -34,6 +34,7 @@ class Compressible:
     gain: int
     form: ShortForm
     segments: list[Segment]
+    webs: list[Web]  # Theirs.
 
 
 class Plan:
@@ -65,8 +66,8 @@ class Plan:
                 found[:0] = [segment_at(block, value, written) for value in instr.defs]
                 segments = [segment for segment in found if segment]
                 if len(segments) == len(found):
-                    short = Compressible(gain, form, segments)
-                    for web in dict.fromkeys(self.web_of[segment] for segment in segments):
+                    short = Compressible(gain, form, segments, [self.web_of[each] for each in segments])
+                    for web in dict.fromkeys(short.webs):
                         self.compressibles[web].append(short)
 
     def colour(self) -> None:
@@ -124,7 +125,7 @@ class Plan:
             if register is not None:
                 gains[register] = gains.get(register, 0) + weight * SCALE
         for short in self.compressibles[web]:
-            webs, form = [self.web_of[segment] for segment in short.segments], short.form
+            webs, form = short.webs, short.form
             others = [each.register for each in webs if each is not web]
             if form.tied == POPULAR_REGISTERS and any(r is not None and r not in POPULAR for r in others):
                 continue
@@ -165,6 +166,8 @@ class Plan:
                     if self.web_of[link[1]] is not part
                 ]
                 self.compressibles[part] = []
+                for short in self.compressibles[web]:
+                    short.webs = [self.web_of[segment] for segment in short.segments]
                 self.occupancy.assign(part, register)
 
     def _flood(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rvopt.codegen.regalloc.coalesce import Web
 from rvopt.codegen.regalloc.colour import SCALE, Compressible, Plan
-from rvopt.codegen.regalloc.compressible import ANY_REGISTERS, POPULAR
+from rvopt.codegen.regalloc.compressible import ANY_REGISTERS, POPULAR, POPULAR_REGISTERS
 from rvopt.codegen.regalloc.live_ranges import Segment
 from rvopt.isel.riscv.op import Register
 
@@ -40,11 +40,19 @@ def _neighbours(plan: Plan, web: Web) -> list[Web]:
     return [plan.web_of[segment] for segment in segments if plan.web_of[segment].register is not None]
 
 
-def _is_short(plan: Plan, short: Compressible) -> bool:
-    registers = [plan.web_of[segment].register for segment in short.segments]
-    form = short.form
-    level = form.tied if registers[0] in registers[1 : 2 + form.commutes] else form.apart
-    return level == ANY_REGISTERS or (bool(level) and all(register in POPULAR for register in registers))
+def _is_short(short: Compressible) -> bool:
+    webs, form = short.webs, short.form
+    first = webs[0].register
+    is_tied = len(webs) > 1 and (
+        first == webs[1].register or (form.commutes and len(webs) > 2 and first == webs[2].register)
+    )
+    level = form.tied if is_tied else form.apart
+    if level != POPULAR_REGISTERS:
+        return level == ANY_REGISTERS
+    for web in webs:  # noqa: SIM110 (`all` takes twice as long, in the allocator's hottest loop.)
+        if web.register not in POPULAR:
+            return False
+    return True
 
 
 def _wanted(plan: Plan, web: Web) -> list[Register]:
@@ -60,7 +68,7 @@ def _wanted(plan: Plan, web: Web) -> list[Register]:
         return []
     # A register that is only as good may still let a neighbour do better.
     least = gains.get(web.register or 0, 0)
-    slack = plan.costs.for_size and any(not _is_short(plan, short) for short in plan.compressibles[web])
+    slack = plan.costs.for_size and any(not _is_short(short) for short in plan.compressibles[web])
     slack = slack or any(plan.register_of(place) != web.register for _, place in web.hints)
     better = [
         r for r, gain in gains.items() if r != web.register and gain + slack > least and r in plan.unused
@@ -124,7 +132,7 @@ class _LocalSearch:
         plan = self.plan
         segments = [place for _, place in web.hints if isinstance(place, Segment)]
         for short in plan.compressibles[web] if plan.costs.for_size else ():
-            if not short.form.apart and _is_short(plan, short):
+            if not short.form.apart and _is_short(short):
                 segments += short.segments
         return [plan.web_of[segment] for segment in segments if plan.web_of[segment].register == web.register]
 
@@ -152,30 +160,46 @@ class _LocalSearch:
             self.plan.occupancy.assign(web, register)
 
     def _attempt(self, change: Change) -> bool:
+        """Makes the change if it pays. Most do not, so it is priced before the occupancy is touched."""
         before = {web: web.register or 0 for web in change}
-        registers = {*before.values(), *change.values()}
-        cost = self._cost(change, registers)
-        self._apply(change)
-        gain, step = cost - self._cost(change, registers), next(iter(change.items()))
-        if gain < 0 or (not gain and step in self.visited):
-            self._apply(before)
-            return False
-        self.visited.update((step, next(iter(before.items()))))
-        for web, register in before.items():
-            web.register = register
-            self._own(web, None)
+        shorts = {short for web in change for short in self.plan.compressibles[web]}
+        gain = self._cost(change, shorts) + self._saving_gain(before, change)
         for web, register in change.items():
             web.register = register
+        gain, step = gain - self._cost(change, shorts), next(iter(change.items()))
+        for web, register in before.items():
+            web.register = register
+        if gain < 0 or (not gain and step in self.visited):
+            return False
+        self.visited.update((step, next(iter(before.items()))))
+        for web in change:
+            self._own(web, None)
+        self._apply(change)
+        for web in change:
             self._own(web, web)
         return True
 
-    def _cost(self, webs: Change, registers: set[Register]) -> int:
-        plan = self.plan
-        cost = -sum(map(plan.price, registers))
+    def _saving_gain(self, before: Change, change: Change) -> int:
+        """The price of the saved registers that the change frees, less those that it starts to use."""
+        plan, gain = self.plan, 0
+        for register in plan.prices.keys() & {*before.values(), *change.values()}:
+            taken = plan.occupancy.taken[register]
+            for web, old in before.items():
+                taken ^= web.points if old == register else 0
+            is_free = taken == plan.unused[register] and register not in change.values()
+            gain += plan.prices[register] * is_free - plan.price(register)
+        return gain
+
+    def _cost(self, webs: Change, shorts: set[Compressible]) -> int:
+        """Of the moves that these webs need, and of their instructions that do not compress."""
+        web_of, cost = self.plan.web_of, 0
         for web in webs:
             for weight, place in web.hints:
-                if plan.register_of(place) != web.register:
-                    both = isinstance(place, Segment) and plan.web_of[place] in webs
-                    cost += weight * (SCALE // 2 if both else SCALE)
-        compressibles = {short for web in webs for short in plan.compressibles[web]}
-        return cost + sum(short.gain for short in compressibles if not _is_short(plan, short))
+                if not isinstance(place, Segment):
+                    cost += weight * SCALE * (place != web.register)
+                elif (other := web_of[place]).register != web.register:
+                    cost += weight * (SCALE // 2 if other in webs else SCALE)
+        for short in shorts:
+            if not _is_short(short):
+                cost += short.gain
+        return cost
