@@ -10,6 +10,8 @@ from rvopt.rewrite.term import Term, const, postorder
 
 MOST_REMEMBERED = 1 << 16
 
+_TRUE = const(1, 1)
+
 _remembered: dict[str, str] = {}
 
 
@@ -22,7 +24,7 @@ def remembered(question: str, inputs: Sequence[Term], compute: Callable[[], Sequ
     return decode(_remembered[question], inputs)
 
 
-def is_proved(left: Term, right: Term, given: Term, effort: float) -> bool:
+def is_proved(left: Term, right: Term, given: Term = _TRUE, effort: float = 1) -> bool:
     """Whether the prover shows, with this effort, that the terms are equal where `given` is not zero."""
 
     def proof() -> list[Term]:

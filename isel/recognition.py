@@ -46,7 +46,7 @@ def recognized(terms: Sequence[Term], target: Target) -> list[tuple[Term, Term]]
         variables = _variables(target.xlen)[: len(cut)]
         for row, operands in _candidates(values, rows[len(cut)]):
             general = substitute(term, dict(zip(cut, variables, strict=True)))
-            if is_proved(general, row.meaning(*operands), const(1, 1), PROOF_EFFORT):
+            if is_proved(general, row.meaning(*operands), effort=PROOF_EFFORT):
                 actual = dict(zip(variables, cut, strict=True))
                 found.append(
                     (term, Term(f"rv.{row.name}", term.width, tuple(actual.get(x, x) for x in operands)))

@@ -15,7 +15,7 @@ from rvopt.isel.memo import is_proved
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.strength.estimate import Estimator, estimator_for
 from rvopt.isel.strength.magic import plus, shl
-from rvopt.rewrite.term import Term, const, postorder, signed, substitute, transform, var
+from rvopt.rewrite.term import Term, postorder, signed, substitute, transform, var
 
 FEWEST_OPERATIONS = 3
 MOST_PRODUCTS = 16  # Of monomials, in multiplying out one product.
@@ -44,7 +44,7 @@ def sums(roots: Sequence[Term], costs: Costs) -> list[tuple[Term, Term]]:
         chained = builder.chained(form)
         gains = builder.estimator.of(chained) < builder.estimator.of(builder.chained(shape))
         for each in dict.fromkeys((form, chained)) if gains else ():
-            if is_proved(shape, each, const(1, 1), 0.1):
+            if is_proved(shape, each, effort=0.1):
                 found.append((term, substitute(each, dict(zip(names, atoms, strict=True)))))
     return found
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cache, reduce
 from operator import add
 
+from rvopt.isel.memo import is_proved
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.strength import magic
 from rvopt.isel.strength.chains import Chains
 from rvopt.rewrite.term import Term, apply, compare, concat, mask, postorder, resize, substitute, var
-from rvopt.verify.prove import prove
 
 Equality = tuple[Term, Term]
 
@@ -38,14 +38,14 @@ def _proved_sum(factor: Term, longest: int | None) -> Term | None:
     if longest is not None and 2 * len(shifts) - 1 > longest:
         return None
     form = reduce(add, (magic.shl(x, n) for n in shifts))
-    return form if prove(x * factor, form).status == "proved" else None
+    return form if is_proved(x * factor, form) else None
 
 
 @cache
 def _proved_chain(factor: Term, longest: int | None) -> Term | None:
     x = var("x", factor.width)
     form = Chains(fused=()).times(x, factor.signed_value, longest)
-    return form if form and prove(x * factor, form).status == "proved" else None
+    return form if form and is_proved(x * factor, form) else None
 
 
 def wide_division(term: Term, target: Target, options: Options) -> Term | None:
@@ -76,7 +76,7 @@ def _proved(term: Term, xlen: int) -> Term | None:
         )
         rest = x - (x + magic.bias(x, d, -half, half - 1) & -d) if is_signed and d > 1 else x & d - 1
         form = quotient if wants_quotient else rest
-        return form if prove(term, form).status == "proved" else None
+        return form if is_proved(term, form) else None
     # The unsigned division and the handling of signs are proved apart: together they are much harder.
     wide = var("magnitude", 2 * xlen)
     unsigned = apply("udiv" if wants_quotient else "urem", wide, d)
@@ -94,7 +94,7 @@ def _proved(term: Term, xlen: int) -> Term | None:
         return sign - (result ^ sign) if number < 0 and wants_quotient else (result ^ sign) - sign
 
     claims = *equalities, (term, around(unsigned))
-    return around(inline) if all(prove(*claim).status == "proved" for claim in claims) else None
+    return around(inline) if all(is_proved(*claim) for claim in claims) else None
 
 
 def _unsigned(whole: Term) -> tuple[Term, list[Equality]]:

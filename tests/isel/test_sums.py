@@ -51,7 +51,7 @@ def test_a_sum_that_another_root_needs_is_left_whole():
 def test_every_form_that_is_built_is_proved(march, monkeypatch):
     verdicts, prove, random = [], polynomials.is_proved, Random(1)
     monkeypatch.setattr(
-        polynomials, "is_proved", lambda *claim: verdicts.append(prove(*claim)) or verdicts[-1]
+        polynomials, "is_proved", lambda *a, **k: verdicts.append(prove(*a, **k)) or verdicts[-1]
     )
     for _ in range(60):
         terms = list(INPUTS.values())[:3]
