@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from math import inf
 from random import Random
@@ -50,26 +50,33 @@ def cheapest_trees(graph: Graph, shares: Sequence[float]) -> list[Node | None]:
     return best
 
 
+def path_costs(classes: Iterable[tuple[int, Sequence[Node]]]) -> dict[int, int]:
+    """For each class that can be built, the least cost of the dearest path down from it."""
+    users: dict[int, list[list[int]]] = {}
+    heap: list[tuple[int, int]] = []
+    for owner, nodes in classes:
+        for node in nodes:
+            children = set(node.children)
+            waiting = [len(children), node.cost, owner]
+            for child in children:
+                users.setdefault(child, []).append(waiting)
+            if not children:
+                heappush(heap, (node.cost, owner))
+    heights: dict[int, int] = {}
+    while heap:
+        height, owner = heappop(heap)
+        if owner not in heights:
+            heights[owner] = height
+            for waiting in users.get(owner, ()):
+                waiting[0] -= 1
+                if not waiting[0]:
+                    heappush(heap, (height + waiting[1], waiting[2]))
+    return heights
+
+
 def lower_bound(graph: Graph, roots: Sequence[int]) -> int:
     """No choice costs less than its dearest path, or than the cheapest nodes of its roots."""
-    users: list[list[list[int]]] = [[] for _ in graph]
-    heap: list[tuple[int, int]] = []
-    for owner, nodes in enumerate(graph):
-        for cost, children, _ in nodes:
-            entry = [len(children), cost, owner]
-            for child in children:
-                users[child].append(entry)
-            if not children:
-                heappush(heap, (cost, owner))
-    paths: dict[int, int] = {}
-    while heap:
-        path, owner = heappop(heap)
-        if owner not in paths:
-            paths[owner] = path
-            for entry in users[owner]:
-                entry[0] -= 1
-                if not entry[0] and entry[2] not in paths:
-                    heappush(heap, (path + entry[1], entry[2]))
+    paths = path_costs(enumerate(graph))
     own = sum(min(node.cost for node in graph[root]) for root in set(roots))
     return max([own, *(paths[root] for root in roots)])
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
-from rvopt.rewrite.extract import Choice, Graph, Node, total_cost
+from rvopt.rewrite.extract import Choice, Graph, Node, path_costs, total_cost
 
 MOST_NODES = 600  # After pruning. The solver's work at its root has no count that limits it.
 BRANCHES = 100  # In one solve.
@@ -52,7 +52,7 @@ def _pruned(graph: Graph, roots: Sequence[int], bound: int) -> dict[int, list[No
     """The nodes that could be part of a choice that costs less than `bound`."""
     classes = {owner: _undominated(owner, nodes) for owner, nodes in enumerate(graph)}
     while True:
-        below, above = _heights(classes), _depths(classes, roots)
+        below, above = path_costs(classes.items()), _depths(classes, roots)
         kept = {}
         for owner, depth in above.items():
             # The way down from a root and the longest way on share no class, so their costs add.
@@ -77,30 +77,6 @@ def _undominated(owner: int, nodes: Sequence[Node]) -> list[Node]:
         if owner not in children and not any(needs <= children for _, needs in kept):
             kept.append((node, children))
     return [node for node, _ in kept]
-
-
-def _heights(classes: dict[int, list[Node]]) -> dict[int, int]:
-    """For each class that can be built, the least cost of the dearest path down from it."""
-    users: dict[int, list[list[int]]] = {}
-    heap: list[tuple[int, int]] = []
-    for owner, nodes in classes.items():
-        for node in nodes:
-            children = set(node.children)
-            waiting = [len(children), node.cost, owner]
-            for child in children:
-                users.setdefault(child, []).append(waiting)
-            if not children:
-                heappush(heap, (node.cost, owner))
-    heights: dict[int, int] = {}
-    while heap:
-        height, owner = heappop(heap)
-        if owner not in heights:
-            heights[owner] = height
-            for waiting in users.get(owner, ()):
-                waiting[0] -= 1
-                if not waiting[0]:
-                    heappush(heap, (height + waiting[1], waiting[2]))
-    return heights
 
 
 def _depths(classes: dict[int, list[Node]], roots: Sequence[int]) -> dict[int, int]:
