@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,6 +31,8 @@ _CLANG_FLAGS = {
 _GCC_FLAGS = {"speed": ["-O2", "-O3", "-O3 -funroll-loops"], "size": ["-Os -msave-restore", "-Os"]}
 _GCC_LTO = ["-flto", "-fwhole-program", "-r", "-flinker-output=nolto-rel", "-nostdlib"]
 _LINK = ["-nostdlib", "-static", "-fuse-ld=lld", "-Wl,--gc-sections,--icf=safe,--relax-gp"]
+# A change to one function, of middling size: deflate_fast.
+_EDITS = {"zlib": ("deflate.c", "s->match_length--; /* string", "s->match_length -= 2; /* string")}
 _MAP_LINE = re.compile(r"^ *\w+ +\w+ +(\w+) +\d+ +(\S+):\((\S+)\)$", re.M)
 
 
@@ -54,17 +57,19 @@ def _costs(target: Target, programs: dict[str, Path]) -> dict[str, int]:
     return {name: code + rest - least for name, (code, rest) in sizes.items()}
 
 
-def check_build(name: str, target: Target, work: Path) -> tuple[Row, Usage, Usage]:
-    """With what the build took for rvopt, and for clang with the same flags."""
+def check_build(name: str, target: Target, work: Path) -> tuple[Row, dict[str, Usage]]:
+    """With what each build took: clang's with the same flags, and rvopt's under several conditions."""
     files, flags = download.lay_out(name, work)
     flags += ["-ffunction-sections", "-fdata-sections"]
     libraries = target.libraries(work, release=True)
     programs: dict[str, Path] = {}
 
-    def build(label: str, driver: Sequence[str], chosen: str, inputs: Sequence[Path]) -> Usage:
+    def build(
+        label: str, driver: Sequence[str], chosen: str, inputs: Sequence[Path], cache: Path | None = None
+    ) -> Usage:
         out = programs[label] = work / f"build{len(programs)}"
         words = [*driver, *target.clang[1:], *flags, *chosen.split(), *_LINK, *inputs, *libraries]
-        return measure(*words, f"-Wl,-Map={out}.map", "-o", out)
+        return measure(*words, f"-Wl,-Map={out}.map", "-o", out, cache=cache)
 
     choices = _CLANG_FLAGS[target.objective]
     clang = [build(f"llvm {each}", target.clang[:1], each, files) for each in choices]
@@ -74,18 +79,28 @@ def check_build(name: str, target: Target, work: Path) -> tuple[Row, Usage, Usag
         build(f"gcc {each}", target.clang[:1], "", [work / "gcc.o"])
     printed = {label: run(*target.qemu(), program, timeout=60) for label, program in programs.items()}
     row, expected = Row(name), printed[f"llvm {choices[0]}"]
+    driver, cache = [*RVOPT, "cc", "--no-fallback"], Path(tempfile.mkdtemp(dir=work))
     try:
-        ours = build("ours", [*RVOPT, "cc", "--no-fallback"], choices[0], files)
+        usages = {"clang": clang[0], "first": build("ours", driver, choices[0], files, cache)}
         printed["ours"] = run(*target.qemu(), programs["ours"], timeout=60)
     except ToolError as error:
         row.fault = str(error)
-        return row, Usage(), Usage()
+        return row, {}
     if printed["ours"] != expected:
         row.fault = f"printed {printed['ours'][-80:]!r}, not {expected[-80:]!r}"
-        return row, Usage(), Usage()
+        return row, {}
     costs = _costs(target, {label: path for label, path in programs.items() if printed[label] == expected})
     row.ours = costs.pop("ours")
     for label, cost in costs.items():
         peer = label.split()[0]
         row.peers[peer] = min(cost, row.peers.get(peer, cost))
-    return row, ours, clang[0]
+    usages["again"] = build("again", driver, choices[0], files, cache)
+    if target.objective == "speed":
+        usages["-O0"] = build("-O0", driver, "-O0", files)
+    if name in _EDITS:
+        file, old, new = _EDITS[name]
+        text = (work / name / file).read_text()
+        assert old in text
+        (work / name / file).write_text(text.replace(old, new, 1))
+        usages["edited"] = build("edited", driver, choices[0], files, cache)
+    return row, usages

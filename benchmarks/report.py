@@ -34,7 +34,13 @@ def cells(result: Result) -> list[str]:
     goal = "" if result.goal is None else f"{result.goal:g}"
     if isinstance(result, Time):
         figures = f"{result.seconds:.2f}", f"{result.cpu_seconds:.2f}", f"{result.megabytes:.0f}"
-        row = [result.name, *figures, result.beside, f"{result.beside_seconds:.2f}", f"{result.ratio:.1f}"]
+        row = [
+            result.name,
+            *figures,
+            result.beside,
+            f"{result.beside_seconds:.2f}",
+            f"{result.ratio:.{1 if result.ratio >= 1 else 2}f}",
+        ]
     else:
         goal += "" if result.goal_worse is None else f", {result.goal_worse:.0%} worse"
         row = [result.name, result.target, result.objective, result.level, "yes" if result.tuned_on else "no"]

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import geometric_mean
 
 from benchmarks import download, slices, sources
 from benchmarks.builds import check_build
@@ -26,6 +27,12 @@ SLICE_GOALS: dict[str, dict[str, tuple[float, float | None]]] = {
 SLICE_TIME_GOALS = {"-O2": 50, "-O3": 2000}
 TIMINGS = {"-O1": 5, "-O2": 5, "-O3": 1}
 NOT_TUNED_ON = ("firmware", "held-out slices", "Csmith")
+BUILD_TIMES = (
+    ("firmware, empty cache", "first", "clang", "clang", 4),
+    ("firmware, built again", "again", "clang", "clang", 2),
+    ("zlib, one function changed", "edited", "first", "its first build", 0.25),
+    ("firmware with -O0 added", "-O0", "first", "the optimized build", 0.5),
+)
 SLICE_TARGETS = Target("rv32im"), Target(RV64), Target("rv32imc", "size")
 
 
@@ -154,14 +161,18 @@ def firmware(settings: Settings) -> Iterator[Result]:
     names = [name for name, program in download.PROGRAMS.items() if not program.get("floating_point")]
     for objective, level in ("speed", "-O2"), ("size", "-Oz"):
         target = Target("rv32imc", objective)
-        rows, ours, clang = zip(*(check_build(name, target, settings.work) for name in names), strict=True)
+        rows, usages = zip(*(check_build(name, target, settings.work) for name in names), strict=True)
         yield _quality("firmware", target, level, rows)
-        yield _time(f"firmware builds, {target.march}, {level}", _total(ours), "clang", _total(clang))
+        for what, ours, theirs, beside, goal in BUILD_TIMES:
+            if pairs := [(each[ours], each[theirs]) for each in usages if ours in each]:
+                means = [_mean(column) for column in zip(*pairs, strict=True)]
+                yield _time(f"{what}, {target.march}, {level}", means[0], beside, means[1], goal)
 
 
-def _total(usages: Sequence[Usage]) -> Usage:
+def _mean(usages: Sequence[Usage]) -> Usage:
+    """Geometric, so that a ratio of two is the mean of the programs' ratios. Memory is the greatest."""
     seconds, cpu_seconds, megabytes = zip(*usages, strict=True)
-    return Usage(sum(seconds), sum(cpu_seconds), max(megabytes))
+    return Usage(geometric_mean(seconds), geometric_mean(cpu_seconds), max(megabytes))
 
 
 def csmith(settings: Settings) -> Iterator[Result]:
