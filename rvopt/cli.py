@@ -12,6 +12,7 @@ from importlib import import_module
 from rvopt import __version__
 from rvopt.commands import BAD_INPUT, DONE, INTERNAL_ERROR, REFUTED, UNDECIDED
 from rvopt.errors import InputError, RefutedError, UndecidedError
+from rvopt.support.workers import skip_egglog_front_end
 
 _COMMANDS = {
     "compile": "compile LLVM IR, C or an expression to RISC-V",
@@ -41,6 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         gc.set_threshold(50_000, 20, 100)  # Compiling makes many objects and few cycles.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing uses.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, every child seems to succeed.
+        skip_egglog_front_end()
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, RefutedError, UndecidedError) as error:

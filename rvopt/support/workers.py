@@ -149,7 +149,7 @@ def _here(schedule: _Schedule) -> Generator[tuple[int, _Answer], None, None]:
 
 def _may_fork() -> bool:
     """egglog 13 starts a thread as it is imported, and in a fork waits for that thread for ever."""
-    if "egglog" not in sys.modules:
+    if "egglog.bindings" not in sys.modules:
         return True
     from importlib.metadata import version
 
