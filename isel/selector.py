@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any
 
 from rvopt.isel import search, store, strength
 from rvopt.isel.choices import ExtractionGraph, PricedSnapshot, machine_terms
@@ -32,6 +34,7 @@ __all__ = ["Selection", "legalizer", "select"]
 
 
 Equalities = Sequence[tuple[Term, Term]]
+RunAll = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,32 @@ def _selector(target: Target, options: Options) -> _Selector:
 
 
 def select(
-    regions: Sequence[Region], known: Mapping[Term, Facts], target: Target, options: Options
+    regions: Sequence[Region],
+    known: Mapping[Term, Facts],
+    target: Target,
+    options: Options,
+    run_all: RunAll | None = None,
 ) -> list[Selection]:
-    """A machine term for each root of each region. It depends on the arguments alone."""
+    """A machine term for each root of each region. It depends on the first four arguments alone.
+
+    `run_all` gets a picklable call for each e-graph, and may make them in other processes.
+    """
     if options.constant_time:
         target = without_multiplier(target)
-    return _selector(target, options).select(regions, known)
+    return _selector(target, options).select(regions, known, None if options.explain else run_all)
+
+
+def _select_batch(
+    terms: list[Term],
+    regions: Sequence[Region],
+    known: dict[Term, Facts],
+    effort: Effort,
+    target: Target,
+    options: Options,
+) -> tuple[list[Term], list[Selection]]:
+    """All terms go first, in and out, operands before users, so that pickling never recurses deeply."""
+    selections = _selector(target, options).select_together(regions, Analysis(known), effort)
+    return postorder(term for each in selections for term in each.terms), selections
 
 
 class _Selector:
@@ -75,11 +98,15 @@ class _Selector:
         self._egraph = EGraph(rules, options.explain, rules.stored if store.location() else None)
         self._single = SingleInstructions(self._egraph, self._costs)
 
-    def select(self, regions: Sequence[Region], known: Mapping[Term, Facts]) -> list[Selection]:
+    def select(
+        self, regions: Sequence[Region], known: Mapping[Term, Facts], run_all: RunAll | None
+    ) -> list[Selection]:
         facts = dict(known)
         analysis = Analysis(facts)
         plans = [cut(region, analysis, facts) for region in regions]
-        answers = iter(self._select_pieces([piece for plan in plans for piece in plan.pieces], analysis))
+        answers = iter(
+            self._select_pieces([piece for plan in plans for piece in plan.pieces], analysis, run_all)
+        )
         selections = []
         for plan in plans:
             parts = [next(answers) for _ in plan.pieces]
@@ -87,11 +114,14 @@ class _Selector:
             selections.append(Selection(plan.join([part.terms for part in parts]), traces))
         return selections
 
-    def _select_pieces(self, pieces: Sequence[Region], analysis: Analysis) -> Iterator[Selection]:
+    def _select_pieces(
+        self, pieces: Sequence[Region], analysis: Analysis, run_all: RunAll | None
+    ) -> Iterator[Selection]:
         roots = [root for piece in pieces for root in piece.roots]
         single = self._single.select(roots if self._level < 3 else (), analysis)
         rests = [remainder(piece, single, self._costs) for piece in pieces]
-        for piece, rest, selection in zip(pieces, rests, self._select_distinct(rests, analysis), strict=True):
+        selections = self._select_distinct(rests, analysis, run_all)
+        for piece, rest, selection in zip(pieces, rests, selections, strict=True):
             found = dict(zip(rest.roots, selection.terms, strict=True))
             traces = selection.traces
             if self._costs.options.explain:
@@ -110,7 +140,9 @@ class _Selector:
         classes = {snapshot.class_of[root]: term for root, term in zip(roots, terms, strict=True)}
         return (Trace(region, roots, snapshot, (), classes, True, search.SearchReport(), terms),)
 
-    def _select_distinct(self, regions: Sequence[Region], analysis: Analysis) -> Iterator[Selection]:
+    def _select_distinct(
+        self, regions: Sequence[Region], analysis: Analysis, run_all: RunAll | None
+    ) -> Iterator[Selection]:
         """Regions that differ only in the names of their leaves are selected once."""
         shapes = [self._shape(region, analysis) for region in regions]
         firsts: dict[Hashable, tuple[Region, list[Term]]] = {}
@@ -119,11 +151,16 @@ class _Selector:
         by_effort: dict[Effort, list[Hashable]] = {}
         for key, (region, _) in firsts.items():
             by_effort.setdefault(effort_for(region, len(regions) == 1, self._costs), []).append(key)
-        selections: dict[Hashable, Selection] = {}
-        for effort, keys in by_effort.items():
-            groups = batches([firsts[key][0] for key in keys])
-            found = (each for batch in groups for each in self._select_together(batch, analysis, effort))
-            selections.update(zip(keys, found, strict=True))
+        work = [
+            (batch, effort)
+            for effort, keys in by_effort.items()
+            for batch in batches([firsts[key][0] for key in keys])
+        ]
+        if run_all and len(work) > 2:
+            found = [answer for _, answer in run_all([self._call(*each, analysis) for each in work])]
+        else:
+            found = [self.select_together(batch, analysis, effort) for batch, effort in work]
+        selections = dict(zip(chain(*by_effort.values()), chain(*found), strict=True))
         for region, (key, leaves) in zip(regions, shapes, strict=True):
             (first, names), selection = firsts[key], selections[key]
             yield (
@@ -131,6 +168,11 @@ class _Selector:
                 if region is first
                 else Selection(decode(encode(selection.terms, names), leaves), ())
             )
+
+    def _call(self, regions: Sequence[Region], effort: Effort, analysis: Analysis) -> Callable[[], Any]:
+        terms = postorder(root.term for region in regions for root in region.roots)
+        known = analysis.given(terms)
+        return partial(_select_batch, terms, regions, known, effort, self._costs.target, self._costs.options)
 
     def _shape(self, region: Region, analysis: Analysis) -> tuple[Hashable, list[Term]]:
         """All that selection sees of a region but the names of its leaves, and those leaves."""
@@ -160,7 +202,7 @@ class _Selector:
         ]
         return [*reduced, *strength.sums(roots, costs), *recognized(terms, costs.target)]
 
-    def _select_together(
+    def select_together(
         self, regions: Sequence[Region], analysis: Analysis, effort: Effort
     ) -> list[Selection]:
         if all(is_leaf(root.as_used) for region in regions for root in region.roots):

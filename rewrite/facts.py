@@ -161,6 +161,10 @@ class Analysis:
                 found[each] = self._derive(each)
         return found[term]
 
+    def given(self, terms: Iterable[Term]) -> dict[Term, Facts]:
+        """What it was told of these terms."""
+        return {term: self._known[term] for term in terms if term in self._known}
+
     def _derive(self, term: Term) -> Facts:
         width = term.width
         if term.is_const:

@@ -71,6 +71,8 @@ from rvopt.support.workers import Group, run_groups
 if TYPE_CHECKING:
     from rvopt.validate.proof import Proof
 
+_LINES_FOR_A_PROCESS = 400  # Of LLVM IR: about one e-graph.
+
 IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "mem2reg": mem2reg,
     "simplify-cfg": simplify_cfg,
@@ -283,7 +285,7 @@ def _group(job: Job) -> Group[Compiled]:
     ]
     in_order = bool(job.settings.print_after)
     sizes = [body.size if isinstance(body, LazyBody) and not in_order else 1 for body in bodies.values()]
-    return Group(tasks, sizes, partial(_module_stage, job))
+    return Group(tasks, sizes, partial(_module_stage, job), sum(sizes) // _LINES_FOR_A_PROCESS)
 
 
 def compile_modules(

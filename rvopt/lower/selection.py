@@ -17,6 +17,7 @@ from rvopt.midend.context import Context
 from rvopt.mir.function import MachineFunction
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term
+from rvopt.support.stealing import share
 
 if TYPE_CHECKING:
     from rvopt.isel.vector.selector import LaneTrace
@@ -54,7 +55,7 @@ def select_instructions(function: Function, context: Context) -> Lowered:
     target, options = context.target, context.options
     analyses = CfgAnalyses(function)
     cut = form_regions(function, analyses, context)
-    chosen = select(list(cut.regions.values()), context.known, target, options)
+    chosen = select(list(cut.regions.values()), context.known, target, options, share)
     selections = dict(zip(cut.regions, chosen, strict=True))
     builder = MirBuilder(
         function, cut.answered({label: each.terms for label, each in selections.items()}), analyses, context

@@ -16,7 +16,7 @@ from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rvopt.rewrite.errors import InputError
-from rvopt.support import processes
+from rvopt.support import processes, stealing
 from rvopt.support.progress import progress
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Group(Generic[Result]):
     tasks: Sequence[Callable[[], Generator[Any, Any, Result]]]
     sizes: Sequence[int]  # The largest start first.
     meet: Callable[[list[Any]], Sequence[Any]] = list
+    most_processes: int = 0  # That its tasks can keep busy by work stealing, if more than one each.
 
 
 def run_all(
@@ -67,7 +68,7 @@ def run_groups(
 ) -> list[list[Result] | InputError]:
     """Each group's results, or the InputError that stopped that group. Any other error stops them all."""
     schedule = _Schedule(groups)
-    count = min(jobs, len(schedule.unstarted))
+    count = min(jobs, max(len(schedule.unstarted), *(each.most_processes for each in groups), 0))
     # Even one task gets a worker, so that this process stays fit to fork.
     answers = _in_workers(schedule, count) if jobs > 1 and count and _may_fork() else _here(schedule)
     with progress(title, sum(sum(group.sizes) for group in groups)) as advance, closing(answers):
@@ -161,6 +162,7 @@ def _in_workers(schedule: _Schedule, count: int) -> Generator[tuple[int, _Answer
 
     children: dict[Any, int] = {}  # By pipe.
     busy: list[Any] = []
+    broker = stealing.Broker()
     try:
         for _ in range(count):
             ours, theirs = Pipe()
@@ -169,12 +171,16 @@ def _in_workers(schedule: _Schedule, count: int) -> Generator[tuple[int, _Answer
         while not schedule.is_done:
             try:
                 for pipe, child in children.items():
-                    if pipe not in busy and (request := schedule.next_for(child)):
+                    if pipe not in busy and (request := schedule.next_for(child) or broker.steal(pipe)):
                         pipe.send(request)
                         busy.append(pipe)
                 ready: Any = wait(busy)[0]
-                busy.remove(ready)
                 answer = ready.recv()
+                if not isinstance(answer, stealing.Offer):
+                    busy.remove(ready)
+                if isinstance(answer, stealing.Offer | stealing.Stolen):
+                    broker.receive(ready, answer)
+                    continue
             except (EOFError, ConnectionError):
                 raise RuntimeError("a worker process died, perhaps for lack of memory") from None
             yield children[ready], answer
@@ -196,9 +202,12 @@ def _serve(groups: Sequence[Group[Any]], pipe: Connection, unused: list[Connecti
         other.close()
     gc.freeze()  # Collecting what the parent made would copy its pages.
     skip_egglog_front_end()
-    runner = _Runner(groups)
+    runner, stealing.parent = _Runner(groups), pipe
     while True:
-        key, sent = pipe.recv()
+        if isinstance(request := pipe.recv(), stealing.Stolen):
+            pipe.send(request.run())
+            continue
+        key, sent = request
         try:
             pipe.send(runner.step(key, sent))
         except Exception as error:

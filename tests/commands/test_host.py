@@ -8,6 +8,11 @@ import sys
 
 import pytest
 
+from benchmarks.suites import random_module
+from tests.support import tools
+
+CUSTOM = tools.ROOT / "benchmarks/corpus/rules/custom.toml"
+
 WORKERS = """
 import os, time
 from rvopt.support.workers import run_all
@@ -70,3 +75,42 @@ print(dict(os.environ) == before, ends[0][1])
 solve()
 """)
     assert said == "True True\n"
+
+
+STEALING = """
+import os, sys, time
+from functools import partial
+from pathlib import Path
+from rvopt.support.stealing import share
+from rvopt.support.workers import run_all
+def call(number):
+    Path(FOLDER, str(os.getpid())).touch()
+    for _ in range(6000):  # Until a second process has taken a call.
+        if len(os.listdir(FOLDER)) < 2:
+            time.sleep(0.01)
+    return 100 // (number - FAILING)
+try:
+    print(run_all([lambda: share([partial(call, n) for n in range(1, 5)]), list], 2), len(os.listdir(FOLDER)))
+except RuntimeError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize(
+    ("failing", "expected"),
+    [(0, "[[100, 50, 33, 25], []] 2"), (1, "ZeroDivisionError"), (4, "ZeroDivisionError")],
+)
+def test_an_idle_worker_takes_calls_from_a_busy_one(tmp_path, failing, expected):
+    assert host(f"FOLDER, FAILING = {str(tmp_path)!r}, {failing}{STEALING}").startswith(expected)
+
+
+def test_a_large_function_gives_the_same_bytes_in_several_processes(tmp_path):
+    (tmp_path / "f.ll").write_text(random_module(1, 1500))
+    (tmp_path / "a.rules").write_text("rule mine: (x | y) - (x & y) => x ^ y\n")
+    words = (
+        f"['compile', '{tmp_path}/f.ll', '-O1', '--isa', '{CUSTOM}', '--rules', '{tmp_path}/a.rules', '-j'"
+    )
+    script = (
+        "import os\nos.environ['RVOPT_CACHE'] = ''\nfrom rvopt.cli import main\nassert not main(%s, '%d'])"
+    )
+    assert host(script % (words, 1)) == host(script % (words, 3))
