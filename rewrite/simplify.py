@@ -38,7 +38,7 @@ def _is_word_operation(term: Term) -> bool:
     return bool(term.args) and not term.lanes and all(arg.width == term.width for arg in term.args)
 
 
-def tidier(analysis: Analysis | None) -> Callable[[Term], Term]:
+def simplifier(analysis: Analysis | None) -> Callable[[Term], Term]:
     """A step for `transform` that folds constants and applies the identities."""
 
     def make(term: Term) -> Term:

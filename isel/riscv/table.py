@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tomllib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -18,7 +17,7 @@ from rvopt.isel.riscv.instruction import (
     scatter,
 )
 from rvopt.isel.riscv.target import Target
-from rvopt.rewrite.errors import InputError, read_text
+from rvopt.rewrite.errors import InputError, read_toml
 from rvopt.rewrite.term import var
 
 TABLES = Path(__file__).with_name("tables")
@@ -94,12 +93,7 @@ def read_custom(path: Path, target: Target) -> tuple[Instruction, ...]:
 
 
 def _read_rows(path: Path) -> list[Row]:
-    try:
-        document = tomllib.loads(read_text(path))
-    except ValueError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from error
-    except RecursionError as error:
-        raise InputError(f"{path}: nested too deeply") from error
+    document = read_toml(path)
     rows = document.pop("instruction", None)
     if document:
         raise InputError(f"{path}: unknown key '{next(iter(document))}' outside any [[instruction]]")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tomllib
 from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.table import MOST_LATENCY, all_instructions
 from rvopt.isel.riscv.target import Target
-from rvopt.rewrite.errors import InputError, read_text
+from rvopt.rewrite.errors import InputError, read_toml
 
 CORES = Path(__file__).with_name("cores")
 GENERIC = "generic"  # The latencies of the instruction tables.
@@ -58,12 +57,7 @@ def read(name_or_path: str | Path, target: Target) -> tuple[tuple[str, int], ...
 
 
 def _latencies(path: Path) -> dict[str, int]:
-    try:
-        document = tomllib.loads(read_text(path))
-    except ValueError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from error
-    except RecursionError as error:
-        raise InputError(f"{path}: nested too deeply") from error
+    document = read_toml(path)
     others = [key for key in document if key.lower() != "latency"]
     if others:
         raise InputError(f"{path}: unknown key '{others[0]}': latencies go under the line [latency]")

@@ -94,7 +94,7 @@ class MirBuilder:
         self.instrs: list[MachineInstr] = []
         self.values: dict[Term, Register] = {}
         self.constants: dict[MachineInstr, Register] = {}
-        self.picks: dict[Term, list[Term]] = {}
+        self.selects: dict[Term, list[Term]] = {}
         self.routine: MachineInstr | None = None  # The latest call that stands for an operator.
         self.sent: tuple[Binding, ...] = ()  # The vectors for the next call or return.
 
@@ -130,10 +130,10 @@ class MirBuilder:
 
     def _block(self, block: Block) -> None:
         self.instrs, self.values, self.constants = self.blocks[self.label].instrs, {}, {}
-        self.picks = defaultdict(list)
+        self.selects = defaultdict(list)
         for term in self.terms[self.label]:
             if term.op == "rv.pick":
-                self.picks[term.args[0]].append(term)
+                self.selects[term.args[0]].append(term)
         for effect in block.effects:
             self._effect(effect)
         for name, term in self.cut.exports[self.label].items():
@@ -356,7 +356,7 @@ class MirBuilder:
 
     def _siblings(self, pick: Term) -> list[tuple[Register, Register, Register]]:
         """The other choices that can be made by this select's branch."""
-        waiting = self.picks[pick.args[0]]
+        waiting = self.selects[pick.args[0]]
         waiting[:] = [other for other in waiting if other is not pick and other not in self.values]
         joining = [other for other in waiting[:_MOST_SIBLING_WORK] if self._is_within_reach(other)]
         choices = [(self.machine.new_register(), *map(self._value, other.args[1:])) for other in joining]

@@ -16,7 +16,7 @@ from rvopt.midend.context import Context
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.rewrite.facts import Analysis, Facts
-from rvopt.rewrite.simplify import operand_demands, tidier, without_undemanded
+from rvopt.rewrite.simplify import operand_demands, simplifier, without_undemanded
 from rvopt.rewrite.term import Term, const, mask, postorder, transform
 
 MOST_ROUNDS = 12  # After this many, nothing is assumed of a block parameter that still changes.
@@ -131,7 +131,7 @@ class _Demand:
 
     def rebuilt(self) -> dict[Term, Term]:
         """Each demanded term's new form, which agrees with it on its demanded bits."""
-        make = tidier(None)
+        make = simplifier(None)
         done: dict[Term, Term] = {}
         for term in self._terms:
             replacement = self._replacement.get(term)
@@ -147,7 +147,7 @@ class _Demand:
 def simplify(function: Function, known: Mapping[Term, Facts]) -> tuple[Function, dict[Term, Facts]]:
     """The function simplified, and the facts of its variables. `known` is what the ABI promises."""
     analysis = Analysis(find_known(function, known))
-    make, done = tidier(analysis), dict[Term, Term]()
+    make, done = simplifier(analysis), dict[Term, Term]()
     function = map_operands(function, lambda term: transform(term, make, done))
     rebuilt = _Demand(function, analysis).rebuilt()
     function = map_operands(function, lambda term: rebuilt.get(term, term))

@@ -20,7 +20,7 @@ from rvopt.rewrite.term import Term, postorder, resize, var
 from rvopt.validate import abi
 from rvopt.validate.guards import TRUE, choose, negated, truth
 from rvopt.validate.invariants import Invariant
-from rvopt.validate.machine import Step, split_sum, tidy, write
+from rvopt.validate.machine import Step, normalized, split_sum, write
 from rvopt.validate.memory import Addresses
 from rvopt.validate.paths import FinishedError, Follower, Path
 from rvopt.validate.proof import UnprovedError
@@ -254,7 +254,7 @@ class _Prover(Follower):
             raise UnprovedError("could not prove that two accesses may change places")
         path.pending[:index] = earlier
         if isinstance(access, Store):
-            wanted = tidy(resize(path.scope.term(access.value), 8 * size))
+            wanted = normalized(resize(path.scope.term(access.value), 8 * size))
             self._require(path, wanted, self.machine.stored(step, path.registers), "the value that is stored")
             return
         value = path.scope.term(access.result)

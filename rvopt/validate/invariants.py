@@ -18,7 +18,7 @@ from rvopt.mir.instruction import PURE, MachineInstr
 from rvopt.rewrite.term import Term, const, slot, symbol
 from rvopt.validate import abi
 from rvopt.validate.guards import choose, truth
-from rvopt.validate.machine import low_part, meaning, tidy
+from rvopt.validate.machine import low_part, meaning, normalized
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.routines import call_routine
 from rvopt.validate.words import Words
@@ -45,9 +45,9 @@ class Invariants:
         first = self._words.first_registers
         kept = (RA, *abi.preserved(self._machine.target))
         registers = {register: first[register] for register in kept if register not in cut.saved}
-        registers[SP] = tidy(first[SP] - cut.depth)
+        registers[SP] = normalized(first[SP] - cut.depth)
         if self._has_frame_pointer and FP in cut.saved:
-            registers[FP] = tidy(first[SP] - self._words.variadic_bytes)
+            registers[FP] = normalized(first[SP] - self._words.variadic_bytes)
         cells = {offset: first[register] for register, offset in cut.saved.items()}
         for value, places in cut.places.items():
             for place in places:

@@ -66,7 +66,7 @@ def split_sum(term: Term) -> tuple[Term, int]:
     )
 
 
-def tidy(term: Term) -> Term:
+def normalized(term: Term) -> Term:
     """Folds constants, so that an address is a base plus one number, and the halves of a relocation join."""
     if term.op == "sub" and term.args[1].is_const:
         term = term.args[0] + -term.args[1].value
@@ -96,7 +96,7 @@ def meaning(instruction: Instruction, operands: Sequence[Term]) -> Term:
     done = dict(zip(names, operands, strict=True))
     for term in terms:
         if term not in done:
-            done[term] = tidy(term.with_args([done[arg] for arg in term.args]))
+            done[term] = normalized(term.with_args([done[arg] for arg in term.args]))
     return done[terms[-1]]
 
 
@@ -120,7 +120,7 @@ class Machine:
 
     def address(self, name: str, addend: int = 0) -> Term:
         name, offset = self.image.place(name)
-        return tidy(self.start_of(name) + (offset + addend))
+        return normalized(self.start_of(name) + (offset + addend))
 
     def routine_at(self, address: Term) -> str:
         """The name of the library's routine that may be there."""
@@ -166,18 +166,18 @@ class Machine:
         immediate = const(step.op.immediate or 0, self.xlen)
         if fixup and fixup.kind in ("hi", "pc_hi"):
             # The linker refuses an address that the two parts cannot make.
-            return tidy(self.address(fixup.symbol, fixup.addend) - self._low(fixup, step.offset))
+            return normalized(self.address(fixup.symbol, fixup.addend) - self._low(fixup, step.offset))
         if row.format == "jump":
             return self.address(fixup.symbol if fixup else CODE, step.destination)
         if fixup and fixup.kind != "jump":
             immediate = self._low(fixup, fixup.addend)
         if row.format == "jump-register":
-            return tidy(registers[step.op.sources[0]] + immediate)
+            return normalized(registers[step.op.sources[0]] + immediate)
         sources = dict(zip(("rs1", "rs2", "rs3"), step.op.sources, strict=False))
         value = meaning(
             row, [registers[sources[name]] if name in sources else immediate for name in row.operands]
         )
-        return tidy(self.address(CODE, step.offset) + value) if row.format == "pc-relative" else value
+        return normalized(self.address(CODE, step.offset) + value) if row.format == "pc-relative" else value
 
     def _low(self, fixup: Fixup, auipc: int) -> Term:
         if fixup.kind in ("hi", "lo"):
@@ -206,7 +206,7 @@ class Machine:
     def table_entry(self, entry: TableEntry) -> Term:
         """Register-wide. The code model makes it fit four bytes, as a signed number."""
         address = self.address(CODE, entry.destination)
-        return tidy(address - self.address(*entry.base)) if entry.base else address
+        return normalized(address - self.address(*entry.base)) if entry.base else address
 
     def from_pool(self, address: Term, size: int) -> Term | None:
         value = pooled_value(self.names.get(address, ""))

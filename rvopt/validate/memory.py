@@ -11,7 +11,7 @@ from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, signed, var
 from rvopt.validate.guards import FALSE, TRUE, Guard, all_of, beyond, choose, implies
 from rvopt.validate.image import Runs
-from rvopt.validate.machine import split_sum, tidy
+from rvopt.validate.machine import normalized, split_sum
 from rvopt.validate.proof import UnprovedError
 from rvopt.verify.session import Session
 
@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
     @property
     def address(self) -> Term:
-        return tidy(self.base + self.offset)
+        return normalized(self.base + self.offset)
 
     def plus(self, count: int) -> Place:
         return Place(self.base, signed(self.offset + count, self.base.width))

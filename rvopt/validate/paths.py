@@ -9,7 +9,7 @@ from rvopt.ir.function import Branch, Edge, Jump, Unreachable
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, resize
 from rvopt.validate.guards import FALSE, TRUE, Guard, all_of, negated, truth
-from rvopt.validate.machine import Registers, tidy
+from rvopt.validate.machine import Registers, normalized
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.words import Scope, Words
 from rvopt.verify.session import Session
@@ -58,7 +58,7 @@ class Follower:
         return self.session.prove(FALSE, all_of(path.guard), effort=0.3).status == "proved"
 
     def _equal(self, path: Path, wanted: Term, found: Term, effort: float = 1) -> bool:
-        found = tidy(resize(found, wanted.width))
+        found = normalized(resize(found, wanted.width))
         return self.session.prove(wanted, found, all_of(path.guard), effort).status == "proved"
 
     def _require(self, path: Path, wanted: Term, found: Term, what: str) -> None:

@@ -29,7 +29,7 @@ from rvopt.validate.guards import (
     truth,
 )
 from rvopt.validate.image import SECTION, Runs
-from rvopt.validate.machine import Machine, Registers, Step, split_sum, tidy, write
+from rvopt.validate.machine import Machine, Registers, Step, normalized, split_sum, write
 from rvopt.validate.memory import Access, Addresses, Memory, Place, look_up, same_or_apart
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.routines import call_routine, has_divisor
@@ -161,11 +161,11 @@ class _SymbolicRun:
             )
         offsets = range(size.value)
         values = [
-            fold(resize(source, 8)) if name == "memset" else self.load(tidy(source + at), 1, guard)
+            fold(resize(source, 8)) if name == "memset" else self.load(normalized(source + at), 1, guard)
             for at in offsets
         ]
         for at, value in enumerate(values):
-            self.store(tidy(to + at), value, guard)
+            self.store(normalized(to + at), value, guard)
 
 
 class SourceRun(_SymbolicRun):
@@ -211,7 +211,7 @@ class SourceRun(_SymbolicRun):
             return self.machine.address(term.name)
         if term.op == "var":
             return term.like(0) if is_unspecified(term) else var(f"undefined {term.name}", term.width)
-        return self._slots[term.value] if term.op == "slot" else tidy(term)
+        return self._slots[term.value] if term.op == "slot" else normalized(term)
 
     def _free_bits(self, term: Term) -> Term:
         for each in postorder([term], self._free):
@@ -333,11 +333,11 @@ class SourceRun(_SymbolicRun):
             self.bulk(effect.name, operands, guard)
             to, source, size = *operands[:2], operands[2].value
             free = [
-                const(0, 8) if effect.name == "memset" else self._free_at(tidy(source + at), 1, guard)
+                const(0, 8) if effect.name == "memset" else self._free_at(normalized(source + at), 1, guard)
                 for at in range(size)
             ]
             for at, bits in enumerate(free):
-                self._set_free(tidy(to + at), bits, guard)
+                self._set_free(normalized(to + at), bits, guard)
             for written, address, align in zip(effect.operands, operands, effect.aligns, strict=False):
                 self._promise_alignment(written, address, align if size else 1, guard)
             if effect.name == "memcpy" and size:
@@ -388,7 +388,7 @@ class CodeRun(_SymbolicRun):
         self._depth = 0  # Of the stack, at the instruction in hand.
         self._sizes[self._top] = len(entry.stack) * subject.target.word_bytes
         for at, word in enumerate(entry.stack):
-            self.store(tidy(self._top + at * subject.target.word_bytes), word, ())
+            self.store(normalized(self._top + at * subject.target.word_bytes), word, ())
         for address, value in entry.copies.items():
             self.store(address, value, ())
         self._arrivals: dict[int, list[tuple[Guard, Sequence[Term]]]] = {}
@@ -435,7 +435,7 @@ class CodeRun(_SymbolicRun):
         value = self.load(address, size, (*guard, negated(any_of(hits))))
         for hit, (place, entry) in zip(hits, entries.items(), strict=True):
             word = var(f"entry at {place}", 32)
-            sum_ = tidy(
+            sum_ = normalized(
                 resize(word, machine.xlen, "sext") + (machine.address(*entry.base) if entry.base else 0)
             )
             self._jumps.append((entry.destination, hit, sum_))

@@ -15,7 +15,7 @@ from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.operators import to_primitives
 from rvopt.rewrite.term import Term, mask, postorder, resize, transform, var
 from rvopt.validate import abi
-from rvopt.validate.machine import Machine, split_sum, tidy
+from rvopt.validate.machine import Machine, normalized, split_sum
 from rvopt.validate.proof import UnprovedError
 from rvopt.verify.conditions import Interval, bits_for
 
@@ -117,8 +117,8 @@ class Words:
         if term.op == "symbol":
             return self.machine.address(term.name)
         if term.op == "slot":
-            return tidy(self.top + self._offsets[term.value])
-        return self.value_of(term) if term.op == "var" else tidy(term)
+            return normalized(self.top + self._offsets[term.value])
+        return self.value_of(term) if term.op == "var" else normalized(term)
 
 
 class Scope:

@@ -22,7 +22,7 @@ from rvopt.rewrite.evaluate import evaluate, fold
 from rvopt.rewrite.facts import Analysis, Facts
 from rvopt.rewrite.library import FOLDER
 from rvopt.rewrite.rule import Rule, parse_rules
-from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.simplify import simplifier
 from rvopt.rewrite.term import Term, compare, mask, postorder, show, substitute, transform, var, variables
 from rvopt.rewrite.widths import FACTS
 from rvopt.verify.prove import prove
@@ -57,7 +57,7 @@ def essence(found: Replacement, meanings: Meanings) -> Example | None:
     named = {term: var(f"v{index}", term.width) for index, term in enumerate(found.facts)}
     known = {named[term]: facts for term, facts in found.facts.items()}
     sides = [substitute(side, named) for side in (found.before, found.after)]
-    analysis, tidy = Analysis(dict(known)), tidier(None)
+    analysis, simplify = Analysis(dict(known)), simplifier(None)
 
     def holds(left: Term, right: Term) -> bool:
         given = assumptions((each, known[each]) for each in variables(left))
@@ -74,7 +74,7 @@ def essence(found: Replacement, meanings: Meanings) -> Example | None:
             if holds(*(substitute(side, renamed | {part: name}) for side in sides)):
                 renamed[part] = name
     left, right = (meanings.of(substitute(side, renamed)) for side in sides)
-    left, right = (transform(transform(side, _as_written, {}), tidy, {}) for side in (left, right))
+    left, right = (transform(transform(side, _as_written, {}), simplify, {}) for side in (left, right))
     inputs = variables(left)
     # A front end has already folded expressions that are constant.
     if not right.args or any(term not in inputs for term in variables(right)):

@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement, product
 from rvopt.isel.region import Region, Root
 from rvopt.isel.search.mining.generalise import as_rule
 from rvopt.rewrite.facts import Analysis, Facts
-from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.simplify import simplifier
 from rvopt.rewrite.term import Term, transform, var
 
 # {c} and {n} stand for a constant and a shift count.
@@ -53,10 +53,10 @@ def _texts() -> Iterator[str]:
 def shapes(width: int, most: int) -> tuple[list[Region], dict[Term, Facts]]:
     """Regions for an even sample of the shapes, and the facts of their variables."""
     known = {var(name, width): Facts.extended(width, bits, "zext") for name, bits in (("f", 1), ("b", 8))}
-    tidy, terms = tidier(Analysis(known)), dict[Term, None]()
+    simplify, terms = simplifier(Analysis(known)), dict[Term, None]()
     for text in _texts():
         if instance := as_rule(f"{text} => 0").at(width):
-            terms[transform(instance.left, tidy, {})] = None
+            terms[transform(instance.left, simplify, {})] = None
     nested = [term for term in terms if any(arg.args for arg in term.args)]
     chosen = sorted(range(len(nested)), key=lambda index: index * 0x9E3779B9 % 2**32)[:most]
     return [Region((Root(nested[index]),)) for index in sorted(chosen)], known

@@ -22,7 +22,7 @@ from rvopt.midend.loops.widening import widen_ivs
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.midend.split_edges import insert_preheaders
-from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.simplify import simplifier
 from rvopt.rewrite.term import Term, transform
 
 # These keep the work in proportion to the function's size.
@@ -102,5 +102,5 @@ def simplify_loops(function: Function, context: Context) -> Function:
         return function
     if context.options.level >= 2:
         return simplify_known_bits(function, context)
-    simplify, done = tidier(None), {term: term for term in all_terms(context.before_loop_passes)}
+    simplify, done = simplifier(None), {term: term for term in all_terms(context.before_loop_passes)}
     return map_operands(function, lambda term: transform(term, simplify, done))

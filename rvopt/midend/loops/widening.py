@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rvopt.midend.loops.exit_tests import count_down, other_uses
 from rvopt.midend.loops.induction import LoopView
-from rvopt.rewrite.simplify import tidier
+from rvopt.rewrite.simplify import simplifier
 from rvopt.rewrite.term import Term, apply, mask, transform
 
 
@@ -36,7 +36,7 @@ def _count_iterations(
             continue
         distance = (last - first if stride > 0 else first - last) & mask(32)
         distance = transform(
-            distance, tidier(view.space.analysis), {each: each for each in (start, found.limit)}
+            distance, simplifier(view.space.analysis), {each: each for each in (start, found.limit)}
         )
         if not other_uses(view, parameter, exit_label=label) and (
             distance.is_const or not view.context.for_size
