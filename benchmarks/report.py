@@ -43,7 +43,7 @@ def cells(result: Result) -> list[str]:
         ]
     else:
         goal += "" if result.goal_worse is None else f", {result.goal_worse:.0%} worse"
-        row = [result.name, result.target, result.objective, result.level, "yes" if result.tuned_on else "no"]
+        row = [result.name, result.target, result.objective, result.level, result.tuned_on]
         row += [f"{result.count - len(result.faults)}/{result.count}", _figure(result.ratio)]
         row += [_figure(result.peers.get(peer)) for peer in ("llvm", "gcc")]
         row += [str(count) if result.ratio else "" for count in (result.better, len(result.losses))]
@@ -103,9 +103,9 @@ def plot(results: Sequence[Result], path: Path) -> None:
 
     groups: dict[str, list[Quality]] = {}
     for each in results:
-        if isinstance(each, Quality) and each.ratio and (each.goal or not each.tuned_on):
+        if isinstance(each, Quality) and each.ratio and (each.goal or each.tuned_on != "yes"):
             groups.setdefault(
-                f"{each.name}, {_short(each.target)}, {each.objective}{' *' * each.tuned_on}",
+                f"{each.name}, {_short(each.target)}, {each.objective}{' *' * (each.tuned_on != 'no')}",
                 [],
             ).append(each)
     times = [each for each in results if isinstance(each, Time) and each.beside.startswith("llc")]
@@ -123,7 +123,7 @@ def plot(results: Sequence[Result], path: Path) -> None:
     code.axvline(1, color="black", linewidth=0.8)
     code.set_yticks(range(len(groups)), list(groups))
     code.set_xlabel(
-        "Modelled cost over the peers' (less is better).\n+Z: Zba, Zbb, Zbs, Zicond. *: tuned on these inputs"
+        "Modelled cost over the peers' (less is better).\n+Z: Zba, Zbb, Zbs, Zicond. *: tuned on these inputs, wholly or partly"
     )
     names = [_short(each.name) for each in times]
     bars = clock.barh(

@@ -30,7 +30,7 @@ class Quality:
     losses: list[tuple[str, int, int]] = field(default_factory=list)  # The largest first.
     goal: float | None = None
     goal_worse: float | None = None  # The share of functions that may lose.
-    tuned_on: bool = True  # Whether rules or heuristics were chosen while looking at these inputs.
+    tuned_on: str = "yes"  # Whether rules or heuristics were chosen while looking at these inputs.
 
     @property
     def met(self) -> bool:

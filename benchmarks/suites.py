@@ -26,7 +26,7 @@ SLICE_GOALS: dict[str, dict[str, tuple[float, float | None]]] = {
 }
 SLICE_TIME_GOALS = {"-O2": 50, "-O3": 2000}
 TIMINGS = {"-O1": 5, "-O2": 5, "-O3": 1}
-NOT_TUNED_ON = ("firmware", "held-out slices", "Csmith")
+TUNED_ON = {"firmware": "partly", "held-out slices": "no", "Csmith": "no"}  # The others: yes.
 BUILD_TIMES = (
     ("firmware, empty cache", "first", "clang", "clang", 4),
     ("firmware, built again", "again", "clang", "clang", 2),
@@ -49,7 +49,7 @@ def _quality(
 ) -> Quality:
     faults = [f"{row.name}: {row.fault}" for row in rows if row.fault]
     result = Quality(name, target.march, target.objective, level, len(rows), faults, goal=goal)
-    result.tuned_on = name not in NOT_TUNED_ON
+    result.tuned_on = TUNED_ON.get(name, "yes")
     if name != "Csmith":
         result.price(rows, whole_programs=name in ("programs", "firmware"), same_ir=name == "programs")
     return result
