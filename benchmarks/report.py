@@ -123,7 +123,8 @@ def plot(results: Sequence[Result], path: Path) -> None:
     code.axvline(1, color="black", linewidth=0.8)
     code.set_yticks(range(len(groups)), list(groups))
     code.set_xlabel(
-        "Modelled cost over the peers' (less is better).\n+Z: Zba, Zbb, Zbs, Zicond. *: tuned on these inputs, wholly or partly"
+        "Modelled cost over the peers' (less is better).\n"
+        "+Z: Zba, Zbb, Zbs, Zicond. *: tuned on these inputs, wholly or partly"
     )
     names = [_short(each.name) for each in times]
     bars = clock.barh(
