@@ -11,11 +11,12 @@ from rvopt.isel.riscv.op import A0, RA
 from rvopt.rewrite.evaluate import evaluate, fold
 from rvopt.rewrite.term import Term, postorder, resize, var
 from rvopt.validate import abi
+from rvopt.validate.code_run import CodeRun
 from rvopt.validate.guards import FALSE, TRUE, all_of, any_of, beyond, implies
 from rvopt.validate.machine import Machine
 from rvopt.validate.memory import Access, Addresses
 from rvopt.validate.proof import Counterexample, Proof, UnprovedError
-from rvopt.validate.runs import CodeRun, SourceRun
+from rvopt.validate.source_run import SourceRun
 from rvopt.validate.subject import Subject
 from rvopt.validate.trials import trial
 from rvopt.validate.unspecified import is_zero
