@@ -118,7 +118,9 @@ class ExtractionGraph:
                 if not term.args and not term.is_const:
                     self._first_use[term] = place
         self.roots = self._copy([priced.snapshot.class_of[root] for root in roots])
-        self._wanted = [term.value for term in seen if term.is_const]
+        self._wanted = [
+            term.value for term in seen if term.is_const and term.width == self._costs.target.xlen
+        ]
 
     def _new_class(self, nodes: list[Node]) -> int:
         self.graph.append(nodes)
@@ -153,6 +155,11 @@ class ExtractionGraph:
         return placed
 
     def _constant(self, term: Term) -> int:
+        if term.width > self._costs.target.xlen:  # A double on RV32.
+            if term not in self._by_term:
+                way = Term("rv.pooled", 64, (term,)) if term.value else term
+                self._by_term[term] = self._new_class([Node(self._costs.of_term(way), (), way)])
+            return self._by_term[term]
         if term.value not in self._constants:
             owner = self._constants[term.value] = self._new_class([] if term.value else [Node(0, (), term)])
             if term.value:

@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from rvopt.isel.riscv.instruction import ImmediateField, Instruction
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
+from rvopt.rewrite import floats
 from rvopt.rewrite.term import Term, apply, mask, select, signed, transform
 
 _ROUTINES = {"mul": "mul", "udiv": "udiv", "sdiv": "div", "urem": "umod", "srem": "mod"}
 OFFSET = ImmediateField(12, signed=True)
 # Besides the table's rows: an address mode, a short branch around a move, and a load of a constant.
 PSEUDO_OPERANDS = {"at": 2, "pick": 3, "pooled": 1}
+# A branch around a floating-point move, and the ways between a double and its words on RV32.
+FLOAT_PSEUDOS = {"float.pick": floats.SELECT} | {f"float.{op}": f"f64.{op}" for op in ("low", "high", "pair")}
 
 
 def routines(xlen: int) -> dict[str, str]:
@@ -42,6 +45,8 @@ def write_out(term: Term, rows: Mapping[str, Instruction], done: dict[Term, Term
             )
         if name == "at":
             return args[0] + in_field(args[1], OFFSET)
+        if name in FLOAT_PSEUDOS:
+            return Term(FLOAT_PSEUDOS[name], each.width, args)
         if name == "pick":
             return select(*args)
         return args[0] if name == "pooled" else apply(routines(each.width)[name], *args)

@@ -10,6 +10,7 @@ from rvopt.isel.riscv.table import all_instructions
 from rvopt.isel.rulebook import (
     WIDTHS,
     XLENS,
+    float_pseudo_rules,
     has_instructions,
     instruction_names,
     machine_claim,
@@ -18,13 +19,14 @@ from rvopt.isel.rulebook import (
     rows_with,
 )
 from rvopt.isel.vector.obligations import borrowed_claims, vector_statements
-from rvopt.rewrite import library
+from rvopt.rewrite import floats, library
 from rvopt.rewrite.claim import Claim, Statement, combining_claim
 from rvopt.rewrite.egglog_text import merging_claim
-from rvopt.rewrite.facts import JOINS, MEETS
+from rvopt.rewrite.facts import JOINS, MEETS, float_facts
 from rvopt.rewrite.integers import FORMULAS, folding_claim
 from rvopt.rewrite.legalize import usual_widths
 from rvopt.rewrite.rule import Rule
+from rvopt.rewrite.term import var
 from rvopt.rewrite.widths import FACTS
 
 _CLASS_WIDTHS = (1, *WIDTHS, 128)  # Of e-classes: masks, lanes, words, and double words inside rules.
@@ -79,6 +81,26 @@ def _lattice_statements() -> list[Statement]:
     ]
 
 
+def _float_fact_claims(op: str) -> list[Claim]:
+    widths = (max(kind.bits, 32) for kind in floats.OPERATORS[op].operands)
+    term = floats.operate(op, *map(var, "xyz", widths), least=64)
+    holds = float_facts(term).assumption(term)
+    return [Claim(holds, holds.like(1), holds.like(1), "64 bits")]
+
+
+def _float_pseudo_claims() -> list[Claim]:
+    return [machine_claim(rule, {}, [xlen]) for xlen in XLENS for rule in float_pseudo_rules(xlen)]
+
+
+def _float_statements() -> list[Statement]:
+    """The facts of an operator depend only on the width of its result."""
+    samples = ("f32.lt", "f32.add", "i32.trunc_f64")
+    return [
+        *(Statement(f"{op}-facts", "rewrite/facts.py", 0, partial(_float_fact_claims, op)) for op in samples),
+        Statement("float-pseudos", "isel/rulebook.py", 0, _float_pseudo_claims),
+    ]
+
+
 def statement_of(rule: Rule, claims: Callable[[], list[Claim]]) -> Statement:
     return Statement(rule.name, rule.file, rule.line, claims)
 
@@ -98,6 +120,7 @@ def builtin_statements() -> list[Statement]:
     return [
         *(Statement(f"fold-{op}", "rewrite/integers.py", 0, partial(_folding_claims, op)) for op in FORMULAS),
         *_lattice_statements(),
+        *_float_statements(),
         *(statement_of(rule, partial(_algebra_claims, rule)) for rule in at_any_width),
         *(statement_of(rule, partial(rule_claims, rule, XLENS, ())) for rule in at_xlen),
         *(

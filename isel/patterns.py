@@ -31,7 +31,7 @@ _INVERSES: tuple[Callable[[Term], Term], ...] = (
 
 
 def operands_of(row: Instruction) -> tuple[Term, ...]:
-    return tuple(var("#imm" if name == "imm" else name, row.xlen) for name in row.operands)
+    return tuple(map(var, ("#imm" if name == "imm" else name for name in row.operands), row.operand_widths))
 
 
 def _solved_for_immediate(rule: Instance, immediate: Term, field: ImmediateField) -> Instance | None:
@@ -92,7 +92,7 @@ def selection_rules(row: Instruction, pattern: Term) -> list[Instance]:
     if not pattern.args or pattern in computed_parts(pattern):
         return []
     instruction = Term(
-        f"rv.{row.name}", row.xlen, tuple(each if each in present else each.like(0) for each in operands)
+        f"rv.{row.name}", pattern.width, tuple(each if each in present else each.like(0) for each in operands)
     )
     rule: Instance | None = Instance(row.name, "lower", pattern, instruction, const(1, 1))
     immediate = var("#imm", row.xlen)

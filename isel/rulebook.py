@@ -14,7 +14,7 @@ from rvopt.isel.recognition import is_too_large
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.table import all_instructions, instructions
 from rvopt.isel.riscv.target import Options, Target
-from rvopt.rewrite import library
+from rvopt.rewrite import floats, library
 from rvopt.rewrite.claim import Claim, claim_of
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.legalize import Legalizer
@@ -86,6 +86,8 @@ def legalizer(target: Target) -> Legalizer:
 
 @cache
 def row_rules(row: Instruction) -> list[Instance]:
+    if row.kind == "float":
+        return selection_rules(row, row.meaning(*operands_of(row)))
     if row.kind not in ("compute", "branch"):
         return []
     return selection_rules(row, Legalizer(row.xlen, require).split(row.meaning(*operands_of(row)))[0])
@@ -97,6 +99,22 @@ def _routine_rules(xlen: int) -> list[Instance]:
         Instance(name, "lower", apply(op, x, y), apply(f"rv.{name}", x, y), const(1, 1))
         for name, op in routines(xlen).items()
     ]
+
+
+def float_pseudo_rules(xlen: int) -> list[Instance]:
+    """The rules for `FLOAT_PSEUDOS`. On RV32 their operands differ in width, which a rule file cannot say."""
+    word, other, double = var("x", xlen), var("y", xlen), var("z", 64)
+    pairs = []
+    for width in sorted({xlen, 64}):
+        arms = var("a", width), var("b", width)
+        pick = Term("rv.float.pick", width, (apply("test", word), *arms))
+        pairs.append((Term(floats.SELECT, width, (word, *arms)), pick))
+    for name, operands in (
+        {"low": [double], "high": [double], "pair": [word, other]}.items() if xlen == 32 else ()
+    ):
+        left = floats.operate(f"f64.{name}", *operands)
+        pairs.append((left, Term(f"rv.float.{name}", left.width, left.args)))
+    return [Instance(right.op[3:], "lower", left, right, const(1, 1)) for left, right in pairs]
 
 
 def _operators(term: Term) -> set[str]:
@@ -136,6 +154,7 @@ class _Index:
     def __init__(self, target: Target, options: Options, users: Iterable[Instance]) -> None:
         self._target, self._rows = target, instructions(target)
         selecting = [rule for row in self._rows.values() for rule in row_rules(row)]
+        selecting += float_pseudo_rules(target.xlen)
         self._native = {
             rule.left.op
             for rule in selecting
@@ -167,11 +186,14 @@ class _Index:
             return instance.left.op not in self._native
         had = _operators(instance.left)
         allowed = self._mentioned | had | {"test", "address"} | ({"select"} if "select" in had else set())
-        return all(op in allowed or op.startswith("rv.") for op in _operators(instance.right))
+        return all(
+            op in allowed or op.startswith("rv.") or op.partition(".")[2] in floats.SIGN_ACTIONS
+            for op in _operators(instance.right)
+        )
 
     def instances(self, op: str, width: int) -> Iterator[Instance]:
         for instance in self._derived:
-            if instance.left.op == op:
+            if (instance.left.op, instance.left.width) == (op, width):
                 if any(self._rows[name].custom for name in instruction_names(instance) & self._rows.keys()):
                     require(instance, self._target.custom)
                 yield instance

@@ -217,6 +217,7 @@ class _Selector:
             for region, selection in zip(regions, first, strict=True)
             for root, term in zip(region.roots, selection.terms, strict=True)
             if root.use == "value" and not ~root.demanded & mask(term.width)
+            if all(each.width == self._costs.target.xlen for each in postorder([term]))
         ]
         second = self._attempt(regions, analysis, [*equalities, *found], EXHAUSTIVE)
         return [

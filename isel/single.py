@@ -73,6 +73,8 @@ class SingleInstructions:
     def _leaf(self, term: Term) -> Term | None:
         if not term.is_const or not term.value:
             return term
+        if term.width > self._costs.target.xlen:
+            return None
         ways = [way for way in constants.build(term.value, self._costs) if not any(x.args for x in way.args)]
         return min(ways, key=self._costs.of_term, default=None)
 

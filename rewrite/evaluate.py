@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from rvopt.rewrite.floats import SELECT
 from rvopt.rewrite.operators import ARITY, PRIMITIVES, to_primitives
 from rvopt.rewrite.term import Term, const, mask, postorder
 
@@ -43,9 +44,9 @@ def evaluate(term: Term, values: Mapping[Term, int]) -> int:
 
 def fold(term: Term) -> Term:
     """The term, less its own operator where constant operands settle it."""
-    if term.op == "select" and term.args[0].is_const:
+    if term.op in ("select", SELECT) and term.args[0].is_const:
         return term.args[1 if term.args[0].value else 2]
-    if term.op not in ARITY or not all(arg.is_const for arg in term.args):
+    if (term.op not in ARITY and term.op not in PRIMITIVES) or not all(arg.is_const for arg in term.args):
         return term
     if term.op in PRIMITIVES:
         value = PRIMITIVES[term.op](term.args[-1].width, *[arg.value for arg in term.args])

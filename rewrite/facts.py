@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from operator import and_, or_
 from typing import NamedTuple
 
+from rvopt.rewrite import floats
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.library import builtin
 from rvopt.rewrite.operators import COMMUTATIVE
@@ -147,6 +148,12 @@ def _result(op: str, width: int, operands: tuple[Facts, ...]) -> Facts:
     return _reduced(_transfer(op, width).refine(Facts.unknown(width), operands), width)
 
 
+def float_facts(term: Term) -> Facts:
+    """What the type of a floating-point operator's result says."""
+    bits = floats.OPERATORS[term.op].result.bits
+    return Facts.extended(term.width, bits, "sext" if bits > 1 else "zext")
+
+
 class Analysis:
     """The facts of terms, given those of their leaves. Nothing is known across a change of width."""
 
@@ -171,6 +178,8 @@ class Analysis:
             return Facts.exactly(term.value, width)
         if term in self._known:
             return _reduced(self._known[term], width)
+        if term.op in floats.OPERATORS:
+            return float_facts(term)
         if not term.args or any(arg.width != width for arg in term.args):
             return Facts.unknown(width)
         return _result(term.op, width, tuple([self._found[arg] for arg in term.args]))

@@ -1,7 +1,8 @@
 """Turns terms of any width into register-wide terms, by rules/widen.rules and rules/split.rules.
 
 On the way, a term of the register's width is a word; a term of 2, 4, 8... words is a constant or the
-`concat` of its halves; and any other is a constant or the `trunc` of the next such width.
+`concat` of its halves; and any other is a constant or the `trunc` of the next such width. Floating-point
+operators stay as they are. On RV32 they take and give a double whole, as a term of two words.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from rvopt.rewrite import floats
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.library import builtin
@@ -47,6 +49,10 @@ def join(words: Sequence[Term], width: int) -> Term:
     return resize(parts[0], width)
 
 
+def halves_of_double(double: Term) -> Term:
+    return concat(floats.operate("f64.high", double), floats.operate("f64.low", double))
+
+
 def _halves(term: Term) -> tuple[Term, ...]:
     half = term.width // 2
     return (const(term.value >> half, half), const(term.value, half)) if term.is_const else term.args
@@ -67,6 +73,24 @@ class Legalizer:
             parts = [half for part in parts for half in _halves(part)[::-1]]
         return parts[: -(-term.width // self._xlen)]
 
+    def whole(self, term: Term) -> Term:
+        """The term as a floating-point register holds it."""
+        return self._whole(transform(term, self._make, self._done))
+
+    def _whole(self, term: Term) -> Term:
+        if term.width <= self._xlen or term.op != "concat":
+            return self._fill(term, "")
+        high, low = term.args
+        is_parted = (high.op, low.op) == ("f64.high", "f64.low") and high.args == low.args
+        return high.args[0] if is_parted else floats.operate("f64.pair", high, low)
+
+    def _float(self, term: Term) -> Term:
+        operands = list(map(self._whole, term.args))
+        if term.op == floats.SELECT:
+            operands[0] = self._fill(term.args[0], "zext")
+        result = Term(term.op, self._container(term.width), tuple(operands))
+        return halves_of_double(result) if result.width > self._xlen else resize(result, term.width)
+
     def _container(self, width: int) -> int:
         return max(self._xlen, 1 << (width - 1).bit_length())
 
@@ -81,6 +105,8 @@ class Legalizer:
 
     def _normalize(self, term: Term) -> Term:
         op, args, xlen = term.op, term.args, self._xlen
+        if op in floats.OPERATORS or op == floats.SELECT:
+            return self._float(term)
         if op in ("zext", "sext", "trunc"):
             return self._resize(args[0], term.width, op)
         if op == "concat" and args[0].width == args[1].width == self._container(args[0].width):

@@ -3,6 +3,8 @@
 A primitive has its meaning as a Python function, and again in the prover and the e-graph's folder;
 tests hold the three together. Every other operator is defined here, once, over simpler ones.
 
+`rewrite.floats` lists the floating-point operators, which are primitives too.
+
 On vectors, operators work lane by lane. Those that cross lanes are `splat(x)`, `lanes(x0, x1, ...)`,
 `extract(v, i)`, `insert(v, x, i)` (any value for an index past the end), `shuffle(a, b, lanes(indices))`,
 `reduce(v)` (its `name` is the operator) and `bitcast(x)` (lane 0 is lowest). `rewrite.lanes` defines them.
@@ -11,7 +13,9 @@ On vectors, operators work lane by lane. Those that cross lanes are `splat(x)`, 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
+from rvopt.rewrite import floats
 from rvopt.rewrite.term import Term, apply, compare, mask, resize, select, signed, transform
 
 
@@ -88,6 +92,12 @@ def _shift_pair(high: Term, low: Term, n: Term, left: bool) -> Term:
     return apply("lshr", low, n) | high << 1 << _rest(n)
 
 
+def _compute_float(operator: floats.Operator, width: int, *operands: int) -> int:
+    from rvopt.rewrite.ieee import compute  # Few compiles need it, and fractions are slow to import.
+
+    return compute(operator, width, *operands)
+
+
 # Each takes the result's width, then the operands.
 DEFINITIONS: dict[str, Callable[..., Term]] = {
     "mulhu": lambda w, x, y: _multiply_high(x, y, "zext", "zext"),
@@ -122,7 +132,10 @@ DEFINITIONS: dict[str, Callable[..., Term]] = {
     "test": lambda w, x: compare("ne", x, 0, w),
 }
 
+# Of the operators on integers.
 ARITY = {op: meaning.__code__.co_argcount - 1 for op, meaning in (PRIMITIVES | DEFINITIONS).items()}
+PRIMITIVES |= {op: partial(_compute_float, operator) for op, operator in floats.OPERATORS.items()}
+DEFINITIONS[floats.SELECT] = lambda w, c, x, y: select(c, x, y)
 # Their result is 1 or 0, in any width.
 COMPARISONS = frozenset({"eq", "ult", "slt", "uaddo", "saddo", "ssubo", "umulo", "smulo"})
 COMMUTATIVE = frozenset(

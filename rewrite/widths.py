@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from functools import lru_cache, reduce
 from operator import and_
 
+from rvopt.rewrite import floats
 from rvopt.rewrite.errors import InputError
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.operators import ARITY, COMPARISONS
@@ -40,6 +41,8 @@ SIGN_DEPENDENT = {
 }
 _ARITY = (
     ARITY
+    | {op: len(operator.operands) for op, operator in floats.OPERATORS.items()}
+    | {floats.SELECT: 3}
     | dict.fromkeys([*PREDICATES, "&&", "||"], 2)
     | dict.fromkeys([*FACTS, "widez", "wides", "low", "widthof", "neg", "not", "!"], 1)
 )
@@ -177,6 +180,12 @@ class Widths:
             and all(
                 -(1 << width - 1) <= node.value < 1 << width and (op != "bswap" or width % 8 == 0)
                 for op, node, width in zip(self._ops, self._nodes, result, strict=True)
+            )
+            and all(
+                kind.bits <= width
+                for op, width in zip(self._ops, result, strict=True)
+                if op in floats.OPERATORS
+                for kind in floats.OPERATORS[op].types
             )
         )
         return result if fits else None

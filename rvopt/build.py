@@ -102,6 +102,7 @@ class TranslationUnit:
             from rvopt.pipeline import Job
 
             unit = load(bitcode, cc1.input)
+            unit.given_features = cc1.features
             settings = cc1.settings(settings, unit)
             source = from_unit(unit, settings)
             return Job(source, choose_options(settings, source.target), settings)

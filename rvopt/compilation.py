@@ -73,12 +73,11 @@ class Compilation:
 
     @property
     def functions(self) -> tuple[CompiledFunction, ...]:
-        target = self._source.target
         return tuple(
             CompiledFunction(
                 each.code.name,
-                tuple(emit.instruction_texts(each.code, target)),
-                emit.cost(each.code, target, self._options),
+                tuple(emit.instruction_texts(each.code)),
+                emit.cost(each.code, self._options),
                 each.code.data,
                 each.proof.status if each.proof else None,
                 each.explanation,

@@ -26,9 +26,10 @@ from rvopt.codegen.frame import lay_out_frame
 from rvopt.codegen.insert_vsetvli import insert_vsetvli
 from rvopt.codegen.licm import hoist_loop_invariants
 from rvopt.codegen.loop_frequencies import raise_loop_frequencies
-from rvopt.codegen.regalloc import allocate_registers, allocate_vector_registers
+from rvopt.codegen.regalloc import allocate_float_registers, allocate_registers, allocate_vector_registers
 from rvopt.codegen.reorder import reorder_for_coalescing
 from rvopt.codegen.schedule import schedule
+from rvopt.codegen.select_banks import select_banks
 from rvopt.codegen.shrink_wrap import shrink_wrap
 from rvopt.codegen.sink import sink_loop_updates
 from rvopt.emit import Code, assemble
@@ -41,16 +42,20 @@ from rvopt.ir.function import Function
 from rvopt.ir.module import Symbol
 from rvopt.isel import store
 from rvopt.isel.riscv.target import Options, Target
+from rvopt.lower.atomics import lower_atomics
 from rvopt.lower.bulk_memory import lower_bulk_memory
 from rvopt.lower.constant_time import expand_products, pin_arithmetic
 from rvopt.lower.division import lower_wide_division
+from rvopt.lower.floats import lower_floats
 from rvopt.lower.indirect_arguments import lower_indirect_arguments
 from rvopt.lower.jump_tables import lower_jump_tables
 from rvopt.lower.legalize_types import legalize_types
 from rvopt.lower.products import lower_wide_products
 from rvopt.lower.selection import Lowered, legalize_vectors, select_instructions, select_vectors
+from rvopt.lower.stack_protector import protect_stack
 from rvopt.lower.switches import lower_switches
 from rvopt.lower.tail_calls import duplicate_returns
+from rvopt.lower.thread_locals import lower_thread_locals
 from rvopt.midend.context import Context
 from rvopt.midend.known_bits import simplify_known_bits
 from rvopt.midend.loops import reduce_loop_strength, simplify_loops, unroll_loops, version_loops
@@ -76,6 +81,10 @@ _LINES_FOR_A_PROCESS = 400  # Of LLVM IR: about one e-graph.
 IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "mem2reg": mem2reg,
     "simplify-cfg": simplify_cfg,
+    "stack-protector": protect_stack,
+    "lower-atomics": lower_atomics,
+    "lower-thread-locals": lower_thread_locals,
+    "lower-floats": lower_floats,
     "legalize-vectors": legalize_vectors,
     "lower-switches": lower_switches,
     "duplicate-returns": duplicate_returns,
@@ -109,6 +118,7 @@ def _expand_selects(function: MachineFunction, context: CodegenContext) -> Machi
 
 
 MACHINE_PASSES: dict[str, Callable[[MachineFunction, CodegenContext], MachineFunction]] = {
+    "select-banks": select_banks,
     "vector-copy-propagation": propagate_vector_copies,
     "vector-regalloc": allocate_vector_registers,
     "insert-vsetvli": insert_vsetvli,
@@ -123,6 +133,7 @@ MACHINE_PASSES: dict[str, Callable[[MachineFunction, CodegenContext], MachineFun
     "machine-sink": sink_loop_updates,
     "reorder": reorder_for_coalescing,
     "expand-selects": _expand_selects,
+    "float-regalloc": allocate_float_registers,
     "shrink-wrap": shrink_wrap,
     "regalloc": allocate_registers,
     "late-copy-propagation": remove_redundant_copies,
@@ -198,7 +209,9 @@ def generate_code(
 def _run_passes(function: Function, job: Job) -> tuple[Lowered, MachineFunction, list[str]]:
     """All that one function goes through alone. The last result has the warnings."""
     source, dumps = job.source, job.settings.print_after
-    lowered, context = lower(function, source.module.symbols, source.target, job.options, dumps)
+    lowered, context = lower(
+        function, source.module.symbols, source.target_of(function.name), job.options, dumps
+    )
     machine = generate_code(lowered.function, CodegenContext(context.costs, job.settings.verify), dumps=dumps)
     return lowered, machine, context.warnings
 
@@ -206,11 +219,11 @@ def _run_passes(function: Function, job: Job) -> tuple[Lowered, MachineFunction,
 def _compile_function(name: str, job: Job) -> Generator[MachineFunction, MachineFunction, Compiled]:
     """Yields the finished function to the module stage, which sends back what is to be assembled."""
     source, options, settings = job.source, job.options, job.settings
-    place = f"{source.name}: in function '{name}'"
+    place, target = f"{source.name}: in function '{name}'", source.target_of(name)
     function = source.module.functions[name]()
     if options.constant_time:
         function = replace(function, attributes=function.attributes | {"constant-time"})
-    cache = job.cache and FunctionCache(job.cache, function)
+    cache = job.cache and FunctionCache(job.cache, function, target)
     try:
         lowered, cached = None, cache and cache.get()
         if cached:
@@ -221,7 +234,7 @@ def _compile_function(name: str, job: Job) -> Generator[MachineFunction, Machine
                 cache.put(machine, warnings)
         lowered = lowered if settings.verify or settings.explain else None  # Not held while others compile.
         machine = yield machine
-        code = assemble(machine, source.target, source.module.symbols)
+        code = assemble(machine, target, source.module.symbols)
     except InputError as error:
         raise type(error)(f"{place}: {error}") from error
     compiled = Compiled(code, tuple(f"{place}: warning: {each}" for each in warnings))
@@ -233,14 +246,14 @@ def _compile_function(name: str, job: Job) -> Generator[MachineFunction, Machine
             if not lowered:  # The cache has the code, but not the hints that its proof needs.
                 lowered, again, _ = _run_passes(function, job)
                 machine.ssa = again.ssa
-            proof = verify_function(function, lowered, machine, code, source.module, source.target)
+            proof = verify_function(function, lowered, machine, code, source.module, target)
             if cache:
                 cache.put_proof(machine, proof)
         compiled = replace(compiled, proof=proof)
     if settings.explain and lowered:
         from rvopt.explain import explain
 
-        lines, rules, drawing = explain(lowered, code, source.target, options)
+        lines, rules, drawing = explain(lowered, code, target, options)
         compiled = replace(compiled, explanation=lines, rules=rules, drawing=drawing)
     return compiled
 

@@ -107,5 +107,5 @@ def test_a_function_and_its_call_each_follow_their_own_convention():
         function = run(function, context)
     machine = pipeline.select_instructions(function, context).function
     code = assemble(pipeline.generate_code(machine, CodegenContext(context.costs)), target, {})
-    moves = [text for text in instruction_texts(code, target) if text.startswith(("mv", "call"))]
+    moves = [text for text in instruction_texts(code) if text.startswith(("mv", "call"))]
     assert moves == ["mv a4, a2", "call g", "mv a3, a5"]

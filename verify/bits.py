@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rvopt.rewrite.floats import OPERATORS
 from rvopt.rewrite.term import Term, postorder
-from rvopt.verify.solver import Query
+from rvopt.verify import floats
+from rvopt.verify.solver import Logic, Query
 
 _SAME = {"add": "bvadd", "sub": "bvsub", "mul": "bvmul", "and": "bvand", "or": "bvor", "xor": "bvxor"}
 # SMT-LIB divides by zero as RISC-V does, but for a negative dividend of `sdiv`.
@@ -48,6 +50,8 @@ def _population(x: str, width: int) -> str:
 
 def _formula(term: Term, args: Sequence[str]) -> str:
     op, width = term.op, term.width
+    if op in OPERATORS:
+        return floats.formula(term, args)
     if op in _SAME:
         return f"({_SAME[op]} {args[0]} {args[1]})"
     x, inner = args[0], term.args[0].width
@@ -92,8 +96,8 @@ def bit_query(left: Term, right: Term, given: Term, inputs: Sequence[Term]) -> Q
     wanted = tuple(names.values())
     text = [f"(declare-const {name} (_ BitVec {term.width}))" for term, name in names.items()]
     text.append("(assert ")
-    depth = 1
-    for term in postorder([left, right, given], names):
+    depth, terms = 1, postorder([left, right, given], names)
+    for term in terms:
         if term.is_const:
             names[term] = _number(term.value, term.width)
         else:
@@ -101,4 +105,5 @@ def bit_query(left: Term, right: Term, given: Term, inputs: Sequence[Term]) -> Q
             names[term] = f"t{depth}"
             depth += 1
     text.append(f"(not (or (= {names[given]} {_number(0, given.width)}) (= {names[left]} {names[right]})))")
-    return Query("bits", "\n".join(text) + ")" * depth, wanted)
+    logic: Logic = "floats" if any(term.op in OPERATORS for term in terms) else "bits"
+    return Query(logic, "\n".join(text) + ")" * depth, wanted)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.floats import OPERATORS
 from rvopt.rewrite.operators import to_primitives
 from rvopt.rewrite.term import Term, postorder, transform
 from rvopt.verify.cases import by_cases
@@ -62,6 +63,8 @@ def _whole(goal: Goal, budget: Budget, limit: int) -> Verdict:
 
 
 def thoroughly(goal: Goal, budget: Budget) -> Verdict:
+    if any(term.op in OPERATORS for term in goal.terms):  # Only bit-blasting knows these.
+        return PROVED if goal.left is goal.right else Direct(goal, budget).by_bits(budget.left)
     return first_decided(_attempts(goal, budget))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-Logic = Literal["bits", "integers"]
+Logic = Literal["bits", "floats", "integers"]
 
 # Z3's own QF_BV strategy spends longer preparing than most of our queries take.
 _BIT_BLASTING = (
@@ -59,9 +59,9 @@ def solve(query: Query, budget: int) -> Answer:
     try:
         parameters = held("params_", api.Z3_mk_params(context))
         settings = {"rlimit": min(budget, 2**32 - 1)}
-        if query.logic == "bits":
+        if query.logic != "integers":
             tactic = held("tactic_", api.Z3_mk_tactic(context, _BIT_BLASTING[0]))
-            for name in _BIT_BLASTING[1:]:
+            for name in ("fpa2bv", "simplify") * (query.logic == "floats") + _BIT_BLASTING[1:]:
                 step = held("tactic_", api.Z3_mk_tactic(context, name))
                 tactic = held("tactic_", api.Z3_tactic_and_then(context, tactic, step))
             solver = held("solver_", api.Z3_mk_solver_from_tactic(context, tactic))

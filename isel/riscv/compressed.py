@@ -1,4 +1,4 @@
-"""The 16-bit instructions of C (Zca) and Zcb, each as a short spelling of a table row."""
+"""The 16-bit instructions of C (Zca, Zcf, Zcd) and Zcb, each as a short spelling of a table row."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from rvopt.isel.riscv.instruction import SectionOptions, gather, scatter
-from rvopt.isel.riscv.op import RA, SP, ZERO, Op, Register, SymbolPart
+from rvopt.isel.riscv.instruction import BitLayout, gather, scatter
+from rvopt.isel.riscv.op import F0, RA, SP, ZERO, Op, Register, SymbolPart
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import mask, signed
 
@@ -24,6 +24,8 @@ class Field:
 
 HIGH, LOW = Field(7, 5, range(1, 32)), Field(2, 5, range(1, 32))
 HIGH3, LOW3 = Field(7, 3, range(8, 16), 8), Field(2, 3, range(8, 16), 8)
+HIGH_FLOAT, LOW_FLOAT = Field(7, 5, range(F0, F0 + 32), F0), Field(2, 5, range(F0, F0 + 32), F0)
+LOW3_FLOAT = Field(2, 3, range(F0 + 8, F0 + 16), F0 + 8)
 LOW_OR_ZERO = Field(2, 5, range(32))
 HIGH_BUT_SP = Field(7, 5, (1, *range(3, 32)))
 
@@ -43,7 +45,7 @@ class Form:
     extension: str = "zca"
 
     @cached_property
-    def layout(self) -> SectionOptions:
+    def layout(self) -> BitLayout:
         runs = []
         for group in self.immediate.split() if isinstance(self.immediate, str) else ():
             top, ranges = group.split("=")
@@ -143,6 +145,14 @@ FORMS = (
     Form("c.jalr", 0x9002, "jalr", RA, (HIGH,), 0),
     Form("c.ebreak", 0x9002, "ebreak", None, ()),
     Form("c.unimp", 0x0000, "unimp", None, ()),
+    Form("c.flw", 0x6000, "flw", LOW3_FLOAT, (HIGH3,), _WORD, extension="zcf"),
+    Form("c.fsw", 0xE000, "fsw", None, (HIGH3, LOW3_FLOAT), _WORD, extension="zcf"),
+    Form("c.flwsp", 0x6002, "flw", HIGH_FLOAT, (SP,), "12=5 6=4:2|7:6", extension="zcf"),
+    Form("c.fswsp", 0xE002, "fsw", None, (SP, LOW_FLOAT), "12=5:2|7:6", extension="zcf"),
+    Form("c.fld", 0x2000, "fld", LOW3_FLOAT, (HIGH3,), _DOUBLE, extension="zcd"),
+    Form("c.fsd", 0xA000, "fsd", None, (HIGH3, LOW3_FLOAT), _DOUBLE, extension="zcd"),
+    Form("c.fldsp", 0x2002, "fld", HIGH_FLOAT, (SP,), "12=5 6=4:3|8:6", extension="zcd"),
+    Form("c.fsdsp", 0xA002, "fsd", None, (SP, LOW_FLOAT), "12=5:3|8:6", extension="zcd"),
     Form("c.lbu", 0x8000, "lbu", LOW3, (HIGH3,), "6=0|1", extension="zcb"),
     Form("c.lhu", 0x8400, "lhu", LOW3, (HIGH3,), "5=1", extension="zcb"),
     Form("c.lh", 0x8440, "lh", LOW3, (HIGH3,), "5=1", extension="zcb"),

@@ -8,12 +8,14 @@ count `UNIT` for a cycle or for two bytes.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.op import RA, ZERO, Op, SymbolPart
 from rvopt.isel.riscv.table import all_instructions, instructions
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.riscv.vector.forms import forms
+from rvopt.rewrite import floats
 from rvopt.rewrite.term import Term, postorder
 
 UNIT = 100
@@ -73,10 +75,13 @@ class Costs:
         self.target, self.options = target, options
         self.for_size = options.objective == "size"
         self.rows: dict[str, Instruction] = instructions(target)
+        self.floating = {name: row for name, row in self.rows.items() if row.kind == "float"}
         self.available = {name: row for name, row in self.rows.items() if row.kind == "compute"}
         rows = all_instructions(target.xlen) | self.rows
         self._latencies = {name: row.latency for name, row in rows.items()} | dict(options.latencies)
         self._latencies["pooled"] = 1 + self._latencies["lw"]
+        # A double crosses the banks of RV32 through memory.
+        self._latencies |= dict.fromkeys(("float.low", "float.high", "float.pair"), 2 + self._latencies["lw"])
         self._compressed = target.has("zca")
 
         self.load_cycles, self.store_cycles = self._latencies["lw"], self._latencies["sw"]
@@ -118,7 +123,23 @@ class Costs:
         """Roughly what a term's own operator takes."""
         if term.op in _MULTIPLIES:
             return self.latency(MNEMONICS[term.op])
+        if term.op in floats.OPERATORS:
+            if floats.OPERATORS[term.op].action in (*floats.SIGN_ACTIONS, "low", "high"):
+                return 1
+            return self.latency(self._float_rows.get(term.op.replace("fmuladd", "fma"), "__call"))
         return _TYPICAL_CYCLES.get(term.op, 1)
+
+    @cached_property
+    def _float_rows(self) -> dict[str, str]:
+        """The first instruction for each floating-point operator."""
+        return {row.semantics.partition("(")[0]: name for name, row in reversed(self.floating.items())}
+
+    def has_float_operator(self, op: str) -> bool:
+        """Whether instructions compute it. The others are for the library."""
+        kind, _, action = op.partition(".")
+        if action in floats.ROUNDINGS:  # By way of an integer that is as wide.
+            return f"{kind}.from_i{kind[1:]}" in self._float_rows
+        return (f"{kind}.copysign" if action in floats.SIGN_ACTIONS else op) in self._float_rows
 
     def speculation_cycles(self, term: Term) -> int:
         """What a term's own operator adds when it runs unconditionally. Casts and negations mostly vanish."""
@@ -129,7 +150,7 @@ class Costs:
             return 6 * (term.width // 32 or 1) ** 3 if divisor & divisor - 1 else 3
         if not term.args or term.op in ("zext", "sext", "trunc") or (term.width == 1 and term.op == "xor"):
             return 0
-        return self.operation_cycles(term) if term.op in _MULTIPLIES else 1
+        return self.operation_cycles(term) if term.op in _MULTIPLIES or term.op in floats.OPERATORS else 1
 
     def scaling_cycles(self, scale: int) -> int:
         """What multiplying an index by a positive constant adds to adding it to a base."""
@@ -156,7 +177,7 @@ class Costs:
         """
         if name == "at":
             return 0
-        if name == "pick":
+        if name in ("pick", "float.pick"):
             return self.of_pick(computes_arm=False)
         cycles, size = self.latency(name) * UNIT, self._size(name, immediate, from_zero)
         if self.for_size:

@@ -7,7 +7,7 @@ from functools import cache
 
 from rvopt.isel.riscv.compressed import expand
 from rvopt.isel.riscv.instruction import FORMATS, REGISTER_POSITIONS, Instruction, gather, scatter
-from rvopt.isel.riscv.op import Op
+from rvopt.isel.riscv.op import F0, Op, Register
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import mask, signed
@@ -25,15 +25,21 @@ def encode(instruction: Instruction, op: Op) -> int:
     form = FORMATS[instruction.format]
     word = instruction.fixed_bits
     registers = op.sources if op.result is None else (op.result, *op.sources)
-    if len(registers) != len(form.registers) or not all(0 <= each < 32 for each in registers):
+    if [each - each % 32 for each in registers] != _banks(instruction):
         raise ValueError(f"wrong registers in {op}")
     for name, register in zip(form.registers, registers, strict=True):
-        word |= register << REGISTER_POSITIONS[name]
+        word |= register % 32 << REGISTER_POSITIONS[name]
     if instruction.immediate and isinstance(op.immediate, int):
         word |= scatter(op.immediate & mask(instruction.immediate.bits), form.immediate)
     if _immediate(instruction, word) != op.immediate:
         raise ValueError(f"wrong immediate in {op}")
     return word
+
+
+def _banks(instruction: Instruction) -> list[Register]:
+    """For each register field, the register that a 0 names."""
+    formats = instruction.floating or (0,) * len(FORMATS[instruction.format].registers)
+    return [F0 if bits else 0 for bits in formats]
 
 
 def _immediate(instruction: Instruction, word: int) -> int | None:
@@ -77,8 +83,8 @@ def _decode_half(half: int, target: Target) -> Decoded | None:
 def _decode_word(word: int, target: Target) -> Decoded | None:
     for instruction in _by_opcode(target).get(word & 0x7F, ()):
         if word & instruction.fixed_mask == instruction.fixed_bits:
-            fields = FORMATS[instruction.format].registers
-            registers = {name: word >> REGISTER_POSITIONS[name] & 31 for name in fields}
+            fields = zip(FORMATS[instruction.format].registers, _banks(instruction), strict=True)
+            registers = {name: first + (word >> REGISTER_POSITIONS[name] & 31) for name, first in fields}
             result = registers.pop("rd", None)
             op = Op(instruction.name, result, tuple(registers.values()), _immediate(instruction, word))
             return Decoded(instruction, op, 4)

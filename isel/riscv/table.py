@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,8 @@ MOST_CUSTOM = 1024
 MOST_LATENCY = 1000
 # Machine terms and listings give these names a meaning of their own.
 PSEUDO_NAMES = frozenset({"alloca", "at", "call", "la", "mv", "pick", "stackrestore", "stacksave", "tail"})
-# Standard instructions that rvopt never emits, but that a core with the extension decodes:
+_FLOAT_BITS = {"x": 0, "s": 32, "d": 64}
+# Standard encodings, not all in the tables, that a core with the extension decodes:
 # (extension, what they are, fixed bits, fixed mask).
 OTHER_ENCODINGS = (
     ("", "fence", 0x0F, 0x707F),
@@ -38,10 +40,6 @@ OTHER_ENCODINGS = (
     *((name, "the floating-point instructions", 0x53, 0x7F) for name in ("f", "zfinx")),
     *((name, "the fused multiply-adds", 0x43, 0x73) for name in ("f", "zfinx")),
     ("zve32x", "the vector instructions", 0x57, 0x7F),
-    *((name, "clmul and clmulh", 0x0A001033, 0xFE00507F) for name in ("zbc", "zbkc")),
-    ("zbc", "clmulr", 0x0A002033, 0xFE00707F),
-    ("zbkx", "xperm4", 0x28002033, 0xFE00707F),
-    ("zbkx", "xperm8", 0x28004033, 0xFE00707F),
 )
 
 Row = dict[str, Any]
@@ -57,7 +55,10 @@ def _enabled(
     xlen: int, extensions: frozenset[str], custom: tuple[Instruction, ...]
 ) -> dict[str, Instruction]:
     standard = all_instructions(xlen).values()
+    extensions -= {"zdinx"} if xlen == 32 else set()  # Its pairs of registers are left to the library.
     enabled = [each for each in standard if not each.extensions or extensions.intersection(each.extensions)]
+    if "zfinx" in extensions:
+        enabled = [replace(each, floating=()) for each in enabled]
     return {each.name: each for each in (*enabled, *custom)}
 
 
@@ -143,10 +144,11 @@ def _format_name(row: Row, custom: bool) -> str:
     raise InputError(f"unknown format {written!r}: the formats are {', '.join(allowed)}")
 
 
-def _check_keys(row: Row, format_name: str) -> None:
+def _check_keys(row: Row, format_name: str, custom: bool) -> None:
     form = FORMATS[format_name]
     allowed = ["name", "format", "opcode", *form.fixed, "semantics", "latency", "xlen", "extension"]
     allowed += ["signed"] * bool(form.immediate) + ["immediate_bits"] * (format_name == "shift")
+    allowed += ["floating"] * (not custom)
     for key in row:
         if key not in allowed:
             raise InputError(f"unknown key {key!r}: format {format_name} takes {', '.join(allowed)}")
@@ -155,7 +157,7 @@ def _check_keys(row: Row, format_name: str) -> None:
 def _declare(row: Row, xlen: int, custom: bool) -> Instruction:
     format_name = _format_name(row, custom)
     form = FORMATS[format_name]
-    _check_keys(row, format_name)
+    _check_keys(row, format_name, custom)
     name = _value(row, "name", str)
     if not re.fullmatch(r"[A-Za-z]\w{0,31}(\.\w{1,15}){0,3}", name, re.ASCII):
         raise InputError(
@@ -188,9 +190,14 @@ def _declare(row: Row, xlen: int, custom: bool) -> Instruction:
     extensions = row.get("extension", [])
     if not isinstance(extensions, list):
         extensions = [_value(row, "extension", str)]
+    semantics = _value(row, "semantics", str, None if custom else "")
+    floating = tuple(_FLOAT_BITS[each] for each in row.get("floating", "").split())
+    kind = form.kind
+    if kind == "compute" and not custom:
+        kind = "opaque" if not semantics else "float" if floating else kind
     return Instruction(
         name=name,
-        kind=form.kind,
+        kind=kind,
         xlen=xlen,
         extensions=() if custom else tuple(extensions),
         format=format_name,
@@ -198,15 +205,20 @@ def _declare(row: Row, xlen: int, custom: bool) -> Instruction:
         fixed_mask=0xFFFFFFFF & ~operand_bits,
         operands=operands,
         immediate=immediate,
-        semantics=_value(row, "semantics", str, None if operands else ""),
+        semantics=semantics,
         latency=_number(row, "latency", 1, MOST_LATENCY, 1),
         custom=custom,
+        floating=floating,
     )
 
 
 def _check_name(instruction: Instruction, known: dict[str, Instruction]) -> None:
     name = instruction.name.lower()
-    if name in PSEUDO_NAMES or name in all_instructions(32) or name in all_instructions(64):
+    standard = all_instructions(32).get(name) or all_instructions(64).get(name)
+    # No rule names the others, so a user's may take their place. Code that needs them is then refused.
+    if standard and (standard.kind == "opaque" or (standard.floating and name not in known)):
+        standard, known = None, {other: row for other, row in known.items() if row.custom}
+    if name in PSEUDO_NAMES or standard:
         raise InputError(f"that is the name of a standard instruction: choose another, such as 'my.{name}'")
     if any(name == other.lower() for other in known):
         raise InputError("it is declared twice")

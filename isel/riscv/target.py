@@ -23,6 +23,10 @@ class Target:
     code_model: Literal["medlow", "medany", "pic"] = "medlow"
     relax: bool = True
     custom: tuple[Instruction, ...] = ()
+    reserved: frozenset[int] = (
+        frozenset()
+    )  # The registers of -ffixed-xN, which hold none of the code's values.
+    unaligned: bool = False  # Scalar loads and stores may be misaligned.
 
     def has(self, extension: str) -> bool:
         return extension in self.extensions
@@ -30,6 +34,11 @@ class Target:
     @property
     def word_bytes(self) -> int:
         return self.xlen // 8
+
+    @property
+    def flen(self) -> int:
+        """The bits that rvopt uses of a floating-point register; 0 without any."""
+        return 64 if self.has("d") else 32 * self.has("f")
 
     @property
     def march(self) -> str:

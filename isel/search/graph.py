@@ -82,7 +82,7 @@ class MachineDag:
     def cut(self, root: Term, effort: SearchEffort) -> PlacedWindow | None:
         inside, edge = self._cone(root, effort)
         inputs = [term for term in edge if term not in self._constant]
-        if not inputs or len(inputs) > effort.inputs + 1:
+        if not inputs or len(inputs) > effort.inputs + 1 or any(each.width != root.width for each in edge):
             return None
         dying: dict[Term | None, None] = {root: None}
         terms = postorder([root], inputs)

@@ -54,7 +54,7 @@ class Meanings:
     def demands(self, term: Term, demanded: int) -> list[int]:
         """For each operand, the bits on which the demanded bits of the result depend."""
         if term.op not in self.known:
-            return [mask(self.width)] * len(term.args)
+            return [mask(arg.width) for arg in term.args]
         return self._demands(
             term.op[3:], tuple([arg if arg.is_const else None for arg in term.args]), demanded
         )

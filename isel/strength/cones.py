@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from rvopt.rewrite import floats
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, mask, postorder, signed
 
@@ -20,7 +21,8 @@ _dominators: WeakKeyDictionary[Term, tuple[Term, ...]] = WeakKeyDictionary()
 def sole_operands(term: Term) -> tuple[Term, ...]:
     """The terms, nearest first, of which this one is a function with no other input."""
     for each in postorder([term], _dominators):
-        paths = [(arg, *_dominators[arg]) for arg in each.args if not arg.is_const]
+        operands = () if each.op in floats.OPERATORS or each.op == floats.SELECT else each.args
+        paths = [(arg, *_dominators[arg]) for arg in operands if not arg.is_const]
         common = [step for step in paths[0] if all(step in path for path in paths[1:])] if paths else []
         _dominators[each] = tuple(common[:DEPTH])
     return _dominators[term]

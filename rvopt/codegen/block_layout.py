@@ -100,6 +100,8 @@ def _duplicate_tails(function: MachineFunction, costs: Costs) -> bool:
             target.jumps and target.targets[0] is following.get(target)
         ):
             continue
+        if any(each.name == "asm" for each in target.instrs):  # Its text may define a label.
+            continue
         length = sum(
             epilogue if each.name == "epilogue" else each.name != "cut_point" for each in target.instrs
         )

@@ -10,8 +10,8 @@ from rvopt.ir.cfg import Dominators
 from rvopt.isel.riscv.op import ZERO, Register
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.instruction import MachineInstr
-from rvopt.mir.liveness import live_out, max_pressure
-from rvopt.mir.registers import FIRST_VIRTUAL
+from rvopt.mir.liveness import live_out, max_pressure, other_banks
+from rvopt.mir.registers import FIRST_VIRTUAL, INTEGER, RegisterClass
 
 _MOST_HOISTED = 24
 _LONGEST = 8  # Instructions.
@@ -22,6 +22,7 @@ _Sequence = tuple[MachineInstr, ...]  # With no results. FIRST_VIRTUAL stands fo
 @dataclass
 class _Constant:
     sequence: _Sequence
+    kind: RegisterClass  # Of the last result. The others are integers.
     copies: list[tuple[int, int, Register]] = field(default_factory=list)  # A block, a place, and the result.
 
 
@@ -44,13 +45,17 @@ def hoist_constants(function: MachineFunction, context: CodegenContext) -> Machi
         saved = sum(weight(label) * (price - (value not in operands)) for label, _, value in constant.copies)
         return saved - weight(home(constant)) * price
 
-    live, (registers, kept, free) = live_out(function), function.convention.capacity
-    load = {label: max_pressure(block.code, live[block]) for label, block in blocks.items()}
+    live, others = live_out(function), other_banks(function)
+    loads = {
+        bank: {label: max_pressure(block.code, live[block], others[bank]) for label, block in blocks.items()}
+        for bank in {each.kind.bank for each in repeated}
+    }
     calling = {label for label, block in blocks.items() if block.calls}
     names: dict[Register, Register] = {}
     made: dict[tuple[int, int], list[MachineInstr]] = {}  # By the block and the place before which they go.
     for constant in sorted(repeated, key=saving, reverse=True)[:_MOST_HOISTED]:
-        top = home(constant)
+        top, load = home(constant), loads[constant.kind.bank]
+        registers, kept, free = function.convention.capacity_of(constant.kind.bank)
         span = _live_blocks(top, [label for label, _, _ in constant.copies], dominators)
         most, across = (max(load[label][kind] for label in span) for kind in (0, 1))
         crosses = not calling.isdisjoint(span)
@@ -60,9 +65,9 @@ def hoist_constants(function: MachineFunction, context: CodegenContext) -> Machi
         load.update((label, (load[label][0] + 1, load[label][1] + 1)) for label in span)
         place = min((at for label, at, _ in constant.copies if label == top), default=len(blocks[top].instrs))
         number = ZERO
-        for instr in constant.sequence:
+        for count, instr in enumerate(constant.sequence, 1):
             uses = tuple(number if source == FIRST_VIRTUAL else source for source in instr.uses)
-            number = function.new_register()
+            number = function.new_register(constant.kind if count == len(constant.sequence) else INTEGER)
             made.setdefault((top, place), []).append(instr.with_operands((number,), uses))
         names.update((value, number) for _, _, value in constant.copies)
     for block in function.blocks if names else ():
@@ -79,7 +84,7 @@ def _constants(function: MachineFunction) -> list[_Constant]:
     read: set[Register] = set()
     for block in function.blocks:
         for place, instr in enumerate(block.code):
-            if instr.is_simple:
+            if instr.is_simple and function.classes.keys().isdisjoint(instr.uses):
                 inputs = {source for source in instr.uses if source != ZERO}
                 before = sequences.get(min(inputs)) if len(inputs) == 1 else None if inputs else ()
                 if before is not None and len(before) < _LONGEST:
@@ -92,7 +97,9 @@ def _constants(function: MachineFunction) -> list[_Constant]:
     found: dict[_Sequence, _Constant] = {}
     for value, sequence in sequences.items():
         if value in read:
-            found.setdefault(sequence, _Constant(sequence)).copies.append((*places[value], value))
+            found.setdefault(
+                sequence, _Constant(sequence, function.classes.get(value, INTEGER))
+            ).copies.append((*places[value], value))
     return list(found.values())
 
 

@@ -11,7 +11,7 @@ from rvopt.codegen.dead_code import eliminate_dead_code
 from rvopt.isel.riscv.op import RA, SP, ZERO, Register
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import FrameAddress
-from rvopt.mir.instruction import MachineInstr, copy
+from rvopt.mir.instruction import PURE, MachineInstr, copy
 from rvopt.mir.registers import FIRST_VIRTUAL
 
 _MOST_REMEMBERED = 64
@@ -37,6 +37,7 @@ def propagate_copies(function: MachineFunction, context: CodegenContext) -> Mach
 def _is_copy(instr: MachineInstr) -> bool:
     return (
         (instr.name == "mv" or (instr.name == "addi" and instr.immediate == 0))
+        and instr.ordering is PURE
         and instr.defs[0] >= FIRST_VIRTUAL
         and (instr.uses[0] == ZERO or instr.uses[0] >= FIRST_VIRTUAL)
     )
@@ -44,7 +45,7 @@ def _is_copy(instr: MachineInstr) -> bool:
 
 def propagate_vector_copies(function: MachineFunction, context: CodegenContext) -> MachineFunction:
     """A view of a value is that value, where it has as many registers, or fewer and the value lives on."""
-    if not (classes := function.classes):
+    if not (classes := {value: kind for value, kind in function.classes.items() if kind.bank == "v"}):
         return function
     readers = Counter(value for instr in function.instructions() for value in instr.uses)
     whole = {value for block in function.blocks for value in block.arguments}  # These need their own size.
@@ -84,7 +85,7 @@ def remove_redundant_copies(function: MachineFunction, context: CodegenContext) 
     for block in function.blocks:
         held, instrs = inherited.pop(block, {}), []
         for instr in block.instrs:
-            if instr.name == "cut_point":
+            if instr.name in ("cut_point", "asm"):
                 held = {}
             elif instr.name == "epilogue":
                 held = {place: value for place, value in held.items() if place in convention.temporaries}

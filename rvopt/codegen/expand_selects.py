@@ -77,7 +77,7 @@ def _cost(function: MachineFunction, costs: Costs) -> float:
         code = [each for each in block.instrs if each.name not in NOTES]
         code += (instr for instr, _ in block.closing(following))
         if costs.for_size:
-            total += sum(size(instr.to_op(), costs.target) for instr in code)
+            total += sum(size(instr.to_op(), costs.target) for instr in code if instr.is_one_op)
         else:
             total += sum(instr.name != "ret" for instr in code) * (1 + block.frequency / 2)
     return total
@@ -195,7 +195,7 @@ class _Expansion:
         )
         for side in sides:
             for place in side.copies:
-                arm, side.arms[place] = side.arms[place], function.new_register()
+                arm, side.arms[place] = side.arms[place], function.new_register_like(select.defs[place])
                 block.instrs.append(self._copy(side.arms[place], arm))
             if side.sunk:
                 self.blocks.append(function.new_block(block.frequency / 2))

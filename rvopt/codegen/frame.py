@@ -5,17 +5,18 @@ From the caller's SP downward: variadic registers, saved registers, slots, and t
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 
 from rvopt.codegen.context import CodegenContext
-from rvopt.ir.function import Slot
+from rvopt.codegen.interrupts import interrupt_saves
+from rvopt.codegen.stack_slots import place_slots
 from rvopt.isel.riscv.costs import Costs
-from rvopt.isel.riscv.op import FP, RA, S1, SP, Register
+from rvopt.isel.riscv.op import F0, FP, RA, REGISTER_NAMES, S1, SP, T0, Register
 from rvopt.mir.frame import (
     REACH,
     frame_alignment,
     frame_registers,
+    interrupt_return,
     is_dynamic,
     round_up,
     saved_registers,
@@ -24,8 +25,16 @@ from rvopt.mir.frame import (
 )
 from rvopt.mir.function import MachineBlock, MachineFunction, StackUsage
 from rvopt.mir.immediates import CutPoint, FrameAddress, FrameNote, StackWord
-from rvopt.mir.instruction import ORDERED, MachineInstr, copy, load_word, store_word
-from rvopt.rewrite.errors import UnsupportedError
+from rvopt.mir.instruction import (
+    FLOAT_LOADS,
+    FLOAT_STORES,
+    ORDERED,
+    MachineInstr,
+    copy,
+    load_word,
+    store_word,
+)
+from rvopt.rewrite.errors import InputError, UnsupportedError
 
 _STEP = 2032  # The most by which one instruction moves SP, either way.
 _LARGEST = 2**31 - 4096
@@ -44,12 +53,19 @@ def lay_out_frame(function: MachineFunction, context: CodegenContext) -> Machine
                     instrs.append(replace(instr, immediate=frame.cut_point(instr.immediate, framed)))
             elif instr.name in ("prologue", "epilogue"):
                 framed = instr.name == "prologue"
-                instrs += frame.prologue() if framed else frame.epilogue()
+                instrs += frame.prologue() if framed else _at(frame.epilogue(), block.terminator.location)
             else:
                 instrs += frame.resolve(instr, framed)
         block.instrs = instrs
     function.stack = StackUsage(frame.size + frame.align - frame.stack_alignment, frame.dynamic)
     function.slot_offsets = frame.slot_offsets()
+    if any(slot.variables for slot in function.slots):
+        function.slot_addresses = tuple(
+            frame.address(FrameAddress("slot", index), True)
+            if slot.variables and ("slot", index) in frame.offsets
+            else None
+            for index, slot in enumerate(function.slots)
+        )
     return function
 
 
@@ -76,10 +92,18 @@ class _Frame:
         self.align = frame_alignment(function)
         self.variadic = variadic_bytes(function)
         self.outgoing = round_up(function.outgoing_bytes, unit)
-        order = saved_registers(function)
-        self.saved = {register: -self.variadic - word * (index + 1) for index, register in enumerate(order)}
-        self.offsets, end = self._place(costs.for_size)
-        top = self.variadic + word * len(order)
+        order, top = saved_registers(function), self.variadic
+        self.keeps_status = False  # An interrupt handler that may change fcsr keeps it, by way of T0.
+        if interrupt_return(function):
+            order, self.keeps_status = interrupt_saves(function, order, costs)
+        self.saved: dict[Register, int] = {}
+        for register in order:
+            size = word if register < F0 else function.convention.flen // 8
+            top = round_up(top + size, size)
+            self.saved[register] = -top
+        top += word * self.keeps_status
+        self.status = -top
+        self.offsets, end = place_slots(function, self.outgoing, costs.for_size)
         is_made = any(instr.name == "prologue" for instr in function.instructions())
         self.size = round_up(end + top, unit) if is_made else 0
         if self.size > _LARGEST:
@@ -94,22 +118,17 @@ class _Frame:
         self.first = round_up(top, unit) if far or self.moves_sp or self.size > _STEP else self.size
         if self.moves_sp:  # Aligning SP would otherwise bring the slots onto the saved registers.
             self.size = self.first + round_up(end, unit)
+        self._require_frame_registers()
 
-    def _place(self, for_size: bool) -> tuple[dict[tuple[str, int], int], int]:
-        """The most used for their size come nearest to SP, where offsets are shortest."""
-        weights: dict[tuple[str, int], float] = defaultdict(float)
-        for block in self.function.blocks:
-            for instr in block.instrs:
-                if isinstance(address := instr.immediate, FrameAddress) and address.area in ("slot", "spill"):
-                    weights[address.area, address.index] += 1 if for_size else block.frequency
-        word = Slot(self.word, self.word)
-        slots = {key: self.function.slots[key[1]] if key[0] == "slot" else word for key in weights}
-        offsets, end = {}, self.outgoing
-        for key in sorted(weights, key=lambda key: (-weights[key] / max(slots[key].size, 1), key)):
-            # Word alignment lets accesses compress.
-            offsets[key] = round_up(end, max(slots[key].align, min(4, slots[key].size or 1) // 4 * 4))
-            end = offsets[key] + slots[key].size
-        return offsets, round_up(end, self.word)
+    def _require_frame_registers(self) -> None:
+        if not self.moves_sp and self.size <= self.first:
+            return
+        taken = set(self.function.convention.reserved)
+        for instr in self.function.instructions():
+            if instr.name == "asm":
+                taken.update(instr.defs, instr.uses, instr.clobbers)
+        for register in taken.intersection(self.reserved):
+            raise InputError(f"the frame needs {REGISTER_NAMES[register]}, which is reserved or in an asm")
 
     def address(self, address: FrameAddress, framed: bool) -> StackWord:
         if address.area == "outgoing":
@@ -152,11 +171,24 @@ class _Frame:
         base = (FP, self.variadic) if self.reserved else (SP, self.size)
         return [_note("def_cfa", *base), *(_note("offset", *each) for each in self.saved.items())]
 
+    def _save(self, register: Register, offset: int) -> MachineInstr:
+        store = store_word(register, offset, self.word)
+        return store if register < F0 else replace(store, name=FLOAT_STORES[self.function.convention.flen])
+
+    def _restore(self, register: Register, offset: int) -> MachineInstr:
+        load = load_word(register, offset, self.word)
+        return load if register < F0 else replace(load, name=FLOAT_LOADS[self.function.convention.flen])
+
     def prologue(self) -> list[MachineInstr]:
         first, word = self.first, self.word
         instrs = _move_sp(0, first)
-        instrs += (store_word(register, first + offset, word) for register, offset in self.saved.items())
+        instrs += (self._save(register, first + offset) for register, offset in self.saved.items())
         instrs += (_note("offset", *each) for each in self.saved.items())
+        if self.keeps_status:
+            instrs += (
+                MachineInstr("frcsr", (T0,), ordering=ORDERED),
+                store_word(T0, first + self.status, word),
+            )
         unnamed = variadic_registers(self.function)
         instrs += (
             store_word(each, first + index * word, word) for index, each in enumerate(unnamed, -len(unnamed))
@@ -178,7 +210,10 @@ class _Frame:
                 self.moves_sp or self.size > first
             )
             instrs.append(_note("def_cfa", SP, first))
-        instrs += (load_word(register, first + offset, self.word) for register, offset in self.saved.items())
+        if self.keeps_status:
+            restore = MachineInstr("fscsr", (), (T0,), ordering=ORDERED)
+            instrs += load_word(T0, first + self.status, self.word), restore
+        instrs += (self._restore(register, first + offset) for register, offset in self.saved.items())
         instrs += (_note("restore", register) for register in self.saved)
         return instrs + _move_sp(first, 0)
 
@@ -203,7 +238,7 @@ class _Frame:
         (base, offset), rest = self.address(instr.immediate, framed), instr.uses[1:]
         if -REACH - 1 <= offset <= REACH:
             return [replace(instr, uses=(base, *rest), immediate=offset)]
-        spare = instr.defs[0] if instr.defs else RA
+        spare = instr.defs[0] if instr.defs and instr.defs[0] < F0 else RA
         if abs(offset) <= 2 * _STEP:
             near = _STEP if offset > 0 else -_STEP
             instrs = [_op("addi", spare, base, number=near)]
@@ -211,6 +246,10 @@ class _Frame:
             near = offset + 2048 & -4096
             instrs = [*_constant(spare, near), _op("add", spare, spare, base)]
         return [*instrs, replace(instr, uses=(spare, *rest), immediate=offset - near)]
+
+
+def _at(instrs: list[MachineInstr], location: int | None) -> list[MachineInstr]:
+    return instrs if location is None else [replace(instr, location=location) for instr in instrs]
 
 
 def _op(name: str, result: Register, *uses: Register, number: int | None = None) -> MachineInstr:

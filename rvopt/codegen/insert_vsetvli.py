@@ -61,7 +61,7 @@ def _place(
     runs: dict[MachineBlock, list[_Run[State]]] = {block: [] for block in function.blocks}
     for block in function.blocks:
         for index, instr in enumerate(block.instrs):
-            if V0 in instr.clobbers:
+            if V0 in instr.clobbers or instr.name == "asm":
                 runs[block].append(_Run(index, frozenset()))
             elif isinstance(instr.immediate, VectorInfo) and (states := allowed(instr.immediate)):
                 _extend(runs[block], index, states)
@@ -158,7 +158,7 @@ def _finish(block: MachineBlock, constants: dict[Register, int]) -> None:
     """Where a group is one register, filling it with a small number also sets its first lane."""
     is_single = False
     for index, instr in enumerate(block.instrs):
-        is_single &= V0 not in instr.clobbers
+        is_single &= V0 not in instr.clobbers and instr.name != "asm"
         if not isinstance(info := instr.immediate, VectorInfo):
             continue
         if instr.name.startswith("vset"):

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from rvopt.codegen.context import CodegenContext, unallocated_op
 from rvopt.isel.riscv.costs import MNEMONICS, Costs
 from rvopt.isel.riscv.op import Register
-from rvopt.mir.convention import Convention
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.instruction import MachineInstr
-from rvopt.mir.liveness import LiveSets, live_out, max_pressure
-from rvopt.mir.registers import FIRST_VIRTUAL
+from rvopt.mir.liveness import LiveSets, live_out, max_pressure, other_banks
+from rvopt.mir.registers import FIRST_VIRTUAL, bank_of
 
 
 def hoist_loop_invariants(function: MachineFunction, context: CodegenContext) -> MachineFunction:
     dominators, loops = function.control_flow()
     blocks, live = function.by_label(), live_out(function) if loops.all else {}
+    others = other_banks(function)
     for loop in loops.all:
         body, preheader = [blocks[label] for label in loop.blocks], blocks[dominators.parent[loop.header]]
-        _LoopHoister(body, preheader, live, function.convention, context.costs).run()
+        _LoopHoister(body, preheader, live, function, others, context.costs).run()
     return function
 
 
@@ -30,16 +30,12 @@ class _LoopHoister:
         body: list[MachineBlock],
         preheader: MachineBlock,
         live: LiveSets,
-        convention: Convention,
+        function: MachineFunction,
+        others: Mapping[str, frozenset[Register]],
         costs: Costs,
     ) -> None:
-        self.body, self.preheader, self.live, self.convention, self.costs = (
-            body,
-            preheader,
-            live,
-            convention,
-            costs,
-        )
+        self.body, self.preheader, self.live = body, preheader, live
+        self.function, self.others, self.costs = function, others, costs
         # The first of each set of equal invariant instructions stands for them all.
         self.first: dict[Register, Register] = {}
         self.ops: dict[Register, MachineInstr] = {}
@@ -98,25 +94,27 @@ class _LoopHoister:
         return cycles - (cone[0] not in self.operands)
 
     def _choose(self) -> set[Register]:
-        most, across, calls = 0, 0, 0.0
-        used = self.inside.union(self.readers)
-        for block in self.body:
-            here = max_pressure(block.code, self.live[block] & used)
-            most, across = max(most, here[0]), max(across, here[1])
-            calls += block.frequency * block.calls
-        registers, kept, free = self.convention.capacity
+        used, calls = self.inside.union(self.readers), sum(each.frequency * each.calls for each in self.body)
+        pressure = {}
+        for bank, ignored in self.others.items():
+            peaks = [max_pressure(block.code, self.live[block] & used, ignored) for block in self.body]
+            pressure[bank] = max(each[0] for each in peaks), max(each[1] for each in peaks)
         chosen: set[Register] = set()
         wanted = [value for value in self.ops if None in self.readers.get(value, ())]
         for value in sorted(
             wanted, key=lambda each: -self.runs[each] * self._cycles(self._cone(each, set()))
         ):
             cone = self._cone(value, chosen)
-            cycles = self._cycles(cone)
+            cycles, bank = self._cycles(cone), bank_of(value, self.function.classes)
+            (most, across), (registers, kept, free) = (
+                pressure[bank],
+                self.function.convention.capacity_of(bank),
+            )
             moving = chosen.union(cone)
             sources = {source for each in cone for source in self.ops[each].uses}
             freed = sum(
                 source in self.readers and self.readers[source] <= moving
-                for source in sources.difference(cone)
+                for source in sources.difference(cone, self.others[bank])
             )
             gain = cycles * (self.runs[value] - self.preheader.frequency)
             if self.costs.for_size:
@@ -129,7 +127,7 @@ class _LoopHoister:
                 worthwhile = gain > (self.costs.save_cycles if calls or most >= free else 0)
             if worthwhile:
                 chosen = moving
-                most, across = most + 1 - freed, across + 1 - freed
+                pressure[bank] = most + 1 - freed, across + 1 - freed
         return chosen
 
     def _move(self, chosen: set[Register]) -> None:

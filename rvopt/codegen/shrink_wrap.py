@@ -18,7 +18,13 @@ from rvopt.mir.registers import PHYSICAL
 _MOST_PROLOGUES, _MOST_EPILOGUES = 4, 6
 _WORTHWHILE = 0.9  # The share of calls that may still make the frame.
 _NEAR = 1024  # A stack argument within this many bytes is reached without a spare register.
-_WHOLE_FRAME = {"returns-twice", "return-address", "frame-pointer-reserved"}
+_WHOLE_FRAME = {
+    "returns-twice",
+    "return-address",
+    "frame-pointer-reserved",
+    "machine-interrupt",
+    "supervisor-interrupt",
+}
 
 
 def shrink_wrap(function: MachineFunction, context: CodegenContext) -> MachineFunction:
@@ -53,11 +59,13 @@ def _needs(function: MachineFunction, costs: Costs) -> list[MachineBlock]:
     in_place = made_in_place(function, remats, costs)
     addresses = {value for value in in_place if _touches_frame(remats[value][0])}
     ignored, most = PHYSICAL | in_place, len(function.convention.temporaries)
+    saved = set(function.convention.float_saved)
     needs = [
         block
         for block in function.blocks
         if any(
             (each.is_transfer and each.name != "entry")
+            or (saved and not saved.isdisjoint((*each.defs, *each.uses)))
             or (_touches_frame(each) and in_place.isdisjoint(each.defs))
             for each in block.instrs
         )

@@ -35,7 +35,7 @@ def sink_loop_updates(function: MachineFunction, context: CodegenContext) -> Mac
         }
         if updates:
             block.instrs = [instr for instr in block.instrs if instr not in updates]
-            renamed = {instr.defs[0]: function.new_register() for instr in updates}
+            renamed = {instr.defs[0]: function.new_register_like(instr.defs[0]) for instr in updates}
             back.copies = {parameter: renamed.get(value, value) for parameter, value in back.copies.items()}
             copies = [instr.with_operands((renamed[instr.defs[0]],), instr.uses) for instr in updates]
             added[block] = [function.split_edge(back, copies)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, count
 
 from rvopt.emit.code import Code, Placed, Reference, ReferenceKind
+from rvopt.ir.assembly import AssemblyText
 from rvopt.ir.module import Symbol, needs_got
 from rvopt.isel.riscv.compressed import compress
 from rvopt.isel.riscv.encoding import encode
@@ -17,7 +18,8 @@ from rvopt.isel.riscv.target import Target
 from rvopt.isel.riscv.vector import forms
 from rvopt.mir.function import MachineFunction, StackUsage
 from rvopt.mir.immediates import CutPoint, FrameNote, JumpTable
-from rvopt.mir.instruction import JUMP, OPPOSITE, MachineInstr
+from rvopt.mir.instruction import COMPARE_EXCHANGES, JUMP, OPPOSITE, MachineInstr
+from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.term import signed
 
 REACH: dict[ReferenceKind, int] = {
@@ -25,6 +27,16 @@ REACH: dict[ReferenceKind, int] = {
     "rvc_jump": 1 << 11,
     "branch": 1 << 12,
     "jal": 1 << 20,
+}
+
+
+# The relocation for each part of a symbol: in general, and in a store.
+_PARTS: dict[str, tuple[ReferenceKind, ReferenceKind]] = {
+    "hi": ("hi20", "hi20"),
+    "lo": ("lo12_i", "lo12_s"),
+    "tprel_hi": ("tprel_hi20", "tprel_hi20"),
+    "tprel_add": ("tprel_add", "tprel_add"),
+    "tprel_lo": ("tprel_lo12_i", "tprel_lo12_s"),
 }
 
 
@@ -109,7 +121,9 @@ class _Assembler:
             elif isinstance(item, CutPoint):
                 cuts[len(data)] = item
         name, stack = self.function.name, self.function.stack or StackUsage()
-        return Code(name, bytes(data), tuple(placed), labels, tuple(notes), self.tables, stack, cuts)
+        return Code(
+            name, bytes(data), tuple(placed), labels, tuple(notes), self.tables, stack, cuts, self.target
+        )
 
     def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
         if isinstance(op.immediate, VectorFields):
@@ -125,14 +139,33 @@ class _Assembler:
     def _expand(self, instr: MachineInstr) -> Iterator[_Item]:
         if isinstance(instr.immediate, FrameNote | CutPoint):
             yield instr.immediate
+        elif isinstance(instr.immediate, AssemblyText):
+            if not instr.immediate.is_blank:
+                raise UnsupportedError("inline assembly is not supported")
+        elif instr.name in COMPARE_EXCHANGES:
+            yield from self._compare_exchange(instr)
         elif not isinstance(part := (op := instr.to_op()).immediate, SymbolPart):
             yield self._encode(op, short=True)
         elif part.part == "whole":
             yield from self._pc_relative(op, part.symbol, signed(part.offset, 64))
         else:
-            low: ReferenceKind = "lo12_s" if self.table[op.name].kind == "store" else "lo12_i"
-            reference = Reference("hi20" if part.part == "hi" else low, part.symbol, signed(part.offset, 32))
-            yield self._encode(replace(op, immediate=0), reference)
+            row = self.table[op.name]
+            reference = Reference(
+                _PARTS[part.part][row.kind == "store"], part.symbol, signed(part.offset, 32)
+            )
+            yield self._encode(replace(op, immediate=0 if row.immediate else None), reference)
+
+    def _compare_exchange(self, instr: MachineInstr) -> Iterator[_Item]:
+        """It is one instruction until here, since a spill within the loop might keep it from ever ending."""
+        (old, failed), (address, expected, new), size = instr.defs, instr.uses, instr.name[-1]
+        assert isinstance(instr.immediate, int)
+        again, done = next(self.fresh_labels), next(self.fresh_labels)
+        yield _Label(again)
+        yield self._encode(Op(f"lr.{size}", old, (address,), instr.immediate // 4))
+        yield self._branch(Op("bne", None, (old, expected), 0), done)
+        yield self._encode(Op(f"sc.{size}", failed, (address, new), instr.immediate % 4))
+        yield self._branch(Op("bne", None, (failed, ZERO), 0), again)
+        yield _Label(done)
 
     def _pc_relative(self, op: Op, symbol: str, offset: int) -> Iterator[_Item]:
         if op.name in ("call", "tail"):
@@ -141,6 +174,16 @@ class _Assembler:
             yield self._encode(Op("jalr", link, (base,), 0))
             return
         assert op.result is not None
+        if op.name.startswith("la.tls."):
+            label, is_offset = next(self.fresh_labels), op.name == "la.tls.ie"
+            yield _Label(label)
+            yield self._encode(
+                Op("auipc", op.result, (), 0),
+                Reference("tls_got_hi20" if is_offset else "tls_gd_hi20", symbol),
+            )
+            low = Op(word_load(self.target) if is_offset else "addi", op.result, (op.result,), 0)
+            yield self._encode(low, Reference("pcrel_lo12_i", label))
+            return
         through_got = symbol not in self.tables and needs_got(symbol, self.symbols, self.target)
         if through_got and op.name != "la":
             raise ValueError(f"{self.function.name}: {op} needs the GOT")

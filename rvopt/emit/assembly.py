@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rvopt.emit.assembler import word_load
 from rvopt.emit.code import Code, Placed
-from rvopt.emit.sections import Contents, Definition, Image, Section
+from rvopt.emit.sections import Contents, Definition, Image, Section, symbol_type
 from rvopt.emit.syntax import insn_directive, plus, statements, used_labels
 from rvopt.ir.module import Address, Module, Symbol, needs_got
 from rvopt.isel.riscv.compressed import compress
-from rvopt.isel.riscv.extensions import versioned_isa, without_implied
+from rvopt.isel.riscv.extensions import in_canonical_order, versioned_isa, without_implied
 from rvopt.isel.riscv.op import RA, REGISTER_NAMES
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.table import instructions
@@ -21,7 +21,9 @@ from rvopt.rewrite.errors import UnsupportedError
 from rvopt.settings import SectionOptions
 
 # GNU as 2.40 refuses the name of any later extension, so the rows of those use `.insn`.
-ASSEMBLER_EXTENSIONS = re.compile(r"[iemafdqcv]|zicsr|zifencei|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b")
+ASSEMBLER_EXTENSIONS = re.compile(
+    r"[iemafdqcv]|zicsr|zifencei|z[fd]inx|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b"
+)
 BYTES_A_LINE = 32
 _BYTE_TEXT = [chr(n) if 32 <= n < 127 and chr(n) not in '"\\' else f"\\{n:03o}" for n in range(256)]
 _BYTE_TEXT[ord("\n")] = "\\n"
@@ -62,6 +64,13 @@ def _architecture(target: Target) -> Iterator[str]:
     if _has_only_zca(target):
         yield from (_line(".option push"), _line(".option rvc"))
     yield _line(".endif")
+
+
+def _extension_changes(file: Target, function: Target) -> str:
+    """For `.option arch`. Of the extensions that a function gives up, an assembler would use only C."""
+    added = assembler_extensions(function) - file.extensions
+    removed = {"c"} & file.extensions - function.extensions
+    return ", ".join([*(f"+{name}" for name in in_canonical_order(added)), *(f"-{name}" for name in removed)])
 
 
 def _has_only_zca(target: Target) -> bool:
@@ -140,8 +149,6 @@ class _AssemblyWriter:
         comments: Mapping[str, Sequence[str]],
     ) -> None:
         self.image, self.symbols, self.target, self.comments = image, symbols, target, comments
-        self.table = instructions(target)
-        self.extensions = assembler_extensions(target)
 
     def file(self, layout: SectionOptions) -> Iterator[str]:
         yield from _architecture(self.target)
@@ -160,7 +167,7 @@ class _AssemblyWriter:
             yield _line(f".comm {_quoted(common.symbol.name)}, {max(common.size, 1)}, {common.symbol.align}")
         for symbol, alias in self.image.aliases:
             yield from _linkage(symbol)
-            yield _line(f".type {_quoted(symbol.name)}, @{symbol.kind}")
+            yield _line(f".type {_quoted(symbol.name)}, @{symbol_type(symbol)}")
             yield _line(f".set {_quoted(symbol.name)}, {plus(_quoted(alias.target), alias.offset)}")
         for symbol in self.image.undefined:
             if symbol.binding == "weak" or symbol.visibility != "default":
@@ -177,7 +184,7 @@ class _AssemblyWriter:
         yield from _linkage(symbol)
         if symbol.align > 1:
             yield _line(f".p2align {symbol.align.bit_length() - 1}")
-        yield _line(f".type {name}, @{symbol.kind}")
+        yield _line(f".type {name}, @{symbol_type(symbol)}")
         yield f"{name}:"
         yield from self._function(body) if isinstance(body, Code) else _data(body)
         yield _line(f".size {name}, .-{name}")
@@ -196,8 +203,10 @@ class _AssemblyWriter:
         }
         for offset, note in code.notes:
             before.setdefault(offset, []).append(_note(note))
+        changes = _extension_changes(self.target, code.target)
+        yield from map(_line, [".option push", f".option arch, {changes}"] * bool(changes))
         yield _line(".cfi_startproc")
-        for placed, text in statements(code, self.target, name):
+        for placed, text in statements(code, name):
             yield from before.get(placed.offset, ())
             if text.startswith(('call "', 'tail "')):
                 yield from self._quoted_call(placed, code)
@@ -207,6 +216,7 @@ class _AssemblyWriter:
                 yield _line(text)
         yield from before.get(len(code.data), ())
         yield _line(".cfi_endproc")
+        yield from [_line(".option pop")] * bool(changes)
 
     def _quoted_call(self, placed: Placed, code: Code) -> Iterator[str]:
         """llvm-mc takes no quoted name after `call` or `tail`, so this spells out a pc-relative address."""
@@ -227,14 +237,17 @@ class _AssemblyWriter:
 
     def _directive(self, placed: Placed, code: Code) -> str | None:
         """For an instruction whose name the assembler may not know."""
-        if (instruction := self.table.get(placed.op.name)) is None:  # A vector instruction.
+        target = code.target
+        if (instruction := instructions(target).get(placed.op.name)) is None:  # A vector instruction.
             return None
         word = int.from_bytes(code.data[placed.offset : placed.offset + placed.size], "little")
         if placed.size == 2:
-            compressed = compress(placed.op, self.target) if self.target.has("zcb") else None
+            compressed = compress(placed.op, target) if target.has("zcb") else None
             return f".insn 2, {word:#06x}" if compressed and compressed[0].extension == "zcb" else None
+        if instruction.format in ("atomic", "load-reserved"):  # GNU as 2.40 knows only A, not its parts.
+            return None if target.has("a") else f".insn 4, {word:#010x}"
         if instruction.custom or (
-            instruction.extensions and self.extensions.isdisjoint(instruction.extensions)
+            instruction.extensions and assembler_extensions(target).isdisjoint(instruction.extensions)
         ):
             return insn_directive(instruction, placed.op, word)
         return None

@@ -18,6 +18,7 @@ from rvopt.mir.immediates import CutPoint, FrameNote
 ReferenceKind = Literal[
     "hi20", "lo12_i", "lo12_s", "pcrel_hi20", "got_hi20", "pcrel_lo12_i", "call_plt",
     "branch", "jal", "rvc_branch", "rvc_jump",
+    "tprel_hi20", "tprel_add", "tprel_lo12_i", "tprel_lo12_s", "tls_got_hi20", "tls_gd_hi20",
 ]  # fmt: skip
 BRANCH_KINDS = frozenset({"branch", "jal", "rvc_branch", "rvc_jump"})
 
@@ -54,6 +55,7 @@ class Code:
     tables: dict[str, tuple[int, ...]]  # The labels in each jump table.
     stack: StackUsage
     cut_points: dict[int, CutPoint]  # By offset, if the function is to be verified.
+    target: Target  # The file's, unless the function has its own.
 
     @cached_property
     def _relaxable_offsets(self) -> list[int]:
@@ -76,9 +78,9 @@ class Code:
         return [name for name in found if isinstance(name, str) and name not in self.tables]
 
 
-def cost(code: Code, target: Target, options: Options) -> int:
+def cost(code: Code, options: Options) -> int:
     """Cycles with each instruction run once, or for size, bytes with the constants that it loads."""
     if options.objective == "size":
         return len(code.data) + sum(len(pooled_bytes(name)) for name in code.symbols)
-    costs = Costs(target, options)
+    costs = Costs(code.target, options)
     return costs.code_cycles(each.op for each in code.instructions) + costs.callee_cycles * len(code.callees)

@@ -9,7 +9,7 @@ from rvopt.emit.assembly import stack_alignment
 from rvopt.emit.call_frames import frame_section
 from rvopt.emit.code import Code
 from rvopt.emit.elf_file import ElfSection, ElfSymbol, serialize
-from rvopt.emit.sections import Contents, Image, Section, instruction_alignment
+from rvopt.emit.sections import Contents, Image, Section, instruction_alignment, symbol_type
 from rvopt.ir.module import Address, Module, Symbol
 from rvopt.isel.riscv.extensions import versioned_isa
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
@@ -70,7 +70,10 @@ class _ObjectWriter:
             )
         for symbol in self.image.undefined:
             self.symbols[symbol.name] = ElfSymbol(
-                symbol.name, binding=symbol.binding, visibility=symbol.visibility
+                symbol.name,
+                kind=symbol_type(symbol) * bool(symbol.tls),
+                binding=symbol.binding,
+                visibility=symbol.visibility,
             )
 
         flags = EF_RVC * self.target.has("zca") | EF_TSO * self.target.has("ztso")
@@ -81,7 +84,7 @@ class _ObjectWriter:
         if max(value, size) >> self.target.xlen:
             raise UnsupportedError(f"'{symbol.name}' does not fit in the address space")
         self.symbols[symbol.name] = ElfSymbol(
-            symbol.name, section, value, size, symbol.kind, symbol.binding, symbol.visibility
+            symbol.name, section, value, size, symbol_type(symbol), symbol.binding, symbol.visibility
         )
 
     def _mark(self, code: Code, offset: int, name: str = "") -> str:
@@ -136,7 +139,7 @@ class _ObjectWriter:
                     continue
                 self._mark(code, destination, name)
             out.relocations.append((out.size + placed.offset, reference.kind, name, reference.addend))
-            if reference.relaxable and self.target.relax:
+            if reference.relaxable and self.target.relax and not reference.kind.startswith("tls_"):
                 out.relocations.append((out.size + placed.offset, "relax", "", 0))
         for labels in code.tables.values():
             for label in labels:

@@ -12,16 +12,18 @@ SECTION_TYPES = {
     "null": 0, "progbits": 1, "symtab": 2, "strtab": 3, "rela": 4, "note": 7, "nobits": 8,
     "init_array": 14, "fini_array": 15, "preinit_array": 16, "group": 17, "attributes": 0x70000003,
 }  # fmt: skip
-SECTION_FLAGS = {"w": 0x1, "a": 0x2, "x": 0x4, "M": 0x10, "I": 0x40, "G": 0x200, "R": 0x200000}
+SECTION_FLAGS = {"w": 0x1, "a": 0x2, "x": 0x4, "M": 0x10, "I": 0x40, "G": 0x200, "T": 0x400, "R": 0x200000}
 RELOCATIONS = {
     "32": 1, "64": 2, "branch": 16, "jal": 17, "call_plt": 19, "got_hi20": 20, "pcrel_hi20": 23,
+    "tls_got_hi20": 21, "tls_gd_hi20": 22, "tprel_hi20": 29, "tprel_lo12_i": 30, "tprel_lo12_s": 31,
+    "tprel_add": 32,
     "pcrel_lo12_i": 24, "hi20": 26, "lo12_i": 27, "lo12_s": 28,
     "add8": 33, "add16": 34, "add32": 35, "add64": 36, "sub8": 37, "sub16": 38, "sub32": 39, "sub64": 40,
     "align": 43, "rvc_branch": 44, "rvc_jump": 45, "relax": 51,
     "sub6": 52, "set6": 53, "set8": 54, "set16": 55, "set32": 56, "32_pcrel": 57,
 }  # fmt: skip
 BINDINGS = {"private": 0, "local": 0, "global": 1, "common": 1, "weak": 2}
-SYMBOL_TYPES = {"": 0, "object": 1, "function": 2}
+SYMBOL_TYPES = {"": 0, "object": 1, "function": 2, "tls_object": 6}
 VISIBILITIES = {"default": 0, "hidden": 2, "protected": 3}
 EM_RISCV, ET_REL, GRP_COMDAT, ELFOSABI_GNU = 243, 1, 1, 3
 SHN_LORESERVE, SHN_COMMON = 0xFF00, 0xFFF2

@@ -21,6 +21,8 @@ _CONVENTIONS = {
     ".sdata": ("aw", "progbits"),
     ".bss": ("aw", "nobits"),
     ".sbss": ("aw", "nobits"),
+    ".tdata": ("awT", "progbits"),
+    ".tbss": ("awT", "nobits"),
     ".note": ("a", "note"),
     **{f".{name}": ("aw", name) for name in ("init_array", "fini_array", "preinit_array")},
 }
@@ -52,7 +54,7 @@ class Definition:
 @dataclass
 class Section:
     name: str
-    flags: str  # As assembly writes them: a, w, x, R to retain, and M for entries that may be merged.
+    flags: str  # As in assembly: a, w, x, T for thread-local, R to retain, M for entries that may be merged.
     type: str
     group: Comdat | None
     definitions: list[Definition] = field(default_factory=list)
@@ -93,7 +95,7 @@ class Image:
         self.aliases = [(self._symbol(each.name), self._resolve(each)) for each in module.aliases]
         self._local_aliases: dict[str, str] = {}
         for name in dict.fromkeys(used):
-            if target.code_model == "pic" and (symbol := self._symbol(name)).binds_locally:
+            if target.code_model == "pic" and (symbol := self._symbol(name)).binds_locally and not symbol.tls:
                 local = self._local_aliases[name] = f"{self._label_prefix}_local{len(self._local_aliases)}"
                 self.aliases.append(
                     (Symbol(local, symbol.kind, binding="private"), self._resolve(Alias(local, name)))
@@ -178,7 +180,9 @@ class Image:
         if symbol.binding == "common":
             self.commons.append(Definition(symbol, contents))
             return
-        if not data.constant:
+        if symbol.tls:
+            name, flags = ".tbss" if self._layout.zeros_in_bss and _all_zero(contents) else ".tdata", "awT"
+        elif not data.constant:
             name, flags = ".bss" if self._layout.zeros_in_bss and _all_zero(contents) else ".data", "aw"
         elif self._target.code_model == "pic" and any(
             isinstance(p, Address) and not p.base for p in contents
@@ -187,8 +191,8 @@ class Image:
         else:
             name, flags = ".rodata", "a"
         suffix = f".{symbol.name}" if self._layout.data_sections or _needs_own_section(symbol) else ""
-        chosen = symbol.section or symbol.attributes.get(_PRAGMAS[name])
-        kind = "nobits" if name == ".bss" and not symbol.section else "progbits"
+        chosen = symbol.section or symbol.attributes.get(_PRAGMAS.get(name, ""))
+        kind = "nobits" if name in (".bss", ".tbss") and not symbol.section else "progbits"
         self._place(chosen or name + suffix, flags, symbol, contents, kind)
 
     def _place(
@@ -206,9 +210,13 @@ class Image:
         flags += "R" * symbol.retained
         merged = "M" if "M" in flags and "M" in section.flags else ""
         section.flags = (
-            "".join(flag for flag in "awxR" if flag in section.flags + flags + usual_flags) + merged
+            "".join(flag for flag in "awxTR" if flag in section.flags + flags + usual_flags) + merged
         )
         section.definitions.append(Definition(symbol, body))
+
+
+def symbol_type(symbol: Symbol) -> str:
+    return "tls_object" if symbol.tls else symbol.kind
 
 
 def local_name(label: int) -> str:

@@ -11,7 +11,6 @@ from rvopt.isel.riscv.instruction import FORMATS, Instruction
 from rvopt.isel.riscv.op import RA, REGISTER_NAMES, Op, Register, VectorFields
 from rvopt.isel.riscv.pool import pooled_value
 from rvopt.isel.riscv.table import instructions
-from rvopt.isel.riscv.target import Target
 from rvopt.isel.riscv.vector import forms
 from rvopt.rewrite.term import mask, signed
 
@@ -46,6 +45,8 @@ OPERAND_ORDER = {
     "load": "{rd}, {imm}({rs1})",
     "store": "{rs2}, {imm}({rs1})",
     "jump-register": "{rd}, {imm}({rs1})",
+    "atomic": "{rd}, {rs2}, ({rs1})",
+    "load-reserved": "{rd}, ({rs1})",
 }
 MODIFIERS = {
     "hi20": "%hi",
@@ -54,7 +55,17 @@ MODIFIERS = {
     "pcrel_hi20": "%pcrel_hi",
     "got_hi20": "%got_pcrel_hi",
     "pcrel_lo12_i": "%pcrel_lo",
+    "tprel_hi20": "%tprel_hi",
+    "tprel_add": "%tprel_add",
+    "tprel_lo12_i": "%tprel_lo",
+    "tprel_lo12_s": "%tprel_lo",
+    "tls_got_hi20": "%tls_ie_pcrel_hi",
+    "tls_gd_hi20": "%tls_gd_pcrel_hi",
 }
+_ORDERINGS = ("", ".rl", ".aq", ".aqrl")
+_ROUNDING_MODES = ("rne", "rtz", "rdn", "rup", "rmm")
+_SIGN_ALIASES = {"fsgnj": "fmv", "fsgnjn": "fneg", "fsgnjx": "fabs"}  # With one register twice.
+_FENCE_ALIASES = {0x833: "fence.tso", 0x010: "pause"}
 
 
 def _operands(instruction: Instruction, op: Op) -> dict[str, str]:
@@ -73,8 +84,24 @@ def op_text(instruction: Instruction, op: Op, immediate: str | None = None) -> s
         for fixed, alias in ALIASES.get(op.name, ()):
             if fixed.items() <= operands.items():
                 return alias.format_map(operands)
-    order = OPERAND_ORDER.get(instruction.format)
-    return f"{op.name} {order.format_map(operands) if order else ', '.join(operands.values())}".rstrip()
+    name, order = op.name, OPERAND_ORDER.get(instruction.format)
+    stem, _, suffix = name.rpartition(".")
+    if instruction.format == "fence":
+        return _fence_text(int(operands["imm"]))
+    if instruction.format in ("atomic", "load-reserved"):
+        name += _ORDERINGS[int(operands["imm"])]
+    elif instruction.kind == "float" and suffix in _ROUNDING_MODES:
+        name, operands["mode"] = stem, suffix
+    elif instruction.kind == "float" and stem in _SIGN_ALIASES and operands["rs1"] == operands["rs2"]:
+        name, order = f"{_SIGN_ALIASES[stem]}.{suffix}", "{rd}, {rs1}"
+    return f"{name} {order.format_map(operands) if order else ', '.join(operands.values())}".rstrip()
+
+
+def _fence_text(fields: int) -> str:
+    def accesses(bits: int) -> str:
+        return "".join(letter for place, letter in enumerate("iorw") if bits >> 3 - place & 1) or "0"
+
+    return _FENCE_ALIASES.get(fields) or f"fence {accesses(fields >> 4)}, {accesses(fields)}"
 
 
 def insn_directive(instruction: Instruction, op: Op, word: int) -> str:
@@ -95,9 +122,9 @@ def plus(name: str, addend: int) -> str:
     return f"{name}{addend:+}" if addend else name
 
 
-def statements(code: Code, target: Target, name: Callable[[str | int], str]) -> Iterator[tuple[Placed, str]]:
+def statements(code: Code, name: Callable[[str | int], str]) -> Iterator[tuple[Placed, str]]:
     """A line for each instruction, but one for the two that make a call. `name` spells symbols and labels."""
-    table = instructions(target)
+    table = instructions(code.target)
     remaining = iter(code.instructions)
     for placed in remaining:
         op, reference = placed.op, placed.reference
@@ -125,7 +152,7 @@ def used_labels(code: Code) -> dict[int, list[int]]:
     return found
 
 
-def instruction_texts(code: Code, target: Target) -> list[str]:
+def instruction_texts(code: Code) -> list[str]:
     """For reports: one line an instruction, with any label in front, and custom instructions by name."""
 
     def name(symbol: str | int) -> str:
@@ -137,5 +164,5 @@ def instruction_texts(code: Code, target: Target) -> list[str]:
     labels = used_labels(code)
     return [
         "".join(f"{name(label)}: " for label in labels.get(placed.offset, ())) + text
-        for placed, text in statements(code, target, name)
+        for placed, text in statements(code, name)
     ]

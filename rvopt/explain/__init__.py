@@ -60,7 +60,7 @@ def _costs(lowered: Lowered, code: Code, target: Target, options: Options) -> st
         round(scale * sum(costs.total(each.terms) for each in selections) / UNIT)
         for selections in (plain, lowered.selections.values())
     )
-    emitted = f"{cost(code, target, options)} as emitted"
+    emitted = f"{cost(code, options)} as emitted"
     if lowered.lane_traces:
         return f"cost in {unit}: {emitted}"
     return f"cost in {unit}: {before} at -O0, {after} as selected, {emitted}"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rvopt.frontend.llvm.limits import MOST_BYTES
 from rvopt.frontend.llvm.module import heads, read
 from rvopt.frontend.llvm.unit import Unit, load
-from rvopt.frontend.target import choose_target, requested_xlen, require_one_target
+from rvopt.frontend.target import choose_target, function_target, requested_xlen
 from rvopt.ir.module import Module, Symbol
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import InputError
@@ -25,6 +26,10 @@ class Source:
     target: Target
     warnings: tuple[str, ...] = ()
     unit: Unit | None = None  # The IR, where there is any.
+    targets: Mapping[str, Target] = field(default_factory=dict)  # Of the functions that have their own.
+
+    def target_of(self, function: str) -> Target:
+        return self.targets.get(function, self.target)
 
 
 def from_expression(text: str, settings: Settings) -> Source:
@@ -48,8 +53,7 @@ def from_ir(contents: str | bytes, name: str, settings: Settings, exact: bool = 
 def from_unit(unit: Unit, settings: Settings, exact: bool = False) -> Source:
     name, target = unit.name, choose_target(settings, unit)
     module = read(unit, target.xlen, settings.functions, exact)
-    if not exact:
-        require_one_target(unit, [head.token for head in heads(module).values()], target)
+    own = {name: function_target(unit, head.token, target) for name, head in heads(module).items()}
     warnings = []
     if unit.is_foreign(target.xlen):
         order = "big-endian byte order, " if unit.layout.startswith("E") else ""
@@ -58,7 +62,14 @@ def from_unit(unit: Unit, settings: Settings, exact: bool = False) -> Source:
             f"{target.march}; that machine's type sizes, {order or 'byte order, '}struct layout and struct "
             "passing are baked in"
         )
-    return Source(name, module, target, tuple(warnings), unit)
+    return Source(
+        name,
+        module,
+        target,
+        tuple(warnings),
+        unit,
+        {name: each for name, each in own.items() if each != target},
+    )
 
 
 def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from rvopt.frontend.llvm.tokens import unquote_text
 from rvopt.frontend.llvm.unit import Unit
 from rvopt.isel.riscv.extensions import VERSIONS, in_canonical_order, with_implied
+from rvopt.isel.riscv.op import GP, SP, TP
 from rvopt.isel.riscv.target import Target, parse_target
-from rvopt.rewrite.errors import InputError, UnsupportedError
+from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
 
 
@@ -32,23 +35,33 @@ def _own_march(unit: Unit | None, xlen: int) -> str:
     return f"rv{xlen}im" if features is None else march_of(features, xlen)
 
 
-def require_one_target(unit: Unit, tokens: Iterable[str], target: Target) -> None:
-    """Refuses a function that adds an extension which the target lacks, or removes one that it has."""
+def function_target(unit: Unit, token: str, target: Target) -> Target:
+    """The file's target, with a function's own extensions and reserved registers.
 
-    def extensions(features: Iterable[str]) -> frozenset[str]:
-        return with_implied((name for name in features if name in VERSIONS and name != "i"), unit.xlen)
+    Compression is never added, since the object's header and its alignments speak for the whole file.
+    """
+    stated = unit.function_features[token]
+    features = unit.given_features if stated is None else stated
+    reserved = frozenset(int(each[9:]) for each in features if re.fullmatch(r"reserve-x\d+", each))
+    target = replace(target, reserved=reserved - {SP, GP, TP}, unaligned="unaligned-scalar-mem" in features)
+    if stated is None:
+        return target
+    own, usual = (_extensions(tuple(each), unit.xlen) for each in (stated, unit.features or ()))
+    if own == usual:
+        return target
+    added = {name for name in own - usual if target.has("zca") or not re.match("c$|zc", name)}
+    extensions = with_implied(target.extensions - (usual - own) | added, target.xlen)
+    if target.abi[-1] in "fd" and target.abi[-1] not in extensions:
+        name = unquote_text(token)
+        raise InputError(
+            f"{unit.name}: in function '{name}': its target lacks what the ABI {target.abi} needs"
+        )
+    return replace(target, extensions=extensions)
 
-    usual = extensions(unit.features or ())
-    for token in tokens:
-        if (features := unit.function_features[token]) is not None:
-            own = extensions(features)
-            changes = [f"+{name}" for name in in_canonical_order(own - usual - target.extensions)]
-            changes += [f"-{name}" for name in in_canonical_order((usual - own) & target.extensions)]
-            if changes:
-                raise UnsupportedError(
-                    f"{unit.name}: in function '{unquote_text(token)}': a target for one function "
-                    f"({','.join(changes)}) is not supported"
-                )
+
+@cache
+def _extensions(features: tuple[str, ...], xlen: int) -> frozenset[str]:
+    return with_implied((name for name in features if name in VERSIONS and name != "i"), xlen)
 
 
 def choose_target(settings: Settings, unit: Unit | None = None) -> Target:

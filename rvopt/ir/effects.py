@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import Literal, Self
 
+from rvopt.ir.assembly import AssemblyStatement, Constraint
 from rvopt.rewrite.term import Term
 
 Extension = Literal["", "zext", "sext"]
@@ -37,6 +38,7 @@ class Passed:
     byval_align: int = 1
     # Once types are legal, its register. `trunc(word)` then says that only the word's low bits matter.
     register: int | None = None
+    floating: int = 0  # The bits of its floating-point type. Once types are legal, only in such a register.
 
 
 def map_passed(values: tuple[Passed, ...], change: Change) -> tuple[Passed, ...]:
@@ -54,7 +56,13 @@ class ResultLayout:
     align: int
 
 
-class _Effect:
+@dataclass(frozen=True)
+class Located:
+    # The number of its `!DILocation`, where there is debug information.
+    location: int | None = field(default=None, kw_only=True, compare=False)
+
+
+class _Effect(Located):
     @property
     @abstractmethod
     def uses(self) -> tuple[Term, ...]:
@@ -191,7 +199,8 @@ class Intrinsic(_Effect):
     memcpy(to, from, size), memmove(to, from, size), memset(to, byte, size), trap(), debugtrap();
     and with a result: alloca(size), stacksave(), varargs() (the first variadic argument's address),
     returnaddress(), frameaddress(), alignpair(pointer) (where a variadic argument of two words lies, given
-    the next free word); and stackrestore(pointer). `aligns` has one entry a pointer.
+    the next free word), read_register(number); and stackrestore(pointer), write_register(number, value).
+    `aligns` has one entry a pointer.
     """
 
     name: str
@@ -230,7 +239,45 @@ class VectorEffect(Intrinsic):
         return self.is_access
 
 
+AtomicOrder = Literal["monotonic", "acquire", "release", "acq_rel", "seq_cst"]
+
+
+@dataclass(frozen=True)
+class Atomic(Intrinsic):
+    """fence(), load(pointer), store(pointer, value), an operation of `atomicrmw` such as add(pointer, value),
+    or cmpxchg(pointer, expected, new), whose results are the old value and whether it was replaced."""
+
+    order: AtomicOrder = "seq_cst"
+    failure: AtomicOrder = "monotonic"  # The order of a cmpxchg that fails.
+    format: str = ""  # The floating-point type of an operation such as fadd.
+
+
+@dataclass(frozen=True)
+class MachineEffect(Intrinsic):
+    """An instruction that no rule selects, by its name. Its operands and results are words."""
+
+    immediate: int | None = None
+
+
+@dataclass(frozen=True)
+class Assembly(Intrinsic):
+    statement: AssemblyStatement = field(default_factory=AssemblyStatement)
+
+
+def barrier(result: Term | None = None, value: Term | None = None, floating: int = 0) -> Assembly:
+    """An empty statement that nothing passes. Its result, if any, is the value, though no pass knows that."""
+    if result is None or value is None:
+        return Assembly("asm")
+    statement = AssemblyStatement(results=(Constraint(floating),), operands=(Constraint(floating, tie=0),))
+    return Assembly("asm", (result,), (value,), statement=statement)
+
+
 Effect = Load | Store | Call | Intrinsic
+
+
+def located(effect: Effect, location: int | None) -> Effect:
+    """With this location, unless it has one."""
+    return effect if location is None or effect.location is not None else replace(effect, location=location)
 
 
 def is_plain_access(effect: Effect) -> bool:

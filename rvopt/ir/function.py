@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self, assert_never
+from typing import Literal, Self, assert_never
 
 from rvopt.ir.effects import (
     Change,
     Effect,
+    Located,
     Passed,
     ResultLayout,
     map_passed,
@@ -27,7 +28,7 @@ class Edge:
     arguments: tuple[Term, ...] = ()
 
 
-class _Terminator:
+class _Terminator(Located):
     """`uses` has the terms that it reads, apart from its edges' arguments."""
 
     @property
@@ -55,7 +56,9 @@ class Branch(_Terminator):
         return (self.condition,)
 
     def map_uses(self, change: Change) -> Branch:
-        return Branch(change(self.condition), self.then, self.otherwise, self.likelihood)
+        return Branch(
+            change(self.condition), self.then, self.otherwise, self.likelihood, location=self.location
+        )
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Switch(_Terminator):
         return (self.value,)
 
     def map_uses(self, change: Change) -> Switch:
-        return Switch(change(self.value), self.cases, self.default)
+        return Switch(change(self.value), self.cases, self.default, location=self.location)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Return(_Terminator):
         return tuple(value.term for value in self.values)
 
     def map_uses(self, change: Change) -> Return:
-        return Return(map_passed(self.values, change))
+        return Return(map_passed(self.values, change), location=self.location)
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,13 @@ class Block:
 class Slot:
     size: int
     align: int
+    # Slots whose masks have no bit in common are never live together, and may share their bytes.
+    lifetime: int = -1
+    # For a stack protector, from the bottom of the frame up. A buffer is a long array of characters.
+    kind: Literal["", "array", "buffer", "guard"] = ""
+    # The `#dbg_declare` records of the source's variables in it: the numbers of each one's `!DILocalVariable`
+    # and `!DILocation`, and the operations of its `!DIExpression`.
+    variables: tuple[tuple[int, int, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -113,10 +123,13 @@ class Function:
     slots: tuple[Slot, ...] = ()
     variadic: bool = False
     # What the back end heeds: returns-twice (it calls setjmp), constant-time, no-jump-tables, no-tail-calls,
-    # frame-pointer, frame-pointer-if-calls, and frame-pointer-reserved (s0 holds nothing else).
+    # frame-pointer, frame-pointer-if-calls, frame-pointer-reserved (s0 holds nothing else), naked, optnone,
+    # machine-interrupt, supervisor-interrupt, forced-atomics, and ssp, sspstrong or sspreq, with
+    # stack-guard-offset=N if the guard is at an offset from TP.
     attributes: frozenset[str] = field(default_factory=frozenset)
     result_widths: tuple[int, ...] = ()  # In bits. The ABI needs them even where nothing returns.
     result_lanes: tuple[int, ...] = ()
+    result_floating: tuple[int, ...] = ()  # As `Passed.floating`, if any result is.
     result_layout: ResultLayout | None = None  # Of a struct or an array.
     convention: str = "c"
 
@@ -141,13 +154,15 @@ def edges(terminator: Terminator) -> tuple[Edge, ...]:
 def map_edges(terminator: Terminator, change: Callable[[Edge], Edge]) -> Terminator:
     match terminator:
         case Jump():
-            return Jump(change(terminator.edge))
+            return Jump(change(terminator.edge), location=terminator.location)
         case Branch():
             then, otherwise = change(terminator.then), change(terminator.otherwise)
-            return Branch(terminator.condition, then, otherwise, terminator.likelihood)
+            return Branch(
+                terminator.condition, then, otherwise, terminator.likelihood, location=terminator.location
+            )
         case Switch():
             cases = tuple((value, change(edge)) for value, edge in terminator.cases)
-            return Switch(terminator.value, cases, change(terminator.default))
+            return Switch(terminator.value, cases, change(terminator.default), location=terminator.location)
         case Return() | Unreachable():
             return terminator
     assert_never(terminator)

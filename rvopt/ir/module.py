@@ -33,6 +33,7 @@ class Symbol:
     comdat: Comdat | None = None
     retained: bool = False  # The linker must keep it, even if nothing refers to it.
     binds_locally: bool = False  # A shared object exports it, yet its own code must use this definition.
+    tls: Literal["", "dynamic", "initial-exec", "local-exec"] = ""  # The model that the IR allows.
     # The source's requests that are met after code generation, such as "bss-section" and "dontcall-error".
     attributes: Mapping[str, str] = field(default_factory=dict)
 
@@ -69,6 +70,14 @@ class Module:
     functions: dict[str, Callable[[], Function]]
     data: tuple[Data, ...] = ()
     aliases: tuple[Alias, ...] = field(default_factory=tuple)
+    assembly: str = ""  # At file scope.
+
+
+def tls_model(symbol: Symbol | None, target: Target) -> str:
+    """Empty unless the symbol is thread-local. Code that is not position-independent is an executable's."""
+    if not symbol or not symbol.tls or target.code_model == "pic":
+        return symbol.tls if symbol else ""
+    return "initial-exec" if symbol.preemptible and symbol.tls != "local-exec" else "local-exec"
 
 
 def needs_got(name: str, symbols: Mapping[str, Symbol], target: Target) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
+from rvopt.ir import assembly
 from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store, VectorEffect
 from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return, Switch, Terminator, Unreachable
 from rvopt.rewrite.errors import InputError
@@ -57,7 +58,7 @@ def _settings(text: str, owner: type) -> dict[str, Any]:
 
     def value(node: ast.expr) -> Any:
         if isinstance(node, ast.Call):
-            made = vars(sys.modules[owner.__module__])[ast.unparse(node.func)]
+            made = (vars(assembly) | vars(sys.modules[owner.__module__]))[ast.unparse(node.func)]
             if not (isinstance(made, type) and is_dataclass(made)):
                 raise TypeError(f"{ast.unparse(node.func)} is no dataclass")
             return made(**{str(each.arg): value(each.value) for each in node.keywords})
@@ -155,7 +156,11 @@ class _FunctionParser:
         if opcode == "call":
             callee, *arguments = self._list(self._passed)
             return Call(results, callee.term, tuple(arguments), **_settings(settings, Call))
-        intrinsics: list[type[Intrinsic]] = [Intrinsic, *VectorEffect.__subclasses__()]
+        intrinsics: list[type[Intrinsic]] = [
+            Intrinsic,
+            *Intrinsic.__subclasses__(),
+            *VectorEffect.__subclasses__(),
+        ]
         for intrinsic in intrinsics:
             if opcode == intrinsic.__name__.lower():
                 name = self._tokens.pop()
@@ -169,13 +174,13 @@ class _FunctionParser:
 
     def _terminator(self, settings: str) -> Terminator | None:
         if self._accept("jump"):
-            return Jump(self._edge())
+            return Jump(self._edge(), **_settings(settings, Jump))
         if self._accept("branch"):
             return Branch(self._term(), self._edge(), self._edge(), **_settings(settings, Branch))
         if self._accept("switch"):
             value, default = self._term(), self._edge()
             cases = self._list(lambda: (int(self._tokens.pop()), self._edge())) if self._accept(",") else ()
-            return Switch(value, cases, default)
+            return Switch(value, cases, default, **_settings(settings, Switch))
         if self._accept("return"):
-            return Return(self._list(self._passed))
+            return Return(self._list(self._passed), **_settings(settings, Return))
         return Unreachable() if self._accept("unreachable") else None

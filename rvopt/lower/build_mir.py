@@ -7,13 +7,17 @@ from dataclasses import replace
 from typing import assert_never
 
 from rvopt.ir.analyses import CfgAnalyses
-from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store
+from rvopt.ir.effects import Assembly, Call, Effect, Intrinsic, Load, MachineEffect, Passed, Store
 from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return, Switch, edges, operands
+from rvopt.ir.module import tls_model
+from rvopt.isel.meaning import FLOAT_PSEUDOS
 from rvopt.isel.riscv.costs import MNEMONICS
-from rvopt.isel.riscv.op import RA, SP, ZERO, Register, SymbolPart
+from rvopt.isel.riscv.op import FP, GP, RA, REGISTER_NAMES, SP, T1, TP, ZERO, Register, SymbolPart
 from rvopt.isel.riscv.pool import pool_symbol, pooled_bytes
 from rvopt.isel.riscv.vector.unit import Unit
 from rvopt.isel.timing import is_variable_time, is_variable_time_vector
+from rvopt.lower.float_moves import FloatMoves
+from rvopt.lower.inline_assembly import assembly_instruction
 from rvopt.lower.jump_tables import table_name
 from rvopt.lower.legalize_types import register_of
 from rvopt.lower.regions import RegionMap
@@ -28,26 +32,40 @@ from rvopt.midend.addresses import (
     takes_offset,
 )
 from rvopt.midend.context import Context
-from rvopt.mir.frame import return_address_slot
+from rvopt.mir.frame import interrupt_return, return_address_slot
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import Callee, FrameAddress, Immediate, JumpTable
 from rvopt.mir.instruction import (
+    COMPARE_EXCHANGES,
+    FLOAT_LOADS,
+    FLOAT_STORES,
+    FROM_FLOAT,
     LOAD,
     LOADS,
     ORDERED,
     PURE,
     STORE,
     STORES,
+    UNCONSTRAINED,
     Binding,
+    Constraints,
     MachineInstr,
     load_word,
     transfer,
 )
-from rvopt.rewrite.errors import UnsupportedError
-from rvopt.rewrite.term import Term, postorder
+from rvopt.mir.registers import FLOATS, INTEGER, RegisterClass
+from rvopt.rewrite.errors import InputError, UnsupportedError
+from rvopt.rewrite.term import Term, postorder, symbol
 
 _MNEMONICS = {"trap": "unimp", "debugtrap": "ebreak"} | MNEMONICS
 _MOST_SIBLING_WORK = 32  # Terms computed early so that a select can share another's branch.
+
+
+_PICKS = ("rv.pick", "rv.float.pick")
+
+
+def _at(instr: MachineInstr, location: int | None) -> MachineInstr:
+    return instr if location is None or instr.location is not None else replace(instr, location=location)
 
 
 class MirBuilder:
@@ -97,6 +115,7 @@ class MirBuilder:
         self.selects: dict[Term, list[Term]] = {}
         self.routine: MachineInstr | None = None  # The latest call that stands for an operator.
         self.sent: tuple[Binding, ...] = ()  # The vectors for the next call or return.
+        self.floats = FloatMoves(self.machine, context.target)
 
     def build(self) -> MachineFunction:
         machine, parameters = self.machine, self._bind(self.function.parameters)
@@ -105,6 +124,7 @@ class MirBuilder:
             block.parameters = list(map(self._define, self.cut.blocks[label].parameters))
         entry = machine.blocks[0].instrs
         entry.append(transfer("entry", defs=[each for each in parameters if each[0] != RA]))
+        self._receive(self.function.parameters, parameters, entry)
         if (link := dict(parameters).get(RA)) is not None:
             entry.append(load_word(link, return_address_slot(machine), self.context.word_bytes))
             machine.attributes |= {"return-address"}
@@ -113,49 +133,77 @@ class MirBuilder:
             self._block(self.cut.blocks[label])
         if "frame-pointer-if-calls" in machine.attributes and any(block.calls for block in machine.blocks):
             machine.attributes |= {"frame-pointer"}
-        if machine.classes:
+        if machine.values_in("v"):
             construct_ssa(machine)
         return machine
 
     def _define(self, variable: Term) -> Register:
-        self.registers[variable] = register = self.machine.new_register()
+        self.registers[variable] = register = self.floats.register_for(variable)
         return register
 
     def _bind(self, values: tuple[Passed, ...]) -> tuple[Binding, ...]:
-        return tuple((register_of(value), self._define(value.term)) for value in values)
+        return tuple((register_of(value), self._result(value.term, value.floating)) for value in values)
+
+    def _result(self, variable: Term, floating: int) -> Register:
+        return self.machine.new_register(FLOATS[floating]) if floating else self._define(variable)
+
+    def _receive(
+        self, values: tuple[Passed, ...], bound: tuple[Binding, ...], instrs: list[MachineInstr]
+    ) -> None:
+        for value, (_, register) in zip(values, bound, strict=True):
+            self.registers[value.term] = self.floats.as_value(register, instrs)
+
+    def _operand(self, term: Term, floating: int) -> Register:
+        return self.floats.in_format(self._value(term), floating, self.instrs)
 
     def _pass(self, values: tuple[Passed, ...]) -> tuple[Binding, ...]:
         vectors, self.sent = self.sent, ()
-        return *((register_of(value), self._value(value.term)) for value in values), *vectors
+        return *(
+            (register_of(value), self._operand(value.term, value.floating)) for value in values
+        ), *vectors
 
     def _block(self, block: Block) -> None:
         self.instrs, self.values, self.constants = self.blocks[self.label].instrs, {}, {}
         self.selects = defaultdict(list)
         for term in self.terms[self.label]:
-            if term.op == "rv.pick":
+            if term.op in _PICKS:
                 self.selects[term.args[0]].append(term)
         for effect in block.effects:
+            first = len(self.instrs)
             self._effect(effect)
+            self._locate(first, effect.location)
+        first, made = len(self.instrs), self.blocks[self.label]
         for name, term in self.cut.exports[self.label].items():
             self.registers[name] = self._value(term)
-        self._terminate(block, self.blocks[self.label])
+        self._terminate(block, made)
+        self._locate(first, block.terminator.location)
+        made.terminator = _at(made.terminator, block.terminator.location)
+
+    def _locate(self, first: int, location: int | None) -> None:
+        """The instructions that compute a step's operands have its location."""
+        if location is not None:
+            self.instrs[first:] = [_at(instr, location) for instr in self.instrs[first:]]
 
     # Effects and terminators.
 
     def _effect(self, effect: Effect) -> None:
         match effect:
             case Load():
-                bases, offset = self._load_address(effect.address)
-                name = LOADS[effect.size, effect.signed or effect.size == self.context.word_bytes]
+                is_double = effect.size > self.context.word_bytes
+                bases, offset = self._load_address(effect.address, has_spare=not is_double)
+                name = LOADS[effect.size, effect.signed or effect.size >= self.context.word_bytes]
+                name = FLOAT_LOADS[64] if is_double else name
                 ordering = ORDERED if effect.volatile else LOAD
                 self.instrs.append(
                     MachineInstr(name, (self._define(effect.result),), bases, offset, ordering)
                 )
             case Store():
-                value = self._value(effect.value)
+                is_double = effect.size > self.context.word_bytes
+                value, name = self._operand(effect.value, 64 * is_double), STORES[effect.size]
+                name = FLOAT_STORES[64] if is_double else name
                 base, offset = self._address(effect.address)
                 ordering = ORDERED if effect.volatile else STORE
-                self.instrs.append(MachineInstr(STORES[effect.size], (), (base, value), offset, ordering))
+                self.instrs.append(MachineInstr(name, (), (base, value), offset, ordering))
                 if isinstance(offset, FrameAddress) and offset.area == "outgoing":
                     self.machine.outgoing_bytes = max(
                         self.machine.outgoing_bytes, offset.offset + effect.size
@@ -164,7 +212,15 @@ class MirBuilder:
                 callee = effect.callee.name if effect.callee.op == "symbol" else self._value(effect.callee)
                 arguments = self._pass(effect.arguments)
                 convention = self.context.conventions[effect.convention]
-                self._call(transfer("call", arguments, self._bind(effect.results), callee, convention))
+                results = self._bind(effect.results)
+                self._call(transfer("call", arguments, results, callee, convention))
+                self._receive(effect.results, results, self.instrs)
+            case Assembly():
+                self._assembly(effect)
+            case MachineEffect():
+                self._machine_effect(effect)
+            case Intrinsic() if effect.name.endswith("_register"):
+                self._named_register(effect)
             case VectorOperation():
                 self._vector(effect)
             case Intrinsic():
@@ -175,6 +231,42 @@ class MirBuilder:
                 self.instrs.append(MachineInstr(self._mnemonic(effect), defs, uses, align, ordering))
             case _:
                 assert_never(effect)
+
+    def _assembly(self, effect: Assembly) -> None:
+        statement = effect.statement
+        uses = [
+            self._operand(term, each.floating and max(each.floating, 32))
+            for term, each in zip(effect.operands, statement.operands, strict=True)
+        ]
+        defs = [
+            self._result(term, each.floating and max(each.floating, 32))
+            for term, each in zip(effect.results, statement.results, strict=True)
+        ]
+        self.instrs.append(assembly_instruction(statement, defs, uses, self.convention))
+        for term, register in zip(effect.results, defs, strict=True):
+            self.registers[term] = self.floats.as_value(register, self.instrs)
+
+    def _machine_effect(self, effect: MachineEffect) -> None:
+        name, uses = effect.name, tuple(map(self._value, effect.operands))
+        rules = Constraints(early_clobber=(0, 1, 2)) if name in COMPARE_EXCHANGES else UNCONSTRAINED
+        if rules is UNCONSTRAINED and (name not in self.costs.rows or self.costs.rows[name].custom):
+            raise InputError(f"the code needs the instruction {name}, which this target lacks")
+        defs = tuple(map(self._define, effect.results))
+        self.instrs.append(MachineInstr(name, defs, uses, effect.immediate, ORDERED, rules))
+
+    def _named_register(self, effect: Intrinsic) -> None:
+        register, is_read = effect.operands[0].value, effect.name == "read_register"
+        if register == FP and register not in self.convention.reserved:
+            self.machine.attributes |= {"frame-pointer"}
+        elif register not in (ZERO, SP, GP, TP, *self.convention.reserved):
+            name = REGISTER_NAMES[register]
+            raise InputError(f"the register variable in {name} needs that reserved, by -ffixed-x{register}")
+        result, source = (
+            (self._define(effect.results[0]), register)
+            if is_read
+            else (register, self._value(effect.operands[1]))
+        )
+        self.instrs.append(MachineInstr("addi", (result,), (source,), 0, ORDERED))
 
     def _vector(self, effect: VectorOperation) -> None:
         if effect.name == "send":
@@ -211,7 +303,7 @@ class MirBuilder:
 
     def _terminate(self, block: Block, made: MachineBlock) -> None:
         def way(edge: Edge) -> tuple[MachineBlock, tuple[Register, ...]]:
-            return self.blocks[edge.target], tuple(map(self._value, edge.arguments))
+            return self.blocks[edge.target], tuple(map(self._copied, edge.arguments))
 
         match end := block.terminator:
             case Jump():
@@ -240,14 +332,18 @@ class MirBuilder:
                 made.terminator = self._return(self._pass(end.values), effects[-1] if effects else None)
 
     def _return(self, values: tuple[Binding, ...], last: Effect | None) -> MachineInstr:
-        call = self.instrs[-1] if self.instrs else None
+        if name := interrupt_return(self.machine):
+            return replace(transfer("ret"), immediate=name)
+        calls = (each for each in reversed(self.instrs) if each.name not in FROM_FLOAT.values())
+        call = next(calls, None)
         may_jump = call is self.routine or (isinstance(last, Call) and last.tail)
-        if "no-tail-calls" in self.function.attributes:
+        if "no-tail-calls" in self.function.attributes or T1 in self.convention.reserved:
             may_jump = isinstance(last, Call) and last.tail == "must"
         if may_jump and call and isinstance(call.immediate, Callee):
             results = set(zip(call.constraints.fixed_defs, call.defs, strict=True))
             if results.issuperset(values) and call.clobbers <= self.convention.clobbers:
-                self.instrs.pop()
+                while self.instrs.pop().name != "call":
+                    pass
                 rules = replace(call.constraints, fixed_defs=(), clobbers=frozenset())
                 return replace(call, name="tail", defs=(), constraints=rules)
         if isinstance(last, Call) and last.tail == "must":
@@ -256,8 +352,12 @@ class MirBuilder:
 
     # Values.
 
+    def _copied(self, term: Term) -> Register:
+        """In the bank of a variable that it is copied to."""
+        return self._operand(term, 64 * (term.width > self.context.xlen))
+
     def _operands(self, term: Term) -> list[Term]:
-        if term.op == "rv.pick":
+        if term.op in _PICKS:
             return [*term.args[0].args, *term.args[1:]]
         place = self.costs.immediate_place(term.op[3:])
         return [arg for index, arg in enumerate(term.args) if index != place]
@@ -309,6 +409,9 @@ class MirBuilder:
         if fixed := self._fixed(term):
             base, offset = self._fixed_address(*fixed)
             return self._constant("addi", base, offset) if offset else base
+        if term.op == "rv.pooled" and term.width > self.context.xlen:
+            base, offset = self._fixed_address(symbol(pool_symbol(term.args[0].value), self.context.xlen), 0)
+            return self._shared(MachineInstr(FLOAT_LOADS[64], (), (base,), offset), FLOATS[64])
         if term.op == "rv.pooled":
             return self._constant("ld", None, SymbolPart("whole", pool_symbol(term.args[0].value)))
         if term.op[3:] in self.costs.available and self._is_cheap(term):
@@ -325,9 +428,9 @@ class MirBuilder:
         value = term.args[place].value & (1 << field.bits) - 1
         return value if field.holds(value) else value - (1 << field.bits)
 
-    def _shared(self, instr: MachineInstr) -> Register:
+    def _shared(self, instr: MachineInstr, kind: RegisterClass = INTEGER) -> Register:
         if instr not in self.constants:
-            self.constants[instr] = result = self.machine.new_register()
+            self.constants[instr] = result = self.machine.new_register(kind)
             self.instrs.append(instr.with_operands((result,), instr.uses))
         return self.constants[instr]
 
@@ -335,15 +438,21 @@ class MirBuilder:
         return self._shared(MachineInstr(name, (), () if base is None else (base,), immediate))
 
     def _compute(self, term: Term, sources: tuple[Register, ...]) -> Register:
-        name, result = term.op[3:], self.machine.new_register()
+        if (name := term.op[3:]) in self.costs.floating:
+            return self.floats.compute(self.costs.floating[name], sources, self.instrs)
+        if name in FLOAT_PSEUDOS and term.op not in _PICKS:
+            return self.floats.cross(name, sources, self.instrs)
+        result = self.floats.register_for(term)
         row = self.costs.available.get(name)
         if self.context.options.constant_time and (not row or is_variable_time(row)):
             cause = "a branch" if name == "pick" else name
             raise UnsupportedError(f"constant-time code would need {cause}, which the source does not have")
         if row:
             self.instrs.append(MachineInstr(name, (result,), sources, self._immediate(term)))
-        elif name == "pick":
-            choices = [(result, sources[2], sources[3]), *self._siblings(term)]
+        elif term.op in _PICKS:
+            bits = 64 * (term.width > self.context.xlen)
+            taken, otherwise = (self.floats.in_format(each, bits, self.instrs) for each in sources[2:])
+            choices = [(result, taken, otherwise), *self._siblings(term)]
             branch, compared = self._comparison(term.args[0])
             defs, arms = tuple(each[0] for each in choices), (arm for each in choices for arm in each[1:])
             self.instrs.append(MachineInstr("select", defs, (*compared, *arms), branch))
@@ -359,7 +468,7 @@ class MirBuilder:
         waiting = self.selects[pick.args[0]]
         waiting[:] = [other for other in waiting if other is not pick and other not in self.values]
         joining = [other for other in waiting[:_MOST_SIBLING_WORK] if self._is_within_reach(other)]
-        choices = [(self.machine.new_register(), *map(self._value, other.args[1:])) for other in joining]
+        choices = [(self.floats.register_for(other), *map(self._copied, other.args[1:])) for other in joining]
         self.values.update((other, choice[0]) for other, choice in zip(joining, choices, strict=True))
         return [(result, taken, otherwise) for result, taken, otherwise in choices]
 
@@ -368,17 +477,20 @@ class MirBuilder:
         for term in pending:
             if term in self.values or term in self.registers or term.is_const or self._fixed(term):
                 continue
-            if term.op[3:] not in self.costs.available or len(pending) > _MOST_SIBLING_WORK:
+            is_row = term.op[3:] in self.costs.available or term.op[3:] in self.costs.floating
+            if not is_row or len(pending) > _MOST_SIBLING_WORK:
                 return False
             pending += term.args
         return True
 
     # Addresses.
 
-    def _load_address(self, address: Term) -> tuple[tuple[Register, ...], Immediate]:
+    def _load_address(self, address: Term, has_spare: bool) -> tuple[tuple[Register, ...], Immediate]:
         """A lone load of a symbol near the program counter needs no base: it makes its own."""
         leaf, offset = self._fixed(address) or (address, 0)
-        is_near = leaf.op == "symbol" and takes_offset(leaf, self.context)
+        is_near = (
+            has_spare and leaf.op == "symbol" and takes_offset(leaf, self.context) and not self._tls(leaf)
+        )
         if is_near and self.context.target.code_model != "medlow" and self.mentions[self.label, leaf] == 1:
             return (), SymbolPart("whole", leaf.name, offset)
         base, immediate = self._address(address)
@@ -397,8 +509,14 @@ class MirBuilder:
             if leaf.value in (INCOMING, OUTGOING):
                 return SP, FrameAddress("incoming" if leaf.value == INCOMING else "outgoing", 0, offset)
             return SP, FrameAddress("slot", leaf.value, offset)
+        if model := self._tls(leaf):
+            return self._thread_local(leaf.name, offset, model)
         based = fits_immediate(offset) and (self._scope(self.label), leaf) in self.based
-        if self.context.target.code_model != "medlow" or pooled_bytes(leaf.name):
+        if (
+            self.context.target.code_model != "medlow"
+            or (pooled_bytes(leaf.name) and self.context.xlen == 64)
+            or len(pooled_bytes(leaf.name)) > 8
+        ):
             start = 0 if based else offset
             return self._constant("la", None, SymbolPart("whole", leaf.name, start)), offset - start
         high = self._constant(
@@ -407,6 +525,19 @@ class MirBuilder:
         if based:
             return self._constant("addi", high, SymbolPart("lo", leaf.name)), offset
         return high, SymbolPart("lo", leaf.name, offset)
+
+    def _tls(self, leaf: Term) -> str:
+        return tls_model(self.context.symbols.get(leaf.name), self.context.target)
+
+    def _thread_local(self, name: str, offset: int, model: str) -> tuple[Register, Immediate]:
+        if model == "dynamic":
+            return self._constant("la.tls.gd", None, SymbolPart("whole", name)), 0
+        if model == "initial-exec":
+            distance = self._constant("la.tls.ie", None, SymbolPart("whole", name))
+            return self._shared(MachineInstr("add", (), (distance, TP))), 0
+        high = self._constant("lui", None, SymbolPart("tprel_hi", name, offset))
+        base = self._shared(MachineInstr("add", (), (high, TP), SymbolPart("tprel_add", name, offset)))
+        return base, SymbolPart("tprel_lo", name, offset)
 
     def _page(self, leaf: Term, offset: int) -> int:
         """An offset with the same %hi: an aligned part of an object does not straddle a change in it."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rvopt.ir.builder import BlockBuilder, expand_effects
 from rvopt.ir.effects import Effect, Intrinsic, Load, Store
 from rvopt.ir.function import Branch, Edge, Function, Jump
-from rvopt.midend.addresses import best_alignment, displaced, pieces
+from rvopt.midend.addresses import best_alignment, displaced, pieces, usable_alignment
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, compare, mask, resize
 
@@ -40,6 +40,7 @@ def _inline(effect: Intrinsic, builder: BlockBuilder, context: Context) -> bool:
     pointers = [resize(each, context.xlen) for each in operands[: 1 if effect.name == "memset" else 2]]
     claims = zip(pointers, effect.aligns or (1, 1), strict=False)
     align = min(best_alignment(pointer, claim, context) for pointer, claim in claims)
+    align = usable_alignment(align, context)
     unit, most, rest = (
         min(align, context.word_bytes),
         context.costs.most_inline_stores(effect.name),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from rvopt.ir.builder import BlockBuilder, expand_effects
 from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, ResultLayout, Store
@@ -34,18 +35,23 @@ def lower_indirect_arguments(function: Function, context: Context) -> Function:
     blocks[function.entry] = replace(entry, effects=(*loads, *entry.effects))
     ends = (block.terminator for block in blocks.values())
     returned = next((end.values for end in ends if isinstance(end, Return)), ())
-    if _in_memory(returned or [Passed(const(0, width)) for width in function.result_widths], context):
+    formats = zip_longest(function.result_widths, function.result_floating, fillvalue=0)
+    if _in_memory(returned or [Passed(const(0, width), floating=bits) for width, bits in formats], context):
         answer = context.variable(name="result")
         parameters.insert(0, Passed(answer))
         for label, block in blocks.items():
             if isinstance(block.terminator, Return):
                 stores = _Record(block.terminator.values, function.result_layout, context).stores(answer)
-                blocks[label] = Block(block.parameters, (*block.effects, *stores), Return())
+                blocks[label] = Block(
+                    block.parameters, (*block.effects, *stores), replace(block.terminator, values=())
+                )
     return replace(function, parameters=tuple(parameters), blocks=blocks)
 
 
 def _in_memory(values: Sequence[Passed], context: Context) -> bool:
-    return sum(word_count(value.term, context.xlen) for value in values) > 2
+    registers = context.conventions["c"].float_registers([value.floating for value in values])
+    pairs = zip(values, registers, strict=True)
+    return sum(1 if register else word_count(value.term, context.xlen) for value, register in pairs) > 2
 
 
 class _Record:
@@ -102,4 +108,5 @@ def _call(call: Effect, builder: BlockBuilder, context: Context) -> None:
         if call.tail == "must":
             raise UnsupportedError("a musttail call cannot pass or return values through memory")
         call = replace(call, tail="")
+        context.temporaries(slots_before)
     builder.add(replace(call, arguments=tuple(arguments)), *loads)

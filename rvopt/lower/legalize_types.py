@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import assert_never
 
 from rvopt.ir.cfg import reverse_postorder, successors
-from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store, VectorEffect
+from rvopt.ir.effects import (
+    Assembly,
+    Call,
+    Effect,
+    Intrinsic,
+    Load,
+    MachineEffect,
+    Passed,
+    Store,
+    VectorEffect,
+    barrier,
+    located,
+)
 from rvopt.ir.function import Block, Edge, Function, Return, Terminator, map_edges
 from rvopt.isel.riscv.op import RA, Register
 from rvopt.isel.selector import legalizer
+from rvopt.lower.float_values import floating_values
 from rvopt.lower.indirect_arguments import word_count
 from rvopt.lower.load_extension import signed_loads, usual_extension
 from rvopt.midend.addresses import (
@@ -23,13 +36,15 @@ from rvopt.midend.addresses import (
     displaced,
     leaf_alignment,
     pieces,
+    usable_alignment,
 )
 from rvopt.midend.context import Context
 from rvopt.mir.convention import Convention
-from rvopt.rewrite.errors import UnsupportedError
+from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.rewrite.facts import Facts
-from rvopt.rewrite.legalize import join
-from rvopt.rewrite.term import Term, apply, resize, slot, transform
+from rvopt.rewrite.floats import SELECT
+from rvopt.rewrite.legalize import halves_of_double, join
+from rvopt.rewrite.term import Term, apply, compare, postorder, resize, slot, transform
 
 
 def register_of(value: Passed) -> Register:
@@ -48,6 +63,7 @@ class _TypeLegalizer:
         self.convention = context.conventions[function.convention]
         self.legalizer = legalizer(context.target)
         self.signed = signed_loads(function, self.xlen)
+        self.floats = floating_values(function, context)
         self.joined: dict[Term, Term] = {}  # Each term, over variables that are words.
         self.effects: list[Effect] = []
         self.parameters: list[Passed] = []
@@ -59,9 +75,12 @@ class _TypeLegalizer:
         blocks = {}
         for label in reverse_postorder(successors(self.function)):
             block = self.function.blocks[label]
-            parameters = tuple(word for each in block.parameters for word in self._define(each))
+            parameters = tuple(part for each in block.parameters for part in self._define_parameter(each))
             for effect in block.effects:
+                first = len(self.effects)
                 self._effect(effect)
+                if effect.location is not None:
+                    self.effects[first:] = [located(each, effect.location) for each in self.effects[first:]]
             blocks[label] = Block(parameters, tuple(self.effects), self._terminator(block.terminator))
             self.effects = []
         return replace(
@@ -84,8 +103,39 @@ class _TypeLegalizer:
             )
         return words
 
+    def _is_whole(self, term: Term) -> bool:
+        """Whether it is a double that RV32 keeps in a floating-point register."""
+        return term.width > self.xlen and term in self.floats
+
+    def _define_float(self, variable: Term) -> Term:
+        """A new variable for this one in a floating-point register."""
+        if variable.width <= self.xlen:
+            return self._define(variable, "sext" if variable.width == 32 else "")[0]
+        whole = self.context.variable(variable.width, variable.name)
+        self.joined[variable] = halves_of_double(whole)
+        return whole
+
+    def _define_parameter(self, variable: Term) -> list[Term]:
+        return [self._define_float(variable)] if self._is_whole(variable) else self._define(variable)
+
+    def _over_words(self, root: Term) -> Term:
+        if self.floats:
+            for term in postorder([root], self.joined):
+                rebuilt = self._note_alignment(term.with_args([self.joined[arg] for arg in term.args]))
+                is_chosen = term.op == "select" and term in self.floats
+                if is_chosen and (condition := rebuilt.args[0]).width > self.xlen:
+                    rebuilt = rebuilt.with_args([compare("ne", condition, 0), *rebuilt.args[1:]])
+                self.joined[term] = Term(SELECT, term.width, rebuilt.args) if is_chosen else rebuilt
+        return transform(root, self._note_alignment, self.joined)
+
     def _split(self, term: Term, extension: str = "") -> list[Term]:
-        return self.legalizer.split(transform(term, self._note_alignment, self.joined), extension)
+        return self.legalizer.split(self._over_words(term), extension)
+
+    def _float(self, term: Term) -> Term:
+        """As a floating-point register holds it. A half is NaN-boxed."""
+        return self.legalizer.whole(
+            self._over_words(resize(term, 32) | -1 << 16 if term.width < 32 else term)
+        )
 
     def _note_alignment(self, term: Term) -> Term:
         if not term.args and (align := leaf_alignment(term, self.context)) > 1:
@@ -98,15 +148,22 @@ class _TypeLegalizer:
     def _positions(
         self, convention: Convention, values: Sequence[Passed], fixed: int | None = None
     ) -> list[int]:
-        return convention.positions([word_count(value.term, self.xlen) for value in values], fixed)
+        pairs = zip(values, _float_registers(convention, values, fixed), strict=True)
+        return convention.positions(
+            [0 if at else word_count(value.term, self.xlen) for value, at in pairs], fixed
+        )
 
     def _stack(self, area: int, position: int, convention: Convention | None = None) -> Term:
         return displaced(slot(area, self.xlen), (convention or self.convention).stack_offset(position))
 
     def _receive_parameters(self) -> None:
         size = self.context.word_bytes
-        for parameter, first in zip(self.function.parameters, self.positions, strict=False):
+        floats = _float_registers(self.convention, self.function.parameters)
+        for parameter, first, register in zip(self.function.parameters, self.positions, floats, strict=False):
             width = parameter.term.width
+            if register:
+                self.parameters.append(_in_float(self._define_float(parameter.term), register, parameter))
+                continue
             if first >= self.convention.registers and width in (8, 16, 32):
                 self._load(Load(parameter.term, self._stack(INCOMING, first), width // 8, size))
                 continue
@@ -128,6 +185,12 @@ class _TypeLegalizer:
                 self._store(effect)
             case Call():
                 self._call(effect)
+            case Assembly():
+                self._assembly(effect)
+            case MachineEffect():
+                operands = tuple(self._split(operand, "sext")[0] for operand in effect.operands)
+                results = tuple(self._define(result, "sext")[0] for result in effect.results)
+                self.effects.append(replace(effect, results=results, operands=operands))
             case VectorEffect():
                 operands = tuple(self._split(operand)[0] for operand in effect.operands)
                 results = tuple(self._define(result, "sext")[0] for result in effect.results)
@@ -137,14 +200,50 @@ class _TypeLegalizer:
             case _:
                 assert_never(effect)
 
+    def _assembly(self, effect: Assembly) -> None:
+        flen, statement = self.context.target.flen, effect.statement
+        pairs = zip(
+            (*effect.results, *effect.operands), (*statement.results, *statement.operands), strict=True
+        )
+        if any(term.width > (flen if each.floating else self.xlen) for term, each in pairs):
+            if not statement.text.is_blank:
+                raise InputError("inline assembly asks for a floating-point register that the target lacks")
+            self._barriers(effect)
+            return
+        operands = tuple(
+            self._float(term)
+            if each.floating
+            else self._split(term, usual_extension(term.width, self.xlen))[0]
+            for term, each in zip(effect.operands, statement.operands, strict=True)
+        )
+        results = tuple(
+            self._define_float(term) if each.floating else self._define(term)[0]
+            for term, each in zip(effect.results, statement.results, strict=True)
+        )
+        self.effects.append(replace(effect, results=results, operands=operands))
+
+    def _barriers(self, blank: Assembly) -> None:
+        """A blank statement, one word at a time."""
+        given = {each.tie: term for term, each in zip(blank.operands, blank.statement.operands, strict=True)}
+        for place, result in enumerate(blank.results):
+            self.effects += map(barrier, self._define(result), self._split(given.get(place, result.like(0))))
+        self.effects += [barrier()] * (not blank.results)
+
+    def _is_whole_access(self, access: Load | Store, value: Term) -> bool:
+        return self._is_whole(value) and access.size == 8 and self._pieces(access)[0][3] >= 8
+
     def _pieces(self, access: Load | Store) -> list[tuple[Term, int, int, int]]:
         """The address, offset, size and alignment of each access that the machine makes for this one."""
         address = self._word(access.address)
         align = best_alignment(address, access.align, self.context)
-        found = pieces(access.size, align, self.context.word_bytes)
+        found = pieces(access.size, usable_alignment(align, self.context), self.context.word_bytes)
         return [(displaced(address, at), at, size, alignment_at(align, at)) for at, size in found]
 
     def _load(self, load: Load) -> None:
+        if self._is_whole_access(load, load.result):
+            address = self._word(load.address)
+            self.effects.append(replace(load, result=self._define_float(load.result), address=address))
+            return
         signed = load.signed if load.result.width > 8 * load.size else load.result in self.signed
         parts = self._pieces(load)
         words: list[Term] = []
@@ -163,6 +262,9 @@ class _TypeLegalizer:
         self.joined[load.result] = resize(loaded, load.result.width, "sext" if load.signed else "zext")
 
     def _store(self, store: Store) -> None:
+        if self._is_whole_access(store, store.value) and (value := self._float(store.value)).op != "f64.pair":
+            self.effects.append(replace(store, address=self._word(store.address), value=value))
+            return
         words = self._split(resize(store.value, max(store.value.width, 8 * store.size)))
         for address, offset, size, align in self._pieces(store):
             index, shift = divmod(8 * offset, self.xlen)
@@ -180,7 +282,11 @@ class _TypeLegalizer:
         elif positions[-1] > convention.registers or "returns-twice" in self.attributes:
             tail = ""
         arguments = []
-        for argument, first in zip(call.arguments, positions, strict=False):
+        floats = _float_registers(convention, call.arguments, call.fixed)
+        for argument, first, register in zip(call.arguments, positions, floats, strict=False):
+            if register:
+                arguments.append(_in_float(self._float(argument.term), register, argument))
+                continue
             for position, word in enumerate(self._passed_words(argument), first):
                 if (register := convention.register(position)) is not None:
                     arguments.append(Passed(word, register=register))
@@ -188,16 +294,10 @@ class _TypeLegalizer:
                     word = word if word.width == self.xlen else word.args[0]
                     self.effects.append(Store(self._stack(area, position, convention), word, size, size))
         callee = self._word(call.callee)
-        words = [word for result in call.results for word in self._define(result.term, result.extension)]
-        self.effects.append(
-            Call(
-                _in_results(words, convention),
-                callee,
-                tuple(arguments),
-                tail=tail,
-                convention=call.convention,
-            )
+        results = _in_results(
+            call.results, convention, lambda each: self._define(each.term, each.extension), self._define_float
         )
+        self.effects.append(Call(results, callee, tuple(arguments), tail=tail, convention=call.convention))
 
     def _variadic_bytes(self) -> int:
         """The saved argument registers lie between the caller's SP and the frame record."""
@@ -237,15 +337,44 @@ class _TypeLegalizer:
         return free + (size - 1) & -size if self.convention.aligns_pairs else free
 
     def _edge(self, edge: Edge) -> Edge:
-        split = (self._split(each, usual_extension(each.width, self.xlen)) for each in edge.arguments)
+        split = (
+            [self._float(each)]
+            if self._is_whole(parameter)
+            else self._split(each, usual_extension(each.width, self.xlen))
+            for each, parameter in zip(
+                edge.arguments, self.function.blocks[edge.target].parameters, strict=True
+            )
+        )
         return Edge(edge.target, tuple(word for words in split for word in words))
 
     def _terminator(self, end: Terminator) -> Terminator:
         if isinstance(end, Return):
-            words = [word for value in end.values for word in self._passed_words(value)]
-            return Return(_in_results(words, self.convention))
+            return replace(
+                end, values=_in_results(end.values, self.convention, self._passed_words, self._float)
+            )
         return map_edges(end.map_uses(lambda term: reduce(or_, self._split(term, "zext"))), self._edge)
 
 
-def _in_results(words: Sequence[Term], convention: Convention) -> tuple[Passed, ...]:
-    return tuple(Passed(word, register=convention.results[index]) for index, word in enumerate(words))
+def _float_registers(
+    convention: Convention, values: Sequence[Passed], fixed: int | None = None
+) -> list[Register | None]:
+    return convention.float_registers([value.floating for value in values], fixed)
+
+
+def _in_float(term: Term, register: Register, value: Passed) -> Passed:
+    return Passed(term, register=register, floating=max(value.floating, 32))
+
+
+def _in_results(
+    values: Sequence[Passed],
+    convention: Convention,
+    words: Callable[[Passed], list[Term]],
+    whole: Callable[[Term], Term],
+) -> tuple[Passed, ...]:
+    found, free = list[Passed](), iter(convention.results)
+    for value, register in zip(values, _float_registers(convention, values), strict=True):
+        if register:
+            found.append(_in_float(whole(value.term), register, value))
+        else:
+            found += (Passed(word, register=next(free)) for word in words(value))
+    return tuple(found)

@@ -115,7 +115,7 @@ class _RegionFormer:
         return frozenset(each for each in read if self.defined.get(each) not in loop.blocks)
 
     def _name(self, term: Term) -> Term:
-        name = self.context.variable()
+        name = self.context.variable(term.width)
         self.cut.meanings[name] = term
         self.context.known[name] = self.analysis.of(term)
         return name
@@ -227,12 +227,14 @@ class _RegionFormer:
                 callee = self._root(self._offset(effect.callee, argument_parts(effect.callee)))
                 arguments = tuple(self._passed(each, is_argument=True) for each in effect.arguments)
                 return replace(effect, callee=callee, arguments=arguments)
+            case Intrinsic() if effect.name.endswith("_register"):
+                return replace(effect, operands=(effect.operands[0], *map(self._value, effect.operands[1:])))
             case Intrinsic():
                 return effect.map_uses(self._value)
         assert_never(effect)
 
     def _terminator(self, end: Terminator) -> Terminator:
         if isinstance(end, Return):
-            return Return(tuple(self._passed(each, is_argument=False) for each in end.values))
+            return replace(end, values=tuple(self._passed(each, is_argument=False) for each in end.values))
         end = end.map_uses(self._test if isinstance(end, Branch) else self._value)
         return map_edges(end, lambda edge: Edge(edge.target, tuple(map(self._value, edge.arguments))))

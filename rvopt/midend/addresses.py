@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rvopt.ir.module import needs_got
+from rvopt.ir.module import needs_got, tls_model
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, signed
 
@@ -47,7 +47,7 @@ def leaf_alignment(leaf: Term, context: Context) -> int:
     if leaf.op == "slot":
         return context.slots[leaf.value].align if leaf.value >= 0 else context.word_bytes
     if leaf.op == "symbol" and (found := context.symbols.get(leaf.name)) and found.kind == "object":
-        return found.align
+        return 1 if found.tls else found.align
     return 1
 
 
@@ -55,6 +55,11 @@ def best_alignment(address: Term, claimed: int, context: Context) -> int:
     """The source's claim, or more where the address lies in a known object."""
     base, offset = split_offset(address)
     return max(claimed, alignment_at(leaf_alignment(base, context), offset))
+
+
+def usable_alignment(align: int, context: Context) -> int:
+    """The widest access that the target can make at an address with this alignment."""
+    return max(align, context.word_bytes) if context.target.unaligned else align
 
 
 def pieces(size: int, align: int, word_bytes: int) -> list[tuple[int, int]]:
@@ -71,6 +76,8 @@ def takes_offset(leaf: Term, context: Context, offset: int = 0) -> bool:
     """Whether this is an address to which the linker or the frame's layout can add the constant."""
     if context.xlen > 32 and abs(offset) >= _FARTHEST:
         return False
+    if leaf.op == "symbol" and (model := tls_model(context.symbols.get(leaf.name), context.target)):
+        return model == "local-exec"
     if leaf.op != "symbol" or context.target.code_model == "medlow":
         return leaf.op in ("symbol", "slot")
     return not needs_got(leaf.name, context.symbols, context.target)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,8 @@ class Context:
         self.slots = list(function.slots)
         self._names = {term.name for term in definitions(function)}
         self._numbers = count()
+        used = (max(each.lifetime, ~each.lifetime).bit_length() for each in self.slots)
+        self._lifetimes = count(max(used, default=0))
         self._labels = count(max(function.blocks) + 1)
         return function
 
@@ -61,9 +64,19 @@ class Context:
         self.slots.append(Slot(size, align))
         return slot(len(self.slots) - 1, self.xlen)
 
+    def temporaries(self, first: int) -> None:
+        """The slots from this one on serve one call, so they may share bytes with those of other calls."""
+        bit = 1 << next(self._lifetimes)
+        self.slots[first:] = [replace(each, lifetime=bit) for each in self.slots[first:]]
+
     def word(self, value: int) -> Term:
         return const(value, self.xlen)
 
     def library_call(self, name: str, result: Term | None, *arguments: Term) -> Call:
         returned = () if result is None else (Passed(result),)
         return Call(returned, symbol(name, self.xlen), tuple(map(Passed, arguments)))
+
+
+def keeps_variables(function: Function, context: Context) -> bool:
+    """At -O0, the variables of unoptimized C stay in memory, where a debugger can read and change them."""
+    return not context.options.level and "optnone" in function.attributes

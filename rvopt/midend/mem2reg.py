@@ -11,7 +11,7 @@ from itertools import count, pairwise
 from rvopt.ir.cfg import Dominators, successors
 from rvopt.ir.effects import Effect, Intrinsic, Load, Memory, Store
 from rvopt.ir.function import Block, Edge, Function, edges, map_edges, map_operands
-from rvopt.midend.context import Context
+from rvopt.midend.context import Context, keeps_variables
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.rewrite.evaluate import fold
@@ -37,6 +37,8 @@ class _Piece:
 
 
 def mem2reg(function: Function, context: Context) -> Function:
+    if keeps_variables(function, context):
+        return function
     function, unwritten = promote_slots(function)
     if unwritten:
         loads = "a load reads" if unwritten == 1 else f"{unwritten} loads read"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from rvopt.isel.riscv.op import FP, RA, S1, Register
+from rvopt.isel.riscv.op import F0, FP, RA, S1, T0, Register
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import Callee, FrameAddress
+from rvopt.mir.registers import BANKS
 
 REACH = 2047  # Of a 12-bit offset.
 _SPARE_SLOTS = 2  # That parallel moves may ask for, after spilling.
+_INTERRUPTS = {"machine-interrupt": "mret", "supervisor-interrupt": "sret"}
 _DYNAMIC = ("alloca", "stacksave", "stackrestore")
 
 
@@ -49,7 +51,8 @@ def frame_registers(function: MachineFunction) -> tuple[Register, ...]:
 
 def saved_registers(function: MachineFunction) -> list[Register]:
     """After allocation: the caller's registers that the prologue saves, from the top of the frame down."""
-    if not any(instr.name == "prologue" for block in function.blocks for instr in block.instrs):
+    is_made = any(instr.name == "prologue" for block in function.blocks for instr in block.instrs)
+    if not is_made or "naked" in function.attributes:
         return []
     reserved = frame_registers(function)
     written = set(reserved)
@@ -58,13 +61,28 @@ def saved_registers(function: MachineFunction) -> list[Register]:
             written.update(instr.defs, instr.constraints.clobbers)
     if reserved or function.attributes & {"return-address", "large-frame"}:
         written.add(RA)
-    return [r for r in dict.fromkeys((RA, *reserved, *function.convention.callee_saved)) if r in written]
+    return [r for r in dict.fromkeys((RA, *reserved, *_kept(function))) if r in written]
+
+
+def interrupt_return(function: MachineFunction) -> str:
+    """The instruction that ends an interrupt handler. Empty for any other function."""
+    return "".join(name for attribute, name in _INTERRUPTS.items() if attribute in function.attributes)
+
+
+def _kept(function: MachineFunction) -> tuple[Register, ...]:
+    """What the caller, or the code that is interrupted, expects to find unchanged."""
+    convention = function.convention
+    if not interrupt_return(function):
+        return *convention.callee_saved, *convention.float_saved
+    integers = (each for each in range(T0, 32) if each not in convention.reserved)
+    return *integers, *(BANKS["f"] if convention.flen else ())
 
 
 def may_be_large(function: MachineFunction) -> bool:
     """Whether an offset might not fit its instruction, with the slots that there are so far."""
     convention = function.convention
-    words = function.spill_slots + _SPARE_SLOTS + len(convention.callee_saved) + 3
+    words = function.spill_slots + _SPARE_SLOTS + 3
+    words += sum(1 if each < F0 else 8 // convention.word_bytes for each in _kept(function))
     size = function.outgoing_bytes + variadic_bytes(function) + words * convention.word_bytes + 48
     size += sum(slot.size + slot.align - 1 for slot in function.slots)
     beyond = 0

@@ -12,7 +12,7 @@ from rvopt.ir.cfg import Dominators, Loops
 from rvopt.ir.function import Slot
 from rvopt.isel.riscv.op import Register
 from rvopt.mir.convention import Convention
-from rvopt.mir.immediates import FrameAddress
+from rvopt.mir.immediates import FrameAddress, StackWord
 from rvopt.mir.instruction import JUMP, OPPOSITE, UNREACHABLE, MachineInstr
 from rvopt.mir.registers import FIRST_VIRTUAL, INTEGER, RegisterClass
 
@@ -62,7 +62,7 @@ class MachineBlock:
 
     @property
     def calls(self) -> int:
-        return sum(bool(instr.constraints.clobbers) for instr in self.instrs)
+        return sum(instr.name == "call" for instr in self.instrs)
 
     def connect(
         self, target: MachineBlock, arguments: Sequence[Register] = (), probability: float = 1
@@ -122,6 +122,8 @@ class MachineFunction:
     stack: StackUsage | None = None  # Set once the frame is laid out.
     # From the caller's SP: each slot, and last the outgoing arguments. None if SP moves within the function.
     slot_offsets: tuple[int, ...] | None = None
+    # Where each slot that holds variables of the source is, while the frame is made. Others have None.
+    slot_addresses: tuple[StackWord | None, ...] = ()
     ssa: MachineFunction | None = None  # For verification: the form of which the cut points speak.
     next_register: Register = FIRST_VIRTUAL
     next_label: int = 0
@@ -131,6 +133,15 @@ class MachineFunction:
             self.classes[self.next_register] = kind
         self.next_register += 1
         return self.next_register - 1
+
+    def values_in(self, bank: str) -> set[Register]:
+        """The virtual registers of a bank."""
+        if bank == "x":
+            return set(range(FIRST_VIRTUAL, self.next_register)).difference(self.classes)
+        return {value for value, kind in self.classes.items() if kind.bank == bank}
+
+    def new_register_like(self, value: Register) -> Register:
+        return self.new_register(self.classes.get(value, INTEGER))
 
     def new_block(self, frequency: float, parameters: Sequence[Register] = ()) -> MachineBlock:
         """The caller places it among `blocks`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from rvopt.ir.assembly import AssemblyText
 from rvopt.isel.riscv.op import Register, SymbolPart
 from rvopt.mir.convention import Convention
 
@@ -85,4 +86,15 @@ class VectorInfo(NamedTuple):
     rounding: int | None = None  # What it needs of vxrm.
 
 
-Immediate = int | str | SymbolPart | FrameAddress | Callee | JumpTable | FrameNote | CutPoint | VectorInfo
+Immediate = (
+    AssemblyText
+    | int
+    | str
+    | SymbolPart
+    | FrameAddress
+    | Callee
+    | JumpTable
+    | FrameNote
+    | CutPoint
+    | VectorInfo
+)

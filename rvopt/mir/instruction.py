@@ -3,11 +3,16 @@
 Its name is a row of an instruction table, or one of these:
 
     entry                     the first of a function; its results are the parameters
-    call, tail, ret           with a `Callee`; stack arguments are stored beforehand
+    call, tail                with a `Callee`; stack arguments are stored beforehand
+    ret                       an interrupt handler's immediate is mret or sret
     jump, jump_table, unreachable
     select                    uses (left, right, taken, otherwise, taken, ...); the immediate names the branch
     mv                        a copy
     la                        a symbol's whole address, through the GOT where the symbol needs that
+    la.tls.ie, la.tls.gd      a thread-local symbol's offset from TP; the argument of __tls_get_addr
+    asm                       inline assembly
+    cmpxchg.w, cmpxchg.d      a loop of lr and sc, from (address, expected, new) to (old, scratch); the
+                              immediate is 4 times the bits aq and rl of lr, plus those of sc
     alloca                    takes a multiple of 16; the immediate is the alignment
     stacksave, stackrestore, prologue, epilogue      expanded with the frame
     cfi, cut_point            notes that take no bytes
@@ -31,8 +36,12 @@ from rvopt.mir.registers import INTEGER, V0, RegisterClass
 LOADS = {(1, True): "lb", (1, False): "lbu", (2, True): "lh", (2, False): "lhu"}
 LOADS |= {(4, True): "lw", (4, False): "lwu", (8, True): "ld"}
 STORES = {1: "sb", 2: "sh", 4: "sw", 8: "sd"}
+# By the bits of the floating-point value.
+FLOAT_LOADS, FLOAT_STORES = {32: "flw", 64: "fld"}, {32: "fsw", 64: "fsd"}
+TO_FLOAT, FROM_FLOAT = {32: "fmv.w.x", 64: "fmv.d.x"}, {32: "fmv.x.w", 64: "fmv.x.d"}
 OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
 TERMINATORS = frozenset({"jump", "jump_table", "ret", "tail", "unreachable", *OPPOSITE})
+COMPARE_EXCHANGES = ("cmpxchg.w", "cmpxchg.d")
 NOTES = ("cfi", "cut_point")
 
 
@@ -46,12 +55,6 @@ class Ordering(IntEnum):
 
 
 PURE, LOAD, STORE, ORDERED = Ordering
-
-
-class SourceLocation(NamedTuple):
-    file: str
-    line: int
-    column: int = 0
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class MachineInstr:
     immediate: Immediate | None = None
     ordering: Ordering = PURE
     constraints: Constraints = field(default=UNCONSTRAINED, hash=False)
-    location: SourceLocation | None = field(default=None, compare=False)
+    location: int | None = field(default=None, compare=False)  # The number of its `!DILocation`.
 
     def operands(self, classes: Mapping[Register, RegisterClass]) -> Iterator[Operand]:
         """The results, then the uses. `classes` is the function's."""
@@ -164,11 +167,18 @@ class MachineInstr:
             return replace(self, defs=tuple(value for value, _ in kept), constraints=rules)
         return self
 
+    @property
+    def is_one_op(self) -> bool:
+        """Whether `to_op` can give it."""
+        return self.name != "asm" and self.name not in COMPARE_EXCHANGES
+
     def to_op(self) -> Op:
         """As the assembler takes it, once it has physical registers and no frame address."""
         name, immediate = self.name, self.immediate
         if isinstance(immediate, Callee) and immediate.symbol is not None:
             return Op(name, None, (), SymbolPart("whole", immediate.symbol))
+        if name == "ret" and isinstance(immediate, str):
+            return Op(immediate)
         if name == "ret" or isinstance(immediate, Callee | JumpTable):
             return Op("jalr", RA if name == "call" else ZERO, (RA,) if name == "ret" else self.uses[-1:], 0)
         if isinstance(immediate, VectorInfo):

@@ -56,6 +56,12 @@ def live_out(function: MachineFunction) -> LiveSets:
     return {block: live_at_end(block, entering) - PHYSICAL for block in function.blocks}
 
 
+def other_banks(function: MachineFunction) -> dict[str, frozenset[Register]]:
+    """For the integer and the floating-point bank, the registers that add nothing to its pressure."""
+    others = {"x": PHYSICAL.union(function.classes)}
+    return others | {"f": PHYSICAL.union(function.values_in("x"))} if function.classes else others
+
+
 def max_pressure(
     code: Sequence[MachineInstr], after: set[Register], ignored: frozenset[Register] = PHYSICAL
 ) -> tuple[int, int]:

@@ -18,7 +18,6 @@ from rvopt.mir.instruction import (
     MachineInstr,
     Operand,
     Ordering,
-    SourceLocation,
 )
 from rvopt.mir.printer import PROPERTIES, RECORDS, usual_clobbers, usual_ordering
 from rvopt.mir.registers import BANKS, FIRST_VIRTUAL, register_name
@@ -27,14 +26,14 @@ from rvopt.rewrite.errors import InputError
 _NUMBERS = {register_name(register): register for bank in BANKS.values() for register in bank}
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _FUNCTION = re.compile(rf"function ({_STRING})(?: (\S+))?")
-_CONVENTION = re.compile(r"convention (\S+)" + r" \((.*?)\)" * 4 + r" (\d+)" * 3)
+_CONVENTION = re.compile(r"convention (\S+)" + r" \((.*?)\)" * 4 + r" (\d+)" * 3 + r"(?: (.*))?")
 _HEADER = re.compile(r"bb(\d+)(?:\((.*)\))?(?: frequency=(\S+))?( frameless)?( cut-point)?:")
 _OPERANDS = r"[%\w][%\w:]*(?:, [%\w:]+)*"
 _INSTRUCTION = re.compile(
     rf"(?:(?P<defs>{_OPERANDS}) = )?(?P<name>[\w.]+)(?: (?P<uses>{_OPERANDS}))?"
     rf"""(?: \[(?P<immediate>(?:{_STRING}|[^]'"])*)\])?"""
     r"(?: !(?P<ordering>pure|load|store|ordered))?(?: !clobbers\((?P<clobbers>.*?)\))?"
-    rf"(?: @(?P<file>{_STRING}):(?P<line>\d+):(?P<column>\d+))?(?: -> (?P<edges>.*))?"
+    r"(?: @(?P<location>\d+))?(?: -> (?P<edges>.*))?"
 )
 _EDGE = re.compile(r"bb(\d+)(?:\((.*)\))?(?: (\S+))?")
 
@@ -98,9 +97,20 @@ class _MirParser:
                 _CONVENTION, line, "a name, four lists of registers and three numbers"
             ).groups()
             arguments, results, saved, clobbers = (tuple(self._registers(each)) for each in parts[:4])
-            alignment, word_bytes, pairs = map(int, parts[4:])
+            alignment, word_bytes, pairs = map(int, parts[4:7])
+            float_bits, flen, reserved = self._value(parts[7] or "0, 0, ()")
             self.conventions[name] = Convention(
-                name, arguments, results, saved, frozenset(clobbers), alignment, word_bytes, bool(pairs)
+                name,
+                arguments,
+                results,
+                saved,
+                frozenset(clobbers),
+                alignment,
+                word_bytes,
+                bool(pairs),
+                float_bits,
+                flen,
+                frozenset(reserved),
             )
         elif word == "function":
             name, convention = _match(_FUNCTION, line, "a name in quotes").groups()
@@ -139,7 +149,6 @@ class _MirParser:
             tuple(index for index, each in enumerate(uses) if each.early_clobber),
             usual_clobbers(name, immediate) if listed is None else frozenset(self._registers(listed)),
         )
-        file = match["file"]
         return MachineInstr(
             name,
             tuple(each.register for each in defs),
@@ -147,7 +156,7 @@ class _MirParser:
             immediate,
             Ordering[match["ordering"].upper()] if match["ordering"] else usual_ordering(name),
             UNCONSTRAINED if rules == UNCONSTRAINED else rules,
-            SourceLocation(self._value(file), int(match["line"]), int(match["column"])) if file else None,
+            int(match["location"]) if match["location"] else None,
         )
 
     def _operands(self, text: str | None, is_def: bool) -> list[Operand]:

@@ -4,7 +4,7 @@
       slots (slot(8, 4),)
     bb0:
       %0:a0, %1:a1 = entry
-      %2 = lw %0 [4] !ordered @'f.c':3:7
+      %2 = lw %0 [4] !ordered @12
       %3:a0 = call %2:a0 [callee('g', 'ilp32')]
       blt %3, %1 -> bb1(%3) 0.25, bb1(%1) 0.75
 
@@ -17,6 +17,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import fields
 
+from rvopt.ir.assembly import AssemblyText
 from rvopt.ir.function import Slot
 from rvopt.isel.riscv.op import Register, SymbolPart
 from rvopt.mir.convention import Convention
@@ -32,6 +33,8 @@ from rvopt.mir.immediates import (
     VectorNeed,
 )
 from rvopt.mir.instruction import (
+    FLOAT_LOADS,
+    FLOAT_STORES,
     LOAD,
     LOADS,
     NOTES,
@@ -51,15 +54,28 @@ RECORDS: dict[str, type] = {
     "symbol": SymbolPart, "frame": FrameAddress, "callee": Callee, "table": JumpTable, "note": FrameNote,
     "cut": CutPoint, "word": StackWord, "vector": VectorInfo,
     "need": VectorNeed, "slot": Slot, "usage": StackUsage,
-    "group": RegisterClass,
+    "group": RegisterClass, "text": AssemblyText,
 }  # fmt: skip
 # The function's fields that have a line each, unless they are empty.
 PROPERTIES = (
     "slots", "outgoing_bytes", "first_variadic", "attributes", "spill_slots", "stack", "slot_offsets",
+    "slot_addresses",
 )  # fmt: skip
 _RECORD_NAMES = {kind: name for name, kind in RECORDS.items()}
-_ORDERED = {"entry", "call", "alloca", "stacksave", "stackrestore", "prologue", "epilogue", "unimp", "ebreak"}
-_USUAL = dict.fromkeys(LOADS.values(), LOAD) | dict.fromkeys(STORES.values(), STORE)
+_ORDERED = {
+    "entry",
+    "call",
+    "alloca",
+    "stacksave",
+    "stackrestore",
+    "prologue",
+    "epilogue",
+    "unimp",
+    "ebreak",
+    "asm",
+}
+_USUAL = dict.fromkeys((*LOADS.values(), *FLOAT_LOADS.values()), LOAD)
+_USUAL |= dict.fromkeys((*STORES.values(), *FLOAT_STORES.values()), STORE)
 _USUAL |= dict.fromkeys((*_ORDERED, *TERMINATORS, *NOTES), ORDERED)
 
 
@@ -102,8 +118,8 @@ def print_instruction(instr: MachineInstr) -> str:
         parts.append(f"!{instr.ordering.name.lower()}")
     if instr.clobbers != usual_clobbers(instr.name, instr.immediate):
         parts.append(f"!clobbers({_registers(sorted(instr.clobbers))})")
-    if place := instr.location:
-        parts.append(f"@{place.file!r}:{place.line}:{place.column}")
+    if instr.location is not None:
+        parts.append(f"@{instr.location}")
     return " ".join(filter(None, parts))
 
 
@@ -111,7 +127,8 @@ def _convention(convention: Convention) -> str:
     groups = convention.arguments, convention.results, convention.callee_saved, sorted(convention.clobbers)
     numbers = convention.stack_alignment, convention.word_bytes, int(convention.aligns_pairs)
     parts = (*(f"({_registers(group)})" for group in groups), *map(str, numbers))
-    return f"convention {convention.name} {' '.join(parts)}"
+    more = convention.float_bits, convention.flen, tuple(sorted(convention.reserved))
+    return f"convention {convention.name} {' '.join(parts)}" + f" {_value(more)}" * any(more)
 
 
 def _registers(registers: Iterable[Register]) -> str:
@@ -150,6 +167,11 @@ def _value(value: object) -> str:
             if isinstance(value, tuple)
             else [getattr(value, each.name) for each in fields(RECORDS[name])]
         )
+        parts = list(parts)
+        while (
+            isinstance(value, Slot) and len(parts) > 2 and parts[-1] == fields(Slot)[len(parts) - 1].default
+        ):
+            parts.pop()
         return f"{name}({', '.join(map(_value, parts))})"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_value(each)}" for key, each in value.items()) + "}"

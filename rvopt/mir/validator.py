@@ -10,7 +10,7 @@ from rvopt.mir.immediates import Callee, FrameAddress, JumpTable
 from rvopt.mir.instruction import TERMINATORS, MachineInstr
 from rvopt.mir.liveness import live_in
 from rvopt.mir.printer import print_instruction
-from rvopt.mir.registers import BANKS, FIRST_VIRTUAL, register_name
+from rvopt.mir.registers import BANKS, FIRST_VIRTUAL, bank_of, register_name
 
 
 def validate(function: MachineFunction) -> None:
@@ -59,7 +59,8 @@ def _edge_faults(block: MachineBlock, blocks: set[MachineBlock], function: Machi
         if list(edge.copies) != edge.target.parameters:
             yield f"the arguments do not match the parameters of bb{edge.target.label}"
         if any(
-            (each in function.classes) != (value in function.classes) for each, value in edge.copies.items()
+            bank_of(each, function.classes) != bank_of(value, function.classes)
+            for each, value in edge.copies.items()
         ):
             yield f"an argument for bb{edge.target.label} is in the wrong register bank"
 

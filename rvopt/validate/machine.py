@@ -136,7 +136,11 @@ class Machine:
         is_aligned = (offset - self.image.entry) % (2 if self.target.has("zca") else 4) == 0
         decoded = decode(self.image.data, self.target, offset) if offset >= 0 and is_aligned else None
         fixup = self.image.fixups.get(offset)
-        if decoded is None or (offset + 2 in self.image.fixups and decoded.size == 4):
+        if (
+            decoded is None
+            or decoded.instruction.floating
+            or (offset + 2 in self.image.fixups and decoded.size == 4)
+        ):
             return Step(offset, "unknown")
         row, op = decoded.instruction, decoded.op
         if fixup and (

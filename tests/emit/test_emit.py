@@ -204,7 +204,7 @@ def test_assemblers_make_our_bytes(tmp_path, march, route):
     lines = random_listing(target, random.Random(march), 3000)
     module, codes = unit(target, [listed("f", lines)])
     theirs = elf(build(route, tmp_path / "f.o", module, codes, target)).get_section_by_name(".text").data()
-    for placed, text in zip(codes[0].instructions, instruction_texts(codes[0], target), strict=True):
+    for placed, text in zip(codes[0].instructions, instruction_texts(codes[0]), strict=True):
         span = slice(placed.offset, placed.offset + placed.size)
         assert theirs[span] == codes[0].data[span], text
     assert [size(op, target) for op in lines] == [placed.size for placed in codes[0].instructions]
@@ -487,14 +487,14 @@ def test_texts_and_costs():
     target = parse_target("rv32imc")
     lines = (Label(4), Op("mul", A0, (A0, A1)), Op("xori", A0, (A0,), -1), call("g"))
     code = assemble(listed("f", (*lines, branch("bne", A0, ZERO, 4), RETURN)), target, {})
-    assert instruction_texts(code, target) == [
+    assert instruction_texts(code) == [
         ".L4: mul a0, a0, a1",
         "not a0, a0",
         "call g",
         "bnez a0, .L4",
         "ret",
     ]
-    assert cost(code, target, Options()) == 3 + 1 + 32 + 1
-    assert cost(code, target, Options(latencies=(("mul", 5),))) == 5 + 1 + 32 + 1
-    assert cost(code, target, Options(objective="size")) == 20
+    assert cost(code, Options()) == 3 + 1 + 32 + 1
+    assert cost(code, Options(latencies=(("mul", 5),))) == 5 + 1 + 32 + 1
+    assert cost(code, Options(objective="size")) == 20
     assert pickle.loads(pickle.dumps(code)) == code

@@ -1,4 +1,4 @@
-"""The register allocator. It runs once for each bank of registers, vectors first.
+"""The register allocator. It runs once for each bank of registers, the integers last.
 
 In: SSA form with no selects. Out: the bank's values in physical registers, with spills, reloads and moves.
 The integer run also leaves `prologue`, `epilogue` and `cut_point` instructions.
@@ -11,7 +11,7 @@ where it cannot, so a poor plan never costs a further spill.
 from __future__ import annotations
 
 from rvopt.codegen.context import CodegenContext
-from rvopt.codegen.regalloc.banks import Bank, VectorBank
+from rvopt.codegen.regalloc.banks import Bank, FloatBank, VectorBank
 from rvopt.codegen.regalloc.coalesce import Web, find_variables
 from rvopt.codegen.regalloc.colour import Plan
 from rvopt.codegen.regalloc.constraints import copy_constrained_uses
@@ -28,9 +28,18 @@ from rvopt.mir.liveness import live_out
 
 
 def allocate_vector_registers(function: MachineFunction, context: CodegenContext) -> MachineFunction:
-    if function.classes:
-        _allocate(VectorBank.of(function, context.costs), context)
-        function.classes = {}
+    return _allocate_early(VectorBank.of(function, context.costs), context)
+
+
+def allocate_float_registers(function: MachineFunction, context: CodegenContext) -> MachineFunction:
+    return _allocate_early(FloatBank.of(function, context.costs), context)
+
+
+def _allocate_early(bank: Bank, context: CodegenContext) -> MachineFunction:
+    function = bank.function
+    if bank.values():
+        _allocate(bank, context)
+        function.classes = {value: kind for value, kind in function.classes.items() if kind.bank != bank.name}
     return function
 
 
@@ -50,7 +59,7 @@ def _allocate(bank: Bank, context: CodegenContext) -> None:
     for block in function.blocks if in_place else ():
         block.instrs = [instr for instr in block.instrs if in_place.isdisjoint(instr.defs)]
     live = live_out(function)
-    prespilled = {} if bank.has_groups else prespill(bank, live, in_place)
+    prespilled = prespill(bank, live, in_place) if bank.is_last else {}
     if prespilled:
         live = live_out(function)
     values: set[Register] = bank.values() - in_place

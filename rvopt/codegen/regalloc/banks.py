@@ -11,8 +11,18 @@ from rvopt.isel.riscv.op import A0, FP, RA, SP, T1, Register
 from rvopt.mir.frame import frame_registers
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import FrameAddress
-from rvopt.mir.instruction import Binding, MachineInstr, copy, load_word, store_word
-from rvopt.mir.registers import FIRST_VIRTUAL, V0, RegisterClass
+from rvopt.mir.instruction import (
+    FLOAT_LOADS,
+    FLOAT_STORES,
+    LOAD,
+    STORE,
+    Binding,
+    MachineInstr,
+    copy,
+    load_word,
+    store_word,
+)
+from rvopt.mir.registers import V0, RegisterClass, bank_of
 from rvopt.mir.vectors import vector_access, vector_move
 
 _SCRATCH = (A0 + 5, T1)  # For an operand of a call that needs no fixed register. Compressed loads reach a5.
@@ -29,6 +39,7 @@ class Bank:
     temporaries: tuple[Register, ...]  # Caller-saved, and free to use without a frame.
     saved: tuple[Register, ...] = ()
     link: tuple[Register, ...] = ()  # RA, unless a large frame needs it for addresses.
+    name = "x"
     has_groups = False
 
     @staticmethod
@@ -44,15 +55,20 @@ class Bank:
 
     @cached_property
     def compresses(self) -> bool:
-        return self.costs.target.has("zca") and not self.has_groups
+        return self.costs.target.has("zca") and self.is_last
+
+    @property
+    def is_last(self) -> bool:
+        """The integer registers come last, and their run also places the prologue and the epilogues."""
+        return self.name == "x"
 
     def values(self) -> set[Register]:
         """The virtual registers to allocate."""
-        return set(range(FIRST_VIRTUAL, self.function.next_register)).difference(self.function.classes)
+        return self.function.values_in(self.name)
 
     def owns(self, register: Register) -> bool:
         """Of a physical or a virtual register."""
-        return self.has_groups == (V0 <= register < FIRST_VIRTUAL or register in self.function.classes)
+        return bank_of(register, self.function.classes) == self.name
 
     def size(self, value: Register) -> int:
         return 1
@@ -92,19 +108,47 @@ class Bank:
 
 
 @dataclass
+class FloatBank(Bank):
+    """The floating-point registers. Each is moved and spilled whole, whatever it holds."""
+
+    name = "f"
+
+    @staticmethod
+    def of(function: MachineFunction, costs: Costs) -> Bank:
+        convention = function.convention
+        saved = convention.float_saved[: convention.capacity_of("f")[1]]
+        return FloatBank(function, costs, convention.float_temporaries, saved)
+
+    @property
+    def _bits(self) -> int:
+        return self.function.convention.flen
+
+    def new_slot(self, kind: RegisterClass) -> FrameAddress:
+        self.function.slots.append(Slot(self._bits // 8, self._bits // 8))
+        return FrameAddress("slot", len(self.function.slots) - 1)
+
+    def move(self, result: Register, source: Register, size: int = 1) -> MachineInstr:
+        return MachineInstr("fsgnj.d" if self._bits == 64 else "fsgnj.s", (result,), (source, source))
+
+    def load(self, register: Register, slot: FrameAddress) -> list[MachineInstr]:
+        return [MachineInstr(FLOAT_LOADS[self._bits], (register,), (SP,), slot, LOAD)]
+
+    def store(self, register: Register, slot: FrameAddress) -> list[MachineInstr]:
+        return [MachineInstr(FLOAT_STORES[self._bits], (), (SP, register), slot, STORE)]
+
+
+@dataclass
 class VectorBank(Bank):
     """The vector registers. They are allocated first, since their spills need integer registers."""
 
     slot_kinds: dict[FrameAddress, RegisterClass] = field(default_factory=dict)
+    name = "v"
     has_groups = True
 
     @staticmethod
     def of(function: MachineFunction, costs: Costs) -> Bank:
         usable = tuple(register for register in _VECTOR_ORDER if register in function.convention.clobbers)
         return VectorBank(function, costs, usable)
-
-    def values(self) -> set[Register]:
-        return set(self.function.classes)
 
     def size(self, value: Register) -> int:
         return self.function.classes[value].size

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from rvopt.codegen.regalloc.banks import Bank
-from rvopt.isel.riscv.op import Register
+from rvopt.isel.riscv.op import ZERO, Register
 from rvopt.mir.function import MachineBlock
 from rvopt.mir.instruction import UNCONSTRAINED, MachineInstr, copy
 from rvopt.mir.liveness import live_out, step_back
-from rvopt.mir.registers import FIRST_VIRTUAL, INTEGER
+from rvopt.mir.registers import FIRST_VIRTUAL
 
 
 def copy_constrained_uses(bank: Bank) -> None:
     """Afterwards a tied use is its value's last, and values that need one fixed register do not overlap."""
     function = bank.function
-    if all(each.constraints is UNCONSTRAINED or each.is_transfer for each in function.instructions()):
+    instrs = function.instructions()
+    if all((each.constraints is UNCONSTRAINED and each.name != "asm") or each.is_transfer for each in instrs):
         return
     leaving = live_out(function)
     wanted = {pair for instr in function.instructions() for pair in _fixed_uses(instr, bank).values()}
@@ -45,12 +46,14 @@ def _add_copies(block: MachineBlock, bank: Bank, contended: set[Register], share
     latest: dict[Register, tuple[Register, Register]] = {}  # For a fixed register: its value, and the copy.
 
     def copied(value: Register, like: Register) -> Register:
-        result = function.new_register(function.classes.get(like, INTEGER))
-        instrs.append(copy(result, value))
+        result = function.new_register_like(like)
+        instrs.append(copy(result, value) if value != ZERO else MachineInstr("addi", (result,), (ZERO,), 0))
         return result
 
     for instr in block.instrs:
         uses = list(instr.uses)
+        if instr.name == "asm" and bank.is_last and not instr.is_transfer:  # In its text, x0 may mean more.
+            uses = [each if each != ZERO else copied(ZERO, ZERO) for each in uses]
         if id(instr) in shared and (tied := instr.constraints.tied) is not None:
             uses[tied] = copied(uses[tied], instr.defs[0])
         for index, (register, value) in _fixed_uses(instr, bank).items():

@@ -90,7 +90,7 @@ class Allocation:
         self.calls: dict[int, frozenset[Register]] = {}  # The registers that are lost at each such point.
         self.blocks: list[LiveBlock] = []
         for block in self.function.blocks:
-            start, framed = self.blocks[-1].end + 1 if self.blocks else 0, block.framed or bank.has_groups
+            start, framed = self.blocks[-1].end + 1 if self.blocks else 0, block.framed or not bank.is_last
             self.blocks.append(LiveBlock(block, self.weight(block.frequency), framed, start))
             self._number(self.blocks[-1])
             self._find_ranges(self.blocks[-1], live[block] & values, values)

@@ -87,7 +87,7 @@ class MoveSequencer:
             assert not isinstance(source, tuple)
             cycle.append(source)
         registers = [place for place in cycle if isinstance(place, Register)]
-        if spare is None and len(registers) == len(cycle):
+        if spare is None and len(registers) == len(cycle) and self.bank.name == "x":
             for pair in pairwise(registers):
                 instrs += (MachineInstr("xor", (result,), pair) for result in (*pair, pair[0]))
             for register in registers:

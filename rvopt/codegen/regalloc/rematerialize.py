@@ -9,22 +9,29 @@ from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.op import SP, ZERO, Register, SymbolPart
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import FrameAddress
-from rvopt.mir.instruction import LOAD, PURE, MachineInstr
+from rvopt.mir.instruction import FLOAT_LOADS, LOAD, PURE, MachineInstr
+from rvopt.mir.registers import FIRST_VIRTUAL
 
 Remat = tuple[MachineInstr, ...]  # Each instruction but the first reads the result of the one before.
 
 
 def find_remats(function: MachineFunction, costs: Costs) -> dict[Register, Remat]:
-    """Constants, symbol and frame addresses, stack arguments, and vectors that are made from scalars."""
+    """Constants, symbol and frame addresses, stack arguments, and other banks' values made from integers."""
     remats: dict[Register, Remat] = {}
     instrs, classes = [instr for block in function.blocks for instr in block.instrs], function.classes
     arguments_stay = not any(not instr.defs and _is_incoming(instr) for instr in instrs)
     for instr in instrs:
-        if instr.ordering > LOAD or len(instr.defs) != 1 or instr.name == "mv":
+        if (
+            instr.ordering > LOAD
+            or len(instr.defs) != 1
+            or instr.name == "mv"
+            or instr.defs[0] < FIRST_VIRTUAL
+        ):
             continue
         result, source = instr.defs[0], instr.uses[0] if instr.uses else ZERO
         if result in classes:
-            if instr.is_simple and classes.keys().isdisjoint(instr.uses):
+            is_dear = classes[result].bank == "f" and instr.name.startswith("fcvt") and source != ZERO
+            if instr.is_simple and classes.keys().isdisjoint(instr.uses) and not is_dear:
                 remats[result] = (instr,)
         elif len(instr.uses) > 1:
             continue
@@ -44,7 +51,8 @@ def remat_cost(remat: Remat, costs: Costs) -> int:
     def cost(instr: MachineInstr) -> int:
         if isinstance(instr.immediate, SymbolPart) and instr.immediate.part == "whole":
             return costs.address_cost + (instr.name != "la")
-        return costs.move_cost if instr.ordering is PURE else costs.reload_cost
+        is_load = instr.ordering is not PURE or instr.name in FLOAT_LOADS.values()
+        return costs.reload_cost if is_load else costs.move_cost
 
     return sum(map(cost, remat))
 

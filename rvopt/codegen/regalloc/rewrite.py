@@ -40,7 +40,7 @@ def rewrite(state: Allocation, occupancy: Occupancy, prespilled: Prespilled, wit
                 own.instrs += instrs
             elif instrs:
                 function.blocks.append(function.split_edge(edge.edge, instrs))
-        if not bank.has_groups:
+        if bank.is_last:
             own.framed, own.is_cut_point = True, False
 
 
@@ -105,9 +105,9 @@ class _Rewriter:
                 else:
                     self._take(segment, segment.start)
         self.entering[block], self.instrs = dict(self.holding), []  # The edges make any moves.
-        if not block.predecessors and block.framed and not self.bank.has_groups:
+        if not block.predecessors and block.framed and self.bank.is_last:
             self.instrs.append(PROLOGUE)
-        if block.block.is_cut_point and not self.bank.has_groups:
+        if block.block.is_cut_point and self.bank.is_last:
             in_cycle = any(edge.source.start >= block.start for edge in block.predecessors)
             cut = CutPoint(block.block.label, in_cycle, self._places(block) if self.with_places else {})
             self.instrs.append(MachineInstr("cut_point", immediate=cut, ordering=ORDERED))
@@ -167,14 +167,14 @@ class _Rewriter:
         uses, defs, bank = block.bindings[read], block.bindings[written], self.bank
         if instr.name != "entry":
             uses = self._send(instr, uses, self.state.calls.get(read + 1, frozenset()), dying)
-        if instr.name in ("ret", "tail") and block.framed and not bank.has_groups:
+        if instr.name in ("ret", "tail") and block.framed and bank.is_last:
             self.instrs.append(EPILOGUE)
         results, sources = (
             tuple(next(registers) if bank.owns(each) else each for each in operands)
             for operands, bindings in ((instr.defs, defs), (instr.uses, uses))
             for registers in [(register for register, _ in bindings)]
         )
-        if instr.name != "entry" or bank.has_groups:
+        if instr.name != "entry" or not bank.is_last:
             self.instrs.append(instr.with_operands(results, sources))
         if defs:
             self._receive(block, defs, written)
@@ -184,7 +184,7 @@ class _Rewriter:
     ) -> list[Binding]:
         """Moves the operands into place, and the values that live on out of the registers that are lost."""
         bank, bindings, before = self.bank, given, dict(self.holding)
-        if isinstance(instr.immediate, Callee) and instr.immediate.symbol is None and not bank.has_groups:
+        if isinstance(instr.immediate, Callee) and instr.immediate.symbol is None and bank.is_last:
             # The callee's address may stay where it is, unless that is overwritten or a link register.
             register = before.get(given[-1][1], RA)
             usable = register not in (RA, T0) and (instr.name == "call" or register in bank.temporaries)

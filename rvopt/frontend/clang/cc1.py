@@ -60,7 +60,7 @@ class Cc1:
         return self._last("-stack-usage-file")
 
     @property
-    def _features(self) -> list[str]:
+    def features(self) -> list[str]:
         states = {value[1:]: value[0] == "+" for name, value in self._options if name == "-target-feature"}
         return [feature for feature, is_on in states.items() if is_on]
 
@@ -79,7 +79,7 @@ class Cc1:
                         name, f"{name}{' ' if name in _table()[0] else '='}{value}".strip("= ")
                     )
                     raise UnsupportedError(f"clang's option {shown} is not supported")
-            known.require_all("target feature", self._features)
+            known.require_all("target feature", self.features)
         except UnsupportedError as error:
             raise UnsupportedError(f"{self.input}: {error}") from error
 
@@ -115,10 +115,10 @@ class Cc1:
             own,
             level=level,
             objective="size" if effort in ("s", "z") else "speed",
-            march=None if stated and all(stated) and unit.xlen == xlen else march_of(self._features, xlen),
+            march=None if stated and all(stated) and unit.xlen == xlen else march_of(self.features, xlen),
             mabi=abi or None,
             code_model=model,
-            relax=None if "relax" in self._features else False,
+            relax=None if "relax" in self.features else False,
         )
 
     def layout(self, may_unwind: bool) -> SectionOptions:

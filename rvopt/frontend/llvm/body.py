@@ -4,32 +4,47 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from rvopt.frontend.llvm import operations
+from rvopt.frontend.llvm import floats, operations
+from rvopt.frontend.llvm.assembly import REGISTERS, AssemblyReader
+from rvopt.frontend.llvm.atomics import read_atomic
 from rvopt.frontend.llvm.builder import EffectBuilder, is_hint, variables
+from rvopt.frontend.llvm.floats import FloatReader
 from rvopt.frontend.llvm.intrinsics import intrinsic_name, pure_intrinsic
+from rvopt.frontend.llvm.lifetimes import Marker, lifetimes
 from rvopt.frontend.llvm.limits import check
 from rvopt.frontend.llvm.signature import Scope, calling_convention
-from rvopt.frontend.llvm.tokens import Attributes, Cursor
+from rvopt.frontend.llvm.tokens import Attributes, Cursor, unquote_text
 from rvopt.frontend.llvm.types import VOID, Type
 from rvopt.frontend.llvm.unit import NAME
 from rvopt.frontend.llvm.values import Value
 from rvopt.ir.cfg import reverse_postorder
-from rvopt.ir.effects import Call, Passed
-from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Return, Switch, Terminator, Unreachable
+from rvopt.ir.effects import Call, Intrinsic, Passed, located
+from rvopt.ir.function import (
+    Block,
+    Branch,
+    Edge,
+    Function,
+    Jump,
+    Return,
+    Slot,
+    Switch,
+    Terminator,
+    Unreachable,
+)
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.rewrite.term import Term, compare, const, resize, select
 
 _LABEL = re.compile(rf"({NAME}):")
 _PHI = re.compile(rf"%{NAME} = phi ")
+_LOCATION = re.compile(r", !dbg !(\d+)(?:, ![-\w.]+ !\d+)*$")
+_DECLARATION = re.compile(rf"    #dbg_declare\(ptr (%{NAME}), !(\d+), !DIExpression\((.*)\), !(\d+)\)")
 _REFUSALS = {
     op: what
     for what, ops in {
-        "floating point is": "fneg fadd fsub fmul fdiv frem fcmp fptrunc fpext fptoui fptosi uitofp sitofp",
-        "atomics are": "fence cmpxchg atomicrmw",
         "exceptions are": "invoke resume landingpad catchswitch catchret catchpad cleanuppad cleanupret",
-        "inline assembly is": "callbr",
         "address spaces are": "addrspacecast",
     }.items()
     for op in ops.split()
@@ -63,6 +78,9 @@ class Body(EffectBuilder):
         self._block = 0
         self._line = ""
         self._returns_twice = False
+        self._floats = FloatReader(self)
+        self._markers: dict[int, list[Marker]] = {}
+        self._declarations: list[re.Match[str]] = []
 
     @property
     def line(self) -> str:
@@ -96,6 +114,10 @@ class Body(EffectBuilder):
     def _build(self, name: str) -> Function:
         self._signature = signature = self.scope.signature(self._token)
         convention = calling_convention(signature.result.attributes)
+        if not signature.attributes.keys().isdisjoint(("ssp", "sspstrong", "sspreq")):
+            self.least_buffer = int(signature.attributes.get("stack-protector-buffer-size") or 8)
+        features = self.scope.unit.own_features(self._token) or ()
+        self.has_rounding_mode = "f" in features or "zfinx" in features
         parameters: list[Passed] = []
         for each in signature.parameters:
             value = variables(each.token, each.type)
@@ -108,7 +130,8 @@ class Body(EffectBuilder):
         attributes = frozenset(["returns-twice"] * self._returns_twice)
         in_order = dict(sorted(blocks.items()))
         widths = tuple(leaf.width * (leaf.lanes or 1) for _, leaf in signature.result.type.leaves)
-        slots = tuple(self.slots)
+        slots = self._described_slots({label: graph[label] for label in blocks})
+        floating = tuple(leaf.floating for _, leaf in signature.result.type.leaves)
         lanes = tuple(leaf.lanes for _, leaf in signature.result.type.leaves)
         layout = self.scope.result_layout(signature.result.type)
         return Function(
@@ -120,9 +143,23 @@ class Body(EffectBuilder):
             attributes,
             widths,
             lanes,
+            floating if any(floating) else (),
             layout,
             convention,
         )
+
+    def _described_slots(self, graph: dict[int, list[int]]) -> tuple[Slot, ...]:
+        """With their lifetimes, and the variables that they hold. A longjmp may revive a dead slot."""
+        slots = self.slots
+        for index, mask in (
+            lifetimes(graph, self._markers).items() if self._markers and not self._returns_twice else ()
+        ):
+            slots[index] = replace(slots[index], lifetime=mask)
+        for found in self._declarations:
+            if (value := self.operands.locals.get(found[1])) and value.term.op == "slot":
+                variable, old = (int(found[2]), int(found[4]), found[3]), slots[value.term.value]
+                slots[value.term.value] = replace(old, variables=(*old.variables, variable))
+        return tuple(slots)
 
     def _split(self, body: list[str]) -> None:
         check(len(body), "instructions in a function")
@@ -139,7 +176,9 @@ class Body(EffectBuilder):
                     pieces = []
             elif line.startswith("          "):  # The rest of an invoke or landingpad.
                 self._lines[-1][-1] += line[9:]
-            elif line.startswith("  ") and not line.startswith("    #dbg"):
+            elif line.startswith("    #dbg"):
+                self._declarations += filter(None, [_DECLARATION.match(line)])
+            elif line.startswith("  "):
                 self._lines[-1].append(line[2:])
 
     def _targets(self, cursor: Cursor) -> list[int]:
@@ -173,12 +212,23 @@ class Body(EffectBuilder):
             self._line, cursor = line, Cursor(line)
             name = cursor.take() if cursor.peek(1) == "=" else ""
             cursor.accept("=")
+            first = len(self.effects)
             self.operands.locals[name] = self.finish(self._instruction(name, cursor))
-        self._line = self._lines[label][-1]
+            self._locate(first)
+        self._line, first = self._lines[label][-1], len(self.effects)
         terminator = self._terminator(Cursor(self._line))
+        if (location := self._locate(first)) is not None:
+            terminator = replace(terminator, location=location)
         parameters = tuple(term for phi in phis for term in self.carried(phi.value))
         effects, self.effects = tuple(self.effects), []
         return Block(parameters, effects, terminator)
+
+    def _locate(self, first: int) -> int | None:
+        """Gives the location of the instruction in hand to the effects that it has added."""
+        if "!dbg" not in self._line or not (found := _LOCATION.search(self._line)):
+            return None
+        self.effects[first:] = [located(each, int(found[1])) for each in self.effects[first:]]
+        return int(found[1])
 
     def _edge(self, target: int) -> Edge:
         arguments: list[Term] = []
@@ -196,6 +246,8 @@ class Body(EffectBuilder):
         op = cursor.peek(2) if cursor.peek(1) == "=" else cursor.take()
         if op in _REFUSALS:
             raise UnsupportedError(f"{_REFUSALS[op]} not supported")
+        if op == "callbr":
+            return self._assembly_goto(cursor)
         if op == "unreachable":
             self.finish(Computed(op, (), Value(VOID, ()), {}))
             return Unreachable()
@@ -223,6 +275,33 @@ class Body(EffectBuilder):
         cases = [(numbers[target], edge) for target, edge in edges.items() if target in numbers]
         return Switch(term, tuple(cases[1:]), cases[0][1]) if cases else Unreachable()
 
+    def _assembly_goto(self, cursor: Cursor) -> Terminator:
+        name = cursor.peek() if cursor.peek(1) == "=" else ""
+        cursor.place = cursor.tokens.index("callbr") + 1
+        cursor.attributes()
+        value, way = self._assembly(name, self.types.read(cursor), cursor)
+        self.operands.locals[name] = value
+        onward, *others = map(self._edge, self._targets(cursor))
+        return Switch(way, tuple(enumerate(others, 1)), onward) if way else Jump(onward)
+
+    def _assembly(self, name: str, kind: Type, cursor: Cursor) -> tuple[Value, Term | None]:
+        while not cursor.peek().startswith('"'):
+            if cursor.take() in ("inteldialect", "unwind"):
+                raise UnsupportedError("inline assembly that unwinds or has another dialect is not supported")
+        text, _, constraints = cursor.take(), cursor.take(), cursor.take()
+        if self.scope.is_foreign and unquote_text(text).strip():
+            raise UnsupportedError("another machine's inline assembly is not supported")
+        values = self._arguments(cursor)[0]
+        for value in values:
+            self.observe(value, {})
+        cookie = int((self.scope.unit.metadata(cursor.after("!srcloc")) or ["0"])[0])
+        reader = AssemblyReader(
+            name or self.temporary(), self.xlen, unquote_text(text), unquote_text(constraints)
+        )
+        effect, result, way = reader.read(kind, values, cookie)
+        self.effects.append(effect)
+        return result, way
+
     def _likelihood(self, cursor: Cursor) -> float | None:
         profile = self.scope.unit.metadata(cursor.after("!prof"))
         if profile[:1] != ['!"branch_weights"']:
@@ -248,6 +327,10 @@ class Body(EffectBuilder):
                 kind = self.types.vector(left.type.lanes, bit) if left.type.lanes else bit
                 result = Value(kind, (compare(list(flags)[-1], left.term, right.term),))
             return Computed(op, (left, right), result, flags)
+        if op in floats.ARITHMETIC or op in floats.CASTS or op == "fcmp":
+            return self._float(op, flags, cursor)
+        if op in ("fence", "cmpxchg", "atomicrmw") or "atomic" in flags:
+            return Computed(op, (), read_atomic(self, name, op, flags, cursor), {})
         if op in operations.CASTS:
             value, result = self.operands.cast(op, flags, cursor)
             return Computed(op, (value,), result, flags)
@@ -271,9 +354,27 @@ class Body(EffectBuilder):
         )
         return Computed(op, (condition, then, otherwise), Value(then.type, terms), flags)
 
+    def _float(self, op: str, flags: Attributes, cursor: Cursor) -> Computed:
+        is_settled = op == "fcmp" and cursor.peek() in ("true", "false")
+        predicate = cursor.take() if is_settled else next(reversed(flags), "")
+        values = [self.operands.typed(cursor)]
+        kind = values[0].type
+        if op in floats.CASTS:
+            cursor.take()
+            kind = self.types.read(cursor).leaves[0][1]
+            term: Term | None = self._floats.cast(op, flags, values[0], kind)
+        else:
+            values += [self.operands.read(cursor, kind)] if op != "fneg" else []
+            is_test, kind = op == "fcmp", self.types.integer(1) if op == "fcmp" else kind
+            term = (
+                self._floats.compare(predicate, flags, *values)
+                if is_test
+                else self._floats.compute(op, flags, values)
+            )
+        assert term
+        return Computed(op, values, Value(kind, (term,)), {})
+
     def _memory(self, name: str, op: str, flags: Attributes, cursor: Cursor) -> Computed:
-        if "atomic" in flags:
-            raise UnsupportedError("atomics are not supported")
         align, volatile = int(cursor.after("align") or 1), "volatile" in flags
         if op == "store":
             value, address = self._observed(cursor), self._observed(cursor)
@@ -341,8 +442,10 @@ class Body(EffectBuilder):
         named = self._named_parameters(cursor) if cursor.peek() == "(" else None
         token = cursor.peek()
         if token == "asm":
-            raise UnsupportedError("inline assembly is not supported")
+            return Computed("asm", (), self._assembly(name, kind, cursor)[0], {})
         is_intrinsic = token.startswith("@llvm.")
+        if token.startswith("@llvm.lifetime."):
+            self._note_lifetime(token, cursor)
         if is_intrinsic and is_hint(intrinsic_name(token)) and not token.startswith("@llvm.assume"):
             return Computed("hint", (), Value(VOID, ()), {})
         result = variables(name or self.temporary(), kind)
@@ -374,6 +477,11 @@ class Body(EffectBuilder):
         self.effects.append(Call(results, callee.term, tuple(arguments), named, tail, layout, convention))
         return Computed("call", (), result, words)
 
+    def _note_lifetime(self, token: str, cursor: Cursor) -> None:
+        named = (self.operands.locals.get(each) for each in cursor.tokens[cursor.place : -1])
+        if (value := next(filter(None, named), None)) and value.term.op == "slot":
+            self._markers.setdefault(self._block, []).append(Marker(value.term.value, ".start" in token))
+
     def _named_parameters(self, cursor: Cursor) -> int:
         """From the parameter types that are written for a variadic callee."""
         listed, count = Cursor(cursor.group()), 0
@@ -388,6 +496,13 @@ class Body(EffectBuilder):
         while not cursor.accept(")"):
             if cursor.peek() == "...":
                 raise UnsupportedError("forwarding variadic arguments is not supported")
+            if cursor.accept("metadata"):  # A string, or a tuple of one.
+                token = cursor.take()
+                text = token if '"' in token else self.scope.unit.metadata(token)[0]
+                values.append(Value(VOID, ()))
+                attributes.append({"metadata": [unquote_text(text)]})
+                cursor.accept(",")
+                continue
             kind = self.types.read(cursor)
             attributes.append(cursor.attributes())
             values.append(self.operands.read(cursor, kind))
@@ -403,10 +518,18 @@ class Body(EffectBuilder):
         attributes: list[Attributes],
         words: Attributes,
     ) -> Computed:
-        for value in values:
-            value.type.refuse_floats()
+        notes = [note for given in attributes for note in given.get("metadata", ())]
+        values = [value for value in values if value.type is not VOID]
         operands = [term for value in values for term in value.terms]
         terms = () if is_hint(op) else pure_intrinsic(op, kind, operands, self.xlen)
+        if terms is None:
+            terms = self._floats.intrinsic(op, words, values, notes, kind)
+        if op in ("read_register", "read_volatile_register", "write_register"):
+            if (register := REGISTERS.get(notes[0], 32)) >= 32:
+                raise InputError(f"'{notes[0]}' is no integer register")
+            terms = variables(name, kind).terms
+            effect = Intrinsic(op.replace("_volatile", ""), terms, (const(register, self.xlen), *operands))
+            self.effects.append(effect)
         if terms is None:
             for value in values:
                 self.observe(value, {})

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from rvopt.frontend.llvm.limits import check
 from rvopt.frontend.llvm.operations import bitcast, displace
 from rvopt.frontend.llvm.signature import Scope
 from rvopt.frontend.llvm.types import Type, round_up
 from rvopt.frontend.llvm.values import Value
-from rvopt.ir.effects import Effect, Intrinsic, Load, Store
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, MachineEffect, Passed, Store
 from rvopt.ir.function import Slot
+from rvopt.isel.riscv.op import TP
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.evaluate import fold
-from rvopt.rewrite.term import Term, const, resize, slot, var
+from rvopt.rewrite.term import Term, apply, const, resize, slot, symbol, var
 
 _HINTS = {
     "lifetime.start", "lifetime.end", "assume", "experimental.noalias.scope.decl", "prefetch", "donothing",
     "sideeffect", "var.annotation", "invariant.end", "pseudoprobe", "fake.use", "va_end",
 }  # fmt: skip
+
+
+# The intrinsics that are one instruction each.
+_INSTRUCTIONS = {
+    f"riscv.{name}": name for name in ("clmul", "clmulh", "clmulr", "xperm4", "xperm8", "zip", "unzip")
+}
+_INSTRUCTIONS["clmul"] = "clmul"
+_PAUSE = 0x010  # The fields of its fence.
+# A nibble for each mode: FLT_ROUNDS for each value of frm, and the other way about, which is the same.
+_ROUNDING_MODES = 0x42301
 
 
 def is_hint(intrinsic: str) -> bool:
@@ -36,6 +49,10 @@ class EffectBuilder:
         self.operands = scope.operands()
         self.slots: list[Slot] = []
         self.effects: list[Effect] = []
+        self.least_buffer = (
+            0  # With a stack protector, the characters in the shortest array that calls for it.
+        )
+        self.has_rounding_mode = False
         self._temporaries = 0
 
     def temporary(self) -> str:
@@ -46,7 +63,10 @@ class EffectBuilder:
         """Stack space: a slot if its size is fixed and this place runs `once`."""
         if once and count.is_const:
             check(kind.size * count.value, "bytes in a variable")
-            self.slots.append(Slot(kind.size * count.value, align))
+            arrays = [self.types.vector(count.value, kind)] if count.value != 1 else kind.arrays()
+            is_buffer = any(each.members[0].bits == 8 and each.count >= self.least_buffer for each in arrays)
+            role: Literal["", "array", "buffer"] = "buffer" if is_buffer else "array" if arrays else ""
+            self.slots.append(Slot(kind.size * count.value, align, kind=role if self.least_buffer else ""))
             return slot(len(self.slots) - 1, self.xlen)
         size = fold(fold(resize(count, self.xlen)) * kind.size)
         self.effects.append(Intrinsic("alloca", (var(name, self.xlen),), (size,), (align,)))
@@ -106,6 +126,14 @@ class EffectBuilder:
         whole = self.load(self.temporary(), self.types.integer(8 * kind.stored_bytes), address, word)
         return resize(whole.term, kind.bits)
 
+    def _machine_result(self, name: str, *operands: Term) -> Term:
+        result = var(self.temporary(), self.xlen)
+        self.effects.append(MachineEffect(name, (result,), operands))
+        return result
+
+    def _other_rounding_mode(self, mode: Term) -> Term:
+        return apply("lshr", const(_ROUNDING_MODES, 32), resize(mode, 32) << 2) & 7
+
     def intrinsic(self, name: str, result: str, operands: list[Term], aligns: list[int]) -> tuple[Term, ...]:
         """An intrinsic that has an effect."""
         name, inline = name.removesuffix(".inline"), name.endswith(".inline")
@@ -133,6 +161,33 @@ class EffectBuilder:
             self._store_argument_pointer(first, operands[0])
         elif name == "va_copy":
             self._store_argument_pointer(self._load_pointer(operands[1]), operands[0])
+        elif name in _INSTRUCTIONS and operands[0].width in (32, self.xlen) and not operands[0].lanes:
+            if operands[0].width < self.xlen and name not in ("clmul", "riscv.clmul"):
+                raise UnsupportedError(f"the intrinsic llvm.{name} on half a word is not supported")
+            return (resize(self._machine_result(_INSTRUCTIONS[name], *operands), operands[0].width),)
+        elif name == "riscv.pause":
+            self.effects.append(MachineEffect("fence", immediate=_PAUSE))
+        elif name == "thread.pointer":
+            self.effects.append(
+                Intrinsic("read_register", (var(result, self.xlen),), (const(TP, self.xlen),))
+            )
+            return (var(result, self.xlen),)
+        elif name == "get.rounding":
+            return (
+                self._other_rounding_mode(self._machine_result("frrm"))
+                if self.has_rounding_mode
+                else const(1, 32),
+            )
+        elif name == "set.rounding":
+            self.effects.append(MachineEffect("fsrm", (), (self._other_rounding_mode(operands[0]),)))
+        elif name == "clear_cache":
+            if "linux" in self.scope.unit.triple:
+                arguments = (Passed(each) for each in (*operands, const(0, self.xlen)))
+                self.effects.append(Call((), symbol("__riscv_flush_icache", self.xlen), tuple(arguments)))
+            else:
+                self.effects.append(
+                    Call((), symbol("__clear_cache", self.xlen), tuple(map(Passed, operands)))
+                )
         elif name == "load.relative":
             entry = operands[0] + resize(operands[1], self.xlen, "sext")
             distance = self.load(result, self.types.integer(32), entry, 4).term

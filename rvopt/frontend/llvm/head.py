@@ -10,7 +10,6 @@ from rvopt.frontend.llvm import known
 from rvopt.frontend.llvm.tokens import Cursor, unquote_text
 from rvopt.frontend.llvm.unit import Unit
 from rvopt.ir.module import Comdat, Symbol
-from rvopt.rewrite.errors import UnsupportedError
 
 _BINDINGS: dict[str, Literal["weak", "common", "local", "private"]] = {
     "private": "private", "internal": "local", "common": "common", "weak": "weak", "weak_odr": "weak",
@@ -20,7 +19,6 @@ _ELSEWHERE = {"declare", "external", "extern_weak", "available_externally"}
 _ATTACHED = re.compile(r", !([-\w.$\\]+) !\d+(?=(?:, ![-\w.$\\]+ !\d+)*$)", re.M)
 _CALL_GROUP = re.compile(r"\) (#\d+)(?: \[|,|$)", re.M)
 _BUNDLED = re.compile(r'^(?!.*@llvm\.assume\().*\)(?: #\d+)? \[ "([^"]*)"\(', re.M)
-_ALLOCA = re.compile(r"^  %.* = alloca ", re.M)
 
 
 class Head:
@@ -39,7 +37,6 @@ class Head:
         self._start = self.cursor.place
         self.is_defined = not self.words & _ELSEWHERE
         self.is_local = bool(self.words & {"private", "internal"})
-        self.is_thread_local = "thread_local" in self.words
         self.is_for_llvm = token.startswith("@llvm.") or self.cursor.after("section") == '"llvm.metadata"'
 
     @cached_property
@@ -67,7 +64,7 @@ class Head:
             kind = "function attribute" if is_function else "variable attribute"
             known.require(kind, name, value, has_body=defined, foreign=foreign)
         if not is_function:
-            known.require_all("keyword", sorted(self.words - {"thread_local"}))
+            known.require_all("keyword", sorted(self.words))
         trailer = Cursor(self._trailer)
         while token := trailer.take():
             if token.startswith("!") and not token[1].isdigit():
@@ -90,11 +87,6 @@ class Head:
                 known.require("function attribute", name, value, has_body=False, foreign=foreign)
         if not foreign:
             known.require_all("target feature", self.unit.own_features(self.token) or ())
-        for guard in "sspreq", "sspstrong", "ssp":  # The last two protect only a frame with variables.
-            if guard in self.attributes and (guard == "sspreq" or _ALLOCA.search(text)):
-                raise UnsupportedError(
-                    f"the function attribute '{guard}' (a stack protector) is not supported"
-                )
 
     def symbol(self, name: str, defined: bool) -> Symbol:
         kind: Literal["function", "object"] = "function" if self.entity.is_function else "object"
@@ -103,9 +95,12 @@ class Head:
         )
         is_exported = visibility == "default" and not self.is_local
         preemptible = is_exported and "dso_local" not in self.words
+        tls = self._tls_model(preemptible)
         if not defined:
             weakness: Literal["weak", "global"] = "weak" if "extern_weak" in self.words else "global"
-            return Symbol(name, kind, False, weakness, visibility, preemptible, attributes=self.attributes)
+            return Symbol(
+                name, kind, False, weakness, visibility, preemptible, tls=tls, attributes=self.attributes
+            )
         binding = next((_BINDINGS[word] for word in _BINDINGS if word in self.words), None)
         trailer, comdat = Cursor(self._trailer), self.comdat
         is_final = not binding and not (comdat and comdat.deduplicates)
@@ -120,8 +115,18 @@ class Head:
             int(trailer.after("align") or 1),
             comdat,
             binds_locally=is_exported and is_final and not preemptible and not self.unit.is_for_an_executable,
+            tls=tls,
             attributes=self.attributes,
         )
+
+    def _tls_model(self, preemptible: bool) -> Literal["", "dynamic", "initial-exec", "local-exec"]:
+        """The psABI's local-dynamic model is its general-dynamic one."""
+        if "thread_local" not in self.words:
+            return ""
+        asked = self.cursor.tokens[self.cursor.tokens.index("thread_local") + 2]
+        if asked == "localexec" or (self.unit.is_for_an_executable and not preemptible):
+            return "local-exec"
+        return "initial-exec" if asked == "initialexec" or self.unit.is_for_an_executable else "dynamic"
 
     @property
     def comdat(self) -> Comdat | None:

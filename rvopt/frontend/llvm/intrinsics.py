@@ -21,13 +21,13 @@ _UNARY = {
 }  # fmt: skip
 _IDENTITIES = {
     "expect", "expect.with.probability", "launder.invariant.group", "strip.invariant.group", "annotation",
-    "ptr.annotation", "ssa.copy",
+    "ptr.annotation", "ssa.copy", "threadlocal.address", "arithmetic.fence",
 }  # fmt: skip
 _REDUCTIONS = {
     f"vector.reduce.{op}" for op in ("add", "mul", "and", "or", "xor", "umin", "umax", "smin", "smax")
 }
 _OVERFLOWS = {f"{sign}{op}.with.overflow" for sign in "us" for op in ("add", "sub", "mul")}
-_TYPE_SUFFIXES = re.compile(r"(\.(v\d+)?[ip]\d+)*$")
+_TYPE_SUFFIXES = re.compile(r"(\.(v\d+)?([ipf]|bf)\d+)*$")
 
 
 def intrinsic_name(token: str) -> str:
@@ -78,6 +78,7 @@ _OTHERS: dict[str, Callable[..., Term]] = {
     "ucmp": lambda kind, xlen, x, y: _three_way("u", kind.width, x, y),
     "sshl.sat": lambda kind, xlen, x, n: _saturating_shift("s", x, n),
     "ushl.sat": lambda kind, xlen, x, n: _saturating_shift("u", x, n),
+    "riscv.brev8": lambda kind, xlen, x: apply("bswap", apply("bitreverse", x)),
     "ptrmask": lambda kind, xlen, x, kept: x & fold(resize(kept, xlen, "sext")),
     "is.constant": lambda kind, xlen, x: const(x.is_const, 1),
     "objectsize": lambda kind, xlen, x, least, *rest: const(least.value - 1, kind.width),  # Unknown.

@@ -14,11 +14,10 @@ from rvopt.rewrite.errors import UnsupportedError
 
 # What users know some of the refused things as.
 _MEANINGS = {
-    "interrupt": "interrupt handlers",
+    "interrupt": "a vendor's kind of interrupt handler",
     "Code Model": "the large code model",
     "cf-protection-branch": "landing pads, -fcf-protection",
     "personality": "exceptions",
-    "reserve-x": "reserving registers",
     "func_sanitize": "-fsanitize=function, which -fsanitize=undefined includes",
     "kcfi_type": "-fsanitize=kcfi",
     "kcfi": "-fsanitize=kcfi",

@@ -28,8 +28,11 @@ _REQUESTS = {
     ("frame-pointer", "reserved"): "frame-pointer-reserved",
     ("disable-tail-calls", "true"): "no-tail-calls",
     ("no-jump-tables", "true"): "no-jump-tables",
+    ("interrupt", "machine"): "machine-interrupt",
+    ("interrupt", "supervisor"): "supervisor-interrupt",
+    **{(name, ""): name for name in ("naked", "optnone", "ssp", "sspstrong", "sspreq")},
 }
-_UNSUPPORTED_WORDS = (" float ", " double ", " fp128 ", " asm ", "atomic", "cmpxchg", " fence ", "landingpad")
+_UNSUPPORTED_WORDS = (" x float>", " x double>", "<vscale ", "landingpad")
 
 
 def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -> Module:
@@ -40,9 +43,7 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
     """
     heads = {token: Head(unit, token) for token in unit.entities}
     names = _symbol_names(heads, unit.name)
-    scope = Scope(
-        unit, xlen, {token: name for token, name in names.items() if not heads[token].is_thread_local}
-    )
+    scope = Scope(unit, xlen, names)
     kept, mentioned = _choose(unit, heads, names, only)
     symbols: dict[str, Symbol] = {}
     functions, data, aliases = {}, [], []
@@ -57,8 +58,6 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
                     data.append(table)
             if token not in mentioned or head.is_for_llvm:
                 continue
-            if token in kept and head.is_thread_local:
-                raise UnsupportedError("thread-local data is not supported")
             if "ifunc" in head.words and token in kept:
                 raise UnsupportedError("indirect functions (ifunc) are not supported")
             if not exact and "ifunc" not in head.words:
@@ -91,7 +90,7 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
     aliases = _resolve(aliases)
     for alias in aliases:
         symbols[alias.name] = replace(symbols[alias.name], kind=symbols[alias.target].kind)
-    return Module(unit.name, symbols, dict(functions), tuple(data), tuple(aliases))
+    return Module(unit.name, symbols, dict(functions), tuple(data), tuple(aliases), unit.assembly)
 
 
 @dataclass(frozen=True)
@@ -107,6 +106,12 @@ class LazyBody:
         given = self.head.attributes.items()
         wanted = {word for each in given for word in _REQUESTS.get(each, "").split()}
         wanted.update(name for name, value in given if name == "constant-time" and value != "false")
+        unit = self.scope.unit
+        wanted.update({"forced-atomics"}.intersection(unit.own_features(self.head.token) or ()))
+        if unit.guard_offset is not None and wanted & {"ssp", "sspstrong", "sspreq"}:
+            wanted.add(f"stack-guard-offset={unit.guard_offset}")
+        if "naked" in wanted:
+            wanted = {word for word in wanted if not word.startswith(("frame-pointer", "ssp"))}
         return replace(function, attributes=function.attributes | wanted)
 
     @property

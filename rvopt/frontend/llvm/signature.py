@@ -78,7 +78,6 @@ class Scope:
         return ResultLayout(tuple(offset for offset, _ in kind.leaves), kind.size, kind.align)
 
     def passed(self, value: Value, attributes: Attributes, outgoing: bool) -> list[Passed]:
-        value.type.refuse_floats()
         known.require_all("parameter attribute", known.as_text(attributes))
         if "byval" in attributes:
             kind = self.types.read(Cursor(attributes["byval"]))
@@ -92,4 +91,5 @@ class Scope:
                 extension = "sext" if outgoing else ""
             elif value.type.bits == 8 and extension == "sext" and not outgoing:  # Its `char` is unsigned.
                 extension = ""
-        return [Passed(term, extension) for term in value.terms]
+        pairs = zip(value.terms, value.type.leaves, strict=True)
+        return [Passed(term, extension, floating=leaf.floating) for term, (_, leaf) in pairs]

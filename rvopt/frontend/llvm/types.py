@@ -17,6 +17,9 @@ _FLOAT_BITS = {
 }  # fmt: skip
 
 
+_FORMATS = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64", "fp128": "f128"}
+
+
 def round_up(value: int, align: int) -> int:
     return -(-value // align) * align
 
@@ -39,15 +42,26 @@ class Type:
     scalars: int = 1  # The terms in a value.
     depth: int = 0
     packed: bool = False
+    format: str = ""  # Of a float, as `rewrite.floats` names it.
 
     @property
     def lanes(self) -> int:
         return self.count if self.kind == "vector" else 0
 
-    def refuse_floats(self) -> None:
-        """Their bits may be loaded, stored and chosen between, but not computed with or passed."""
-        if any(leaf.kind == "float" for _, leaf in self.leaves):
-            raise UnsupportedError("floating point is not supported")
+    @property
+    def floating(self) -> int:
+        """As `Passed.floating`."""
+        if self.kind == "float" and self.format not in _FORMATS.values():
+            raise UnsupportedError(f"the type '{self.format}' is not supported")
+        return self.bits if self.kind == "float" else 0
+
+    def arrays(self) -> list[Type]:
+        """The outermost arrays in it."""
+        if self.kind != "struct":
+            return [self] * (self.kind == "array")
+        return [
+            each for member in {id(each): each for each in self.members}.values() for each in member.arrays()
+        ]
 
     @property
     def stored_bytes(self) -> int:
@@ -69,7 +83,7 @@ class Type:
             members = map(self.member, range(self.count or len(self.members)))
             return tuple((start + at, leaf) for start, member in members for at, leaf in member.leaves)
         if self.lanes and self.members[0].kind == "float":
-            raise UnsupportedError("floating-point lanes are not supported")
+            raise UnsupportedError("floating-point vectors are not supported")
         check(self.width, "bits in an integer")
         check(self.lanes, "lanes in a vector")
         return ((0, self),)
@@ -107,6 +121,9 @@ class Types:
         bits = count * lane.bits
         return Type("vector", bits, lane.width, *self._natural("v", bits), count, (lane,))
 
+    def struct(self, *members: Type) -> Type:
+        return _struct(list(members), packed=False)
+
     def _natural(self, letter: str, bits: int) -> tuple[int, int]:
         stored = (bits + 7) // 8
         align = self._aligns.get(f"{letter}{bits}") or power_of_two_above(stored)
@@ -126,7 +143,7 @@ class Types:
             return self._named[token]
         if token in _FLOAT_BITS:
             bits = _FLOAT_BITS[token]
-            return Type("float", bits, bits, *self._natural("f", bits))
+            return Type("float", bits, bits, *self._natural("f", bits), format=_FORMATS.get(token, token))
         if token[0] == "i":
             return self.integer(int(token[1:]))
         if token == "{" or (token == "<" and cursor.accept("{")):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -47,6 +47,8 @@ class Unit:
         self.name, self.text = name, text
         self.entities: dict[str, Entity] = {}
         self.definitions: dict[str, str] = {}  # Types (%), attribute groups (#), comdats ($), metadata (!).
+        self.assembly = ""  # At file scope.
+        self.given_features: Sequence[str] = ()  # From the command, for the functions that state none.
         self._settings: dict[str, str] = {}
         self._groups: dict[str, dict[str, str]] = {}
         labels = re.findall(rf"blockaddress\((@{NAME}), (%{NAME})\)", text) if "blockaddress(" in text else []
@@ -61,6 +63,8 @@ class Unit:
                 self.entities[token] = Entity(line, body)
             elif found := _DEFINITION.match(line):
                 self.definitions[found[1] or found[3]] = found[2] or found[4] or ""
+            elif line.startswith("module asm "):
+                self.assembly += unquote_text(line.removeprefix("module asm ")) + "\n"
             elif line.startswith("target "):
                 key, _, value = line.partition(" = ")
                 self._settings[key] = unquote_text(value)
@@ -69,6 +73,8 @@ class Unit:
         """Refuses what the module as a whole asks for and rvopt would not do."""
         for name, value in self._flags.items():
             known.require("module flag", name, value, foreign=foreign)
+        if foreign and self.assembly:
+            raise UnsupportedError("another machine's inline assembly is not supported")
         for token, text in self.definitions.items():
             if token[0] == "!" and not token[1].isdigit() and text != "!{}":
                 known.require("named metadata", token[1:])
@@ -121,6 +127,12 @@ class Unit:
         if self._flags.get("PIC Level", "0") != "0":
             return "pic"
         return "medany" if self._flags.get("Code Model") == _MEDIUM_CODE_MODEL else "medlow"
+
+    @property
+    def guard_offset(self) -> int | None:
+        """From TP, if that is where the stack protector's guard is."""
+        is_local = self._flags.get("stack-protector-guard") == '!"tls"' and self.triple.startswith("riscv")
+        return int(self._flags.get("stack-protector-guard-offset", 0)) if is_local else None
 
     @property
     def is_for_an_executable(self) -> bool:
@@ -179,6 +191,4 @@ def load(source: str | bytes, name: str, xlen: int | None = None) -> Unit:
         triple = _TRIPLE.search(source) if isinstance(source, str) else None
         xlen = _triple_xlen(triple[1] if triple else "")
     text = canonical_text(source, name, RISCV_LAYOUTS[xlen])
-    if "\nmodule asm " in text:
-        raise UnsupportedError(f"{name}: inline assembly at file scope is not supported")
     return Unit(name, text)

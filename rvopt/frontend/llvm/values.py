@@ -116,8 +116,6 @@ class Operands:
         if token in ("dso_local_equivalent", "no_cfi"):
             token = cursor.take()
         if token[0] == "@":
-            if token not in self.names:
-                raise UnsupportedError("thread-local data is not supported")
             return symbol(self.names[token], self.xlen)
         if token == "blockaddress":
             function, _, label = cursor.group()

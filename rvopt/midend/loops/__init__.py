@@ -58,7 +58,11 @@ def _may_grow(context: Context) -> bool:
 
 
 def version_loops(function: Function, context: Context) -> Function:
-    return _each_loop(function, context, version_by_alignment) if _may_grow(context) else function
+    return (
+        _each_loop(function, context, version_by_alignment)
+        if _may_grow(context) and not context.target.unaligned
+        else function
+    )
 
 
 def _reduce(view: LoopView, bindings: dict[Term, Term]) -> bool:

@@ -9,7 +9,7 @@ from rvopt.ir.cfg import predecessors, successors
 from rvopt.ir.effects import Effect, Load, Memory, Store
 from rvopt.ir.function import Function, all_terms, map_operands, operands
 from rvopt.midend.addresses import alignment_at, displaced, split_offset
-from rvopt.midend.context import Context
+from rvopt.midend.context import Context, keeps_variables
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, apply, mask, transform
 
@@ -34,6 +34,8 @@ def may_overlap(first: tuple[Term, int], first_size: int, second: tuple[Term, in
 
 def forward_stores(function: Function, context: Context) -> Function:
     """Looks back along each path as far as the last join or call."""
+    if keeps_variables(function, context):
+        return function
     sources = predecessors(successors(function))
     blocks, after = dict(function.blocks), dict[int, _Contents]()
     values: dict[Term, Term] = {}
@@ -58,7 +60,7 @@ def forward_stores(function: Function, context: Context) -> Function:
             else:
                 place = split_offset(current(effect.address))
                 size, word = contents.get(place, (0, effect.result))
-                if size >= effect.size:
+                if size >= effect.size and word.width == effect.result.width:
                     values[effect.result], forwarded = _extended(word, effect.size, effect.signed), True
                     continue
                 contents[place] = effect.size, effect.result

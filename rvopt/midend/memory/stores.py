@@ -7,7 +7,7 @@ from dataclasses import replace
 from rvopt.ir.effects import Effect, Store
 from rvopt.ir.function import Function
 from rvopt.isel.constants import price
-from rvopt.midend.addresses import split_offset
+from rvopt.midend.addresses import split_offset, usable_alignment
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, apply, mask, signed
 
@@ -47,7 +47,7 @@ def _merged(effects: tuple[Effect, ...], context: Context) -> tuple[Effect, ...]
 
 
 def _pair(low: Store, high: Store, context: Context) -> Store | None:
-    if low.size != high.size or 2 * low.size > min(low.align, context.word_bytes):
+    if low.size != high.size or 2 * low.size > min(usable_alignment(low.align, context), context.word_bytes):
         return None
     value = _joined(low.value, high.value, 8 * low.size, context)
     return None if value is None else replace(low, value=value, size=2 * low.size)
