@@ -6,6 +6,7 @@ The reader and the back end are slow to load, so they are imported only once a u
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from rvopt.errors import InputError, RefutedError, UndecidedError
-from rvopt.frontend.clang.cc1 import ANNOTATIONS, Cc1
+from rvopt.frontend.clang.cc1 import ANNOTATIONS, AS_TEXT, UNREAD_ASSEMBLY, Cc1
 from rvopt.isel import store
 from rvopt.settings import Settings
 
@@ -58,6 +59,9 @@ class TranslationUnit:
         if (options, bitcode) not in self._runs:
             command = self.cc1.front_end(options, from_bitcode=bitcode is not None)
             made = subprocess.run(command, input=bitcode or self.text, capture_output=True, check=False)
+            if UNREAD_ASSEMBLY in made.stderr and AS_TEXT not in options:
+                self._runs[options, bitcode] = text = self._clang((*options, AS_TEXT), bitcode)
+                return text
             self.said += made.stderr if bitcode is None else b""
             self._runs[options, bitcode] = None if made.returncode else made.stdout
         if (output := self._runs[options, bitcode]) is None:
@@ -105,6 +109,8 @@ class TranslationUnit:
             unit.given_features = cc1.features
             settings = cc1.settings(settings, unit)
             source = from_unit(unit, settings)
+            if not cc1.reads_ir:
+                source = replace(source, front_end=lambda options: self._clang(options, None))
             return Job(source, choose_options(settings, source.target), settings)
         return None
 
@@ -138,7 +144,7 @@ class TranslationUnit:
             if isinstance(compiled, InputError):
                 raise compiled
             layout = self.cc1.layout(any(head.may_unwind for head in heads(job.source.module).values()))
-            made = Compilation(job, compiled, layout)
+            made = Compilation(job, compiled, layout, self.cc1.assembler)
             self.outcome = Output(
                 made.to_assembly().encode(errors="surrogateescape")
                 if self.cc1.has("-S")
@@ -147,7 +153,10 @@ class TranslationUnit:
                 made.to_stack_usage(),
                 all(each.proof and each.proof.status == "proved" for each in compiled),
             )
-            store.put(self._key, self.outcome.to_bytes())
+            # The key covers neither the files that assembly text reads nor the lines in its warnings.
+            reads_files = job.source.unit and re.search(r"(?i)\.inc(lude|bin)\b", job.source.unit.text)
+            if not reads_files and not any("[-Winline-asm]" in each for each in made.warnings):
+                store.put(self._key, self.outcome.to_bytes())
 
 
 def compile_units(units: Sequence[TranslationUnit], processes: int) -> None:

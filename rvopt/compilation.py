@@ -11,7 +11,7 @@ from rvopt.frontend.source import Source
 from rvopt.isel.user_rules import unused_warnings
 from rvopt.options import choose_options
 from rvopt.pipeline import Compiled, Job, compile_modules
-from rvopt.settings import SectionOptions, Settings
+from rvopt.settings import AssemblerOptions, SectionOptions, Settings
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,16 @@ def compile_source(source: Source, settings: Settings, title: str = "") -> Compi
 class Compilation:
     """Made by `compile_file`, `compile_ir` and `compile_expression`."""
 
-    def __init__(self, job: Job, compiled: list[Compiled], layout: SectionOptions | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        compiled: list[Compiled],
+        layout: SectionOptions | None = None,
+        assembler: AssemblerOptions | None = None,
+    ) -> None:
+        includes = (flag for flag in job.settings.clang_flags if flag.startswith("-I") and flag != "-I")
+        self._assembler = assembler or AssemblerOptions(flags=tuple(includes))
+        self._assembler_warnings: list[str] = []
         self._source, self._options, self._layout = job.source, job.options, layout or SectionOptions()
         self._compiled, self._codes = compiled, [each.code for each in compiled]
         self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, job.source)]
@@ -68,6 +77,7 @@ class Compilation:
             *unused,
             *own,
             *self._diagnostics,
+            *self._assembler_warnings,
             *self._proofs("undecided", "warning: "),
         )
 
@@ -92,12 +102,25 @@ class Compilation:
         comments = {
             e.code.name: [*e.explanation, *(e.proof.lines() if e.proof else ())] for e in self._compiled
         }
-        return emit.write_assembly(
-            self._source.module, self._codes, self._source.target, self._layout, comments
-        )
+        return self._assembly(emit.Extras(comments, self._assembler.features))
+
+    def _assembly(self, extras: emit.Extras) -> str:
+        source = self._source
+        return emit.write_assembly(source.module, self._codes, source.target, self._layout, extras)
 
     def to_object(self) -> bytes:
-        return emit.write_object(self._source.module, self._codes, self._source.target, self._layout)
+        """What the assembler says of the source's assembly text joins `warnings`."""
+        source = self._source
+        if not source.module.assembly.strip() and not any(code.has_assembly for code in self._codes):
+            return emit.write_object(source.module, self._codes, source.target, self._layout)
+        from rvopt.emit.llvm_assembler import run_assembler
+        from rvopt.frontend.assembly_places import AssemblyPlaces
+
+        text = self._assembly(emit.Extras(names_architecture=False))
+        contents, self._assembler_warnings = run_assembler(
+            text, source.target, self._assembler, AssemblyPlaces(source)
+        )
+        return contents
 
     def to_binary(self) -> bytes:
         return emit.write_raw(self._source.module, self._codes, self._source.target)
@@ -130,5 +153,5 @@ class Compilation:
             "mabi": self.mabi,
             "objective": self._options.objective,
             "functions": functions,
-        }
+        } | ({"assembly": self._source.module.assembly} if self._source.module.assembly else {})
         return json.dumps(whole, indent=2) + "\n"

@@ -238,7 +238,11 @@ def _compile_function(name: str, job: Job) -> Generator[MachineFunction, Machine
     except InputError as error:
         raise type(error)(f"{place}: {error}") from error
     compiled = Compiled(code, tuple(f"{place}: warning: {each}" for each in warnings))
-    if settings.verify:
+    if settings.verify and code.has_assembly:
+        from rvopt.validate.proof import Proof
+
+        compiled = replace(compiled, proof=Proof("undecided", reason="it has inline assembly"))
+    elif settings.verify:
         proof = cache and cache.get_proof(machine)
         if not proof:
             from rvopt.validate.compiled import verify_function

@@ -23,6 +23,15 @@ class SectionOptions:
     data_sections: bool = False
     unwind_tables: bool = True  # Call-frame information goes in .eh_frame, not the unloaded .debug_frame.
     zeros_in_bss: bool = True
+    stack_sizes: bool = False  # Each function's frame size goes in .stack_sizes.
+
+
+@dataclass(frozen=True)
+class AssemblerOptions:
+    """What a command asks of the assembler that reads the source's assembly text."""
+
+    features: tuple[str, ...] = ()  # LLVM's, among them the vendors' extensions that rvopt's target lacks.
+    flags: tuple[str, ...] = ()  # For `clang -cc1as`.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,13 +72,16 @@ def main(words: list[str]) -> int:
         if given.file is None
         else from_argument(given.file, settings)
     )
-    if not source.module.functions and not source.module.data:
+    if not source.module.functions and not source.module.data and not source.module.assembly:
         warn([f"{source.name}: warning: no function or data is defined"])
     from rvopt.compilation import compile_source  # The back end is slow to load, and bad input needs none.
 
     compilation = compile_source(source, settings, "Compiling")
-    warn(compilation.warnings)
-    write_output(given.output, getattr(compilation, _FORMATS[given.emit])())
+    try:
+        contents = getattr(compilation, _FORMATS[given.emit])()
+    finally:
+        warn(compilation.warnings)
+    write_output(given.output, contents)
     if settings.explain and given.emit not in ("asm", "json", "dot"):
         warn(line for each in compilation.functions for line in (f"{each.name}:", *each.explanation))
     return (

@@ -5,7 +5,7 @@ data. Out: the file. `sections` places and names everything once, so that assemb
 """
 
 from rvopt.emit.assembler import assemble
-from rvopt.emit.assembly import write_assembly
+from rvopt.emit.assembly import Extras, write_assembly
 from rvopt.emit.code import Code, Placed, Reference, cost
 from rvopt.emit.elf import write_object
 from rvopt.emit.raw import write_hex, write_raw
@@ -13,6 +13,7 @@ from rvopt.emit.syntax import instruction_texts
 
 __all__ = [
     "Code",
+    "Extras",
     "Placed",
     "Reference",
     "assemble",

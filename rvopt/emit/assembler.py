@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
 
-from rvopt.emit.code import Code, Placed, Reference, ReferenceKind
+from rvopt.emit.code import Code, Placed, Reference, ReferenceKind, Statement
 from rvopt.ir.assembly import AssemblyText
 from rvopt.ir.module import Symbol, needs_got
 from rvopt.isel.riscv.compressed import compress
@@ -19,7 +19,6 @@ from rvopt.isel.riscv.vector import forms
 from rvopt.mir.function import MachineFunction, StackUsage
 from rvopt.mir.immediates import CutPoint, FrameNote, JumpTable
 from rvopt.mir.instruction import COMPARE_EXCHANGES, JUMP, OPPOSITE, MachineInstr
-from rvopt.rewrite.errors import UnsupportedError
 from rvopt.rewrite.term import signed
 
 REACH: dict[ReferenceKind, int] = {
@@ -45,6 +44,7 @@ class _Encoded:
     op: Op
     data: bytes
     reference: Reference | None = None
+    statement: Statement | None = None
 
 
 @dataclass
@@ -114,7 +114,7 @@ class _Assembler:
                 op = replace(item.op, immediate=labels[item.label] - len(data))
                 item = self._encode(op, Reference(item.kind, item.label), short=_size(item) == 2)
             if isinstance(item, _Encoded):
-                placed.append(Placed(len(data), len(item.data), item.op, item.reference))
+                placed.append(Placed(len(data), len(item.data), item.op, item.reference, item.statement))
                 data += item.data
             elif isinstance(item, FrameNote):
                 notes.append((len(data), item))
@@ -141,7 +141,10 @@ class _Assembler:
             yield instr.immediate
         elif isinstance(instr.immediate, AssemblyText):
             if not instr.immediate.is_blank:
-                raise UnsupportedError("inline assembly is not supported")
+                text = "".join(each if isinstance(each, str) else "0" for each in instr.immediate.pieces)
+                lines = sum(bool(line.strip()) for line in text.split("\n"))
+                statement = Statement(instr.immediate, (*instr.defs, *instr.uses))
+                yield _Encoded(Op("asm"), bytes(4 * lines), statement=statement)
         elif instr.name in COMPARE_EXCHANGES:
             yield from self._compare_exchange(instr)
         elif not isinstance(part := (op := instr.to_op()).immediate, SymbolPart):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
 
 from rvopt.emit.assembler import word_load
 from rvopt.emit.code import Code, Placed
+from rvopt.emit.inline_assembly import enclosed
 from rvopt.emit.sections import Contents, Definition, Image, Section, symbol_type
 from rvopt.emit.syntax import insn_directive, plus, statements, used_labels
 from rvopt.ir.module import Address, Module, Symbol, needs_got
@@ -29,16 +32,24 @@ _BYTE_TEXT = [chr(n) if 32 <= n < 127 and chr(n) not in '"\\' else f"\\{n:03o}" 
 _BYTE_TEXT[ord("\n")] = "\\n"
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What assembly text may have beside a module's code and data."""
+
+    comments: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Above the function of that name.
+    features: Sequence[str] = ()  # LLVM's, for the source's own assembly.
+    names_architecture: bool = True  # Otherwise the assembler's command line does.
+
+
 def write_assembly(
     module: Module,
     codes: Sequence[Code],
     target: Target,
     layout: SectionOptions | None = None,
-    comments: Mapping[str, Sequence[str]] | None = None,
+    extras: Extras | None = None,
 ) -> str:
-    """`comments` are lines of any text, to go above the function of that name."""
     layout = layout or SectionOptions()
-    writer = _AssemblyWriter(Image(module, codes, target, layout), module.symbols, target, comments or {})
+    writer = _AssemblyWriter(Image(module, codes, target, layout), module, target, extras or Extras())
     try:
         return "".join(f"{line}\n" for line in writer.file(layout))
     except UnsupportedError as error:
@@ -71,6 +82,12 @@ def _extension_changes(file: Target, function: Target) -> str:
     added = assembler_extensions(function) - file.extensions
     removed = {"c"} & file.extensions - function.extensions
     return ", ".join([*(f"+{name}" for name in in_canonical_order(added)), *(f"-{name}" for name in removed)])
+
+
+def _vendor_extensions(features: Iterable[str]) -> Iterator[str]:
+    """rvopt's targets lack them, yet the source's assembly may use them."""
+    if names := [f"+{name}" for name in features if name.startswith("x")]:
+        yield _line(f".option arch, {', '.join(names)}")
 
 
 def _has_only_zca(target: Target) -> bool:
@@ -141,26 +158,31 @@ def _data(contents: Contents) -> Iterator[str]:
 
 
 class _AssemblyWriter:
-    def __init__(
-        self,
-        image: Image,
-        symbols: Mapping[str, Symbol],
-        target: Target,
-        comments: Mapping[str, Sequence[str]],
-    ) -> None:
-        self.image, self.symbols, self.target, self.comments = image, symbols, target, comments
+    def __init__(self, image: Image, module: Module, target: Target, extras: Extras) -> None:
+        self.image, self.module, self.target, self.extras = image, module, target, extras
+        self.symbols = module.symbols
+        self.numbers = count()
 
     def file(self, layout: SectionOptions) -> Iterator[str]:
-        yield from _architecture(self.target)
+        extras = self.extras
+        has_assembly = bool(self.module.assembly.strip()) or any(
+            isinstance(each.body, Code) and each.body.has_assembly for each in self.image.definitions.values()
+        )
+        yield from _architecture(self.target) if extras.names_architecture else ()
         yield _line(f".attribute stack_align, {stack_alignment(self.target)}")
         yield _line(f".option {'relax' if self.target.relax else 'norelax'}")
         if not layout.unwind_tables:
             yield _line(".cfi_sections .debug_frame")
+        if has_assembly:
+            yield from _vendor_extensions(extras.features)
+            yield from [_line(".option pic")] * (self.target.code_model == "pic")
+        if self.module.assembly.strip():
+            yield from ("", _line(".text"), *enclosed(self.module.assembly, 0))
         for section in self.image.sections:
             yield from ("", _section(section))
             for number, definition in enumerate(section.definitions):
                 yield from [""] * bool(number)
-                yield from self._definition(definition)
+                yield from self._definition(definition, section)
         yield ""
         for common in self.image.commons:
             yield from _linkage(common.symbol)
@@ -173,23 +195,23 @@ class _AssemblyWriter:
             if symbol.binding == "weak" or symbol.visibility != "default":
                 yield from _linkage(symbol)
         yield _line('.section .note.GNU-stack,"",@progbits')
-        if _has_only_zca(self.target):
+        if _has_only_zca(self.target) and extras.names_architecture:
             yield from map(_line, (".ifdef .gasversion.", ".option pop", ".endif"))
 
-    def _definition(self, definition: Definition) -> Iterator[str]:
+    def _definition(self, definition: Definition, section: Section) -> Iterator[str]:
         symbol, body = definition.symbol, definition.body
         name = _quoted(symbol.name)
-        for text in self.comments.get(body.name, ()) if isinstance(body, Code) else ():
+        for text in self.extras.comments.get(body.name, ()) if isinstance(body, Code) else ():
             yield from _comment(text)
         yield from _linkage(symbol)
         if symbol.align > 1:
             yield _line(f".p2align {symbol.align.bit_length() - 1}")
         yield _line(f".type {name}, @{symbol_type(symbol)}")
         yield f"{name}:"
-        yield from self._function(body) if isinstance(body, Code) else _data(body)
+        yield from self._function(body, section) if isinstance(body, Code) else _data(body)
         yield _line(f".size {name}, .-{name}")
 
-    def _function(self, code: Code) -> Iterator[str]:
+    def _function(self, code: Code, section: Section) -> Iterator[str]:
         def name(symbol: str | int) -> str:
             spelled = _quoted(self.image.referent(symbol, code))
             if "\\" in spelled:
@@ -203,12 +225,14 @@ class _AssemblyWriter:
         }
         for offset, note in code.notes:
             before.setdefault(offset, []).append(_note(note))
-        changes = _extension_changes(self.target, code.target)
-        yield from map(_line, [".option push", f".option arch, {changes}"] * bool(changes))
+        changes = list(self._options(code))
+        yield from [_line(".option push"), *changes] * bool(changes)
         yield _line(".cfi_startproc")
-        for placed, text in statements(code, name):
+        for placed, text in statements(code, name, self.numbers):
             yield from before.get(placed.offset, ())
-            if text.startswith(('call "', 'tail "')):
+            if placed.statement:
+                yield from enclosed(text, placed.statement.text.cookie, _section(section))
+            elif text.startswith(('call "', 'tail "')):
                 yield from self._quoted_call(placed, code)
             elif directive := self._directive(placed, code):
                 yield f"{_line(directive)}\t# {text}"
@@ -217,6 +241,20 @@ class _AssemblyWriter:
         yield from before.get(len(code.data), ())
         yield _line(".cfi_endproc")
         yield from [_line(".option pop")] * bool(changes)
+
+    def _options(self, code: Code) -> Iterator[str]:
+        """For a function with a target of its own."""
+        if changes := _extension_changes(self.target, code.target):
+            yield _line(f".option arch, {changes}")
+        if not code.has_assembly:
+            return
+        if later := code.target.extensions - self.target.extensions - assembler_extensions(code.target):
+            added = ", ".join(f"+{name}" for name in in_canonical_order(later))
+            yield from map(_line, (".ifndef .gasversion.", f".option arch, {added}", ".endif"))
+        own = self.symbols[code.name].attributes.get("target-features", "").split(",")
+        yield from _vendor_extensions(
+            each[1:] for each in own if each.startswith("+") and each[1:] not in self.extras.features
+        )
 
     def _quoted_call(self, placed: Placed, code: Code) -> Iterator[str]:
         """llvm-mc takes no quoted name after `call` or `tail`, so this spells out a pc-relative address."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from rvopt.ir.assembly import AssemblyText
 from rvopt.isel.riscv.costs import Costs
-from rvopt.isel.riscv.op import Op
+from rvopt.isel.riscv.op import Op, Register
 from rvopt.isel.riscv.pool import pooled_bytes
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.mir.function import StackUsage
@@ -38,11 +39,20 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Statement:
+    """Inline assembly. Only an assembler knows its bytes, so four zeros stand for each of its lines."""
+
+    text: AssemblyText
+    registers: tuple[Register, ...]  # Of its results, and then of its operands.
+
+
+@dataclass(frozen=True)
 class Placed:
     offset: int
     size: int
     op: Op  # A table row. Its immediate is a number: 0 where the linker supplies it.
     reference: Reference | None = None
+    statement: Statement | None = None  # With one, `op` is no row.
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,10 @@ class Code:
         return bisect_left(self._relaxable_offsets, start) != bisect_left(self._relaxable_offsets, end)
 
     @property
+    def has_assembly(self) -> bool:
+        return any(each.statement for each in self.instructions)
+
+    @property
     def callees(self) -> list[str]:
         """The symbol of each direct call, tail calls included."""
         references = (each.reference for each in self.instructions)
@@ -75,6 +89,8 @@ class Code:
     def symbols(self) -> list[str]:
         """The symbols that it refers to, each once: not its labels or its jump tables."""
         found = dict.fromkeys(each.reference.symbol for each in self.instructions if each.reference)
+        for each in self.instructions:
+            found.update(dict.fromkeys(each.statement.text.symbols if each.statement else ()))
         return [name for name in found if isinstance(name, str) and name not in self.tables]
 
 
@@ -83,4 +99,6 @@ def cost(code: Code, options: Options) -> int:
     if options.objective == "size":
         return len(code.data) + sum(len(pooled_bytes(name)) for name in code.symbols)
     costs = Costs(code.target, options)
-    return costs.code_cycles(each.op for each in code.instructions) + costs.callee_cycles * len(code.callees)
+    cycles = costs.code_cycles(each.op for each in code.instructions if not each.statement)
+    cycles += sum(each.size // 4 for each in code.instructions if each.statement)
+    return cycles + costs.callee_cycles * len(code.callees)

@@ -30,6 +30,11 @@ def write_hex(module: Module, codes: Sequence[Code], target: Target) -> str:
 
 class _Linker:
     def __init__(self, module: Module, codes: Sequence[Code], target: Target) -> None:
+        if module.assembly.strip() or any(code.has_assembly for code in codes):
+            raise InputError(
+                f"{module.source_name}: raw bytes cannot hold the source's assembly text: "
+                "use --emit obj or --emit asm, and link"
+            )
         self.source_name, self.table = module.source_name, instructions(target)
         self.image = image = Image(module, codes, target, SectionOptions())
         self.aliases = {alias.name: alias for _, alias in image.aliases}

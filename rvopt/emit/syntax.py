@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import count
 
 from rvopt.emit.code import BRANCH_KINDS, Code, Placed
+from rvopt.emit.inline_assembly import statement_text
 from rvopt.emit.sections import local_name
 from rvopt.isel.riscv.instruction import FORMATS, Instruction
 from rvopt.isel.riscv.op import RA, REGISTER_NAMES, Op, Register, VectorFields
@@ -122,12 +124,21 @@ def plus(name: str, addend: int) -> str:
     return f"{name}{addend:+}" if addend else name
 
 
-def statements(code: Code, name: Callable[[str | int], str]) -> Iterator[tuple[Placed, str]]:
-    """A line for each instruction, but one for the two that make a call. `name` spells symbols and labels."""
+def statements(
+    code: Code, name: Callable[[str | int], str], numbers: Iterator[int] | None = None
+) -> Iterator[tuple[Placed, str]]:
+    """A line for each instruction, but one for the two that make a call.
+
+    `name` spells symbols and labels. Each copy of an assembly statement takes one of the `numbers`.
+    """
+    numbers = numbers or count()
     table = instructions(code.target)
     remaining = iter(code.instructions)
     for placed in remaining:
         op, reference = placed.op, placed.reference
+        if placed.statement:
+            yield placed, statement_text(placed.statement, name, next(numbers))
+            continue
         if reference is None:
             is_vector = isinstance(op.immediate, VectorFields)
             yield placed, forms.text(op, REGISTER_NAMES) if is_vector else op_text(table[op.name], op)

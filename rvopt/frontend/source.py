@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -27,6 +27,8 @@ class Source:
     warnings: tuple[str, ...] = ()
     unit: Unit | None = None  # The IR, where there is any.
     targets: Mapping[str, Target] = field(default_factory=dict)  # Of the functions that have their own.
+    # For C: runs clang on it again with more `-cc1` options, and gives what that writes.
+    front_end: Callable[[tuple[str, ...]], bytes] | None = None
 
     def target_of(self, function: str) -> Target:
         return self.targets.get(function, self.target)
@@ -80,7 +82,7 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
         raise InputError(f"{path}: {error.strerror}") from error
     if path.suffix.lower() not in C_SUFFIXES:
         return from_ir(contents, str(path), settings, exact)
-    from rvopt.frontend.clang.run import c_to_ir, clang_flags
+    from rvopt.frontend.clang.run import c_to_ir, clang_flags, run_clang
 
     target = choose_target(settings)
     flags = [
@@ -89,7 +91,9 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
     ]
     bitcode, said = c_to_ir(path, flags, settings.constant_time)
     source = from_ir(bitcode, str(path), replace(settings, march=target.march, mabi=target.abi), exact)
-    return replace(source, warnings=(said,) if said else ())
+    return replace(
+        source, warnings=(said,) if said else (), front_end=lambda options: run_clang(path, flags, options)[0]
+    )
 
 
 def from_argument(name: str, settings: Settings, exact: bool = False) -> Source:

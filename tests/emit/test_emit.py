@@ -12,6 +12,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from rvopt.emit import (
+    Extras,
     assemble,
     assembler,
     cost,
@@ -479,7 +480,9 @@ def test_comments_stay_comments():
     target = parse_target("rv32i")
     module, codes = unit(target, [listed("f", (RETURN,))])
     plain = write_assembly(module, codes, target).splitlines()
-    commented = write_assembly(module, codes, target, comments={"f": ["one\rebreak\nebreak\0"]}).splitlines()
+    commented = write_assembly(
+        module, codes, target, extras=Extras({"f": ["one\rebreak\nebreak\0"]})
+    ).splitlines()
     assert [line for line in commented if line not in plain] == ["\t# one", "\t# ebreak", "\t# ebreak\\x00"]
 
 

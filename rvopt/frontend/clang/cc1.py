@@ -13,12 +13,15 @@ from typing import TYPE_CHECKING
 
 from rvopt.frontend.llvm import known
 from rvopt.rewrite.errors import InputError, UnsupportedError
-from rvopt.settings import CodeModel, SectionOptions, Settings
+from rvopt.settings import AssemblerOptions, CodeModel, SectionOptions, Settings
 
 if TYPE_CHECKING:
     from rvopt.frontend.llvm.unit import Unit
 
 ANNOTATIONS = b"llvm.global.annotations"  # Bitcode from C has this name if any function is annotated.
+# To list a bitcode file's symbols, LLVM reads its file-scope assembly, with no extensions and no include path.
+# Where it then has messages, which start like this, rvopt asks for the IR as text.
+UNREAD_ASSEMBLY, AS_TEXT = b"<inline asm>:", "-emit-llvm"
 GENERATING = ("-emit-obj", "-S")
 _VECTORIZING = ("-vectorize-loops", "-vectorize-slp")
 # The driver's names for options that it renames.
@@ -128,6 +131,16 @@ class Cc1:
             may_unwind or self.has("-funwind-tables") or self.has("-munwind-tables"),
             not self.has("-fno-zero-initialized-in-bss"),
         )
+
+    @property
+    def assembler(self) -> AssemblerOptions:
+        flags: list[str] = []
+        for name, value in self._options:
+            if name in ("-I", "--defsym"):
+                flags += name, value
+            elif name.startswith(("-I", "-massembler-", "--compress-debug-sections")):
+                flags.append(f"{name}={value}" if value else name)
+        return AssemblerOptions(tuple(self.features), tuple(flags))
 
     def shown(self, warnings: Iterable[str]) -> Iterator[str]:
         """Applies -w, -Wno-NAME and -Werror to the warnings that end with [-WNAME]."""

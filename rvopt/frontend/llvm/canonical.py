@@ -27,6 +27,8 @@ def canonical_text(source: str | bytes, name: str, default_layout: str) -> str:
     """`source` is text or bitcode. Text that states no data layout takes its alignments from the default."""
     import llvmlite.binding  # noqa: F401  (Once, not in every child.)
 
+    if isinstance(source, bytes) and not is_bitcode(source):
+        source = source.decode(errors="replace")
     if isinstance(source, str) and "\0" in source:
         line = source.count("\n", 0, source.index("\0")) + 1
         raise InputError(f"{name}:{line}: a NUL byte, so this is neither LLVM IR text nor bitcode")
