@@ -43,7 +43,8 @@ def _apt_get() -> list[str]:
     return command
 
 
-def _package(program: dict[str, Any]) -> Path:
+def package(program: dict[str, Any]) -> Path:
+    """The folder of an unpacked package, which is downloaded once."""
     (kind,) = program.keys() & {"debian", "wheel", "sdist"}
     tree, (name, _, version) = _PACKAGES / f"{kind}-{program[kind]}", program[kind].partition("==")
     if tree.exists():
@@ -77,7 +78,7 @@ def lay_out(name: str, work: Path) -> tuple[list[Path], list[str]]:
     files = {Path("driver.c"): SUITE / f"{name}.c", Path("bench.h"): SUITE / "bench.h"}
     for inner, patterns in {".": program["files"], **program.get("folders", {})}.items():
         for pattern in patterns:
-            found = list(_package(program).glob(f"{program.get('root', '*')}/{pattern}"))
+            found = list(package(program).glob(f"{program.get('root', '*')}/{pattern}"))
             if not found:
                 raise ToolError(f"{name}: no file matches {pattern}")
             files |= {Path(inner, file.name): file for file in found}

@@ -16,6 +16,7 @@ import rvopt
 from rvopt import pipeline
 from rvopt.codegen.context import CodegenContext
 from rvopt.emit import assemble, instruction_texts
+from rvopt.ir.module import Symbol
 from rvopt.ir.parser import parse_function
 from rvopt.ir.printer import print_function
 from rvopt.ir.validator import validate
@@ -39,7 +40,9 @@ def test_pass(case):
     given = {key: ast.literal_eval(value) for key, value in re.findall(r"(\w+)=(\S+)", text.splitlines()[0])}
     function, earlier = parse_function(text), given.pop("after", "").split(",")
     validate(function)
-    context = Context(function, {}, parse_target(given.pop("march", "rv32im")), Options(**given))
+    target = replace(parse_target(given.pop("march", "rv32im")), code_model=given.pop("code_model", "medlow"))
+    symbols = {name: Symbol(name, "object", tls="dynamic") for name in given.pop("thread_local", "").split()}
+    context = Context(function, symbols, target, Options(**given))
     for name in filter(None, [*earlier, case.parent.name]):
         before, function = function, pipeline.IR_PASSES[name](function, context)
     assert function != before

@@ -10,6 +10,7 @@ import rvopt
 from rvopt.isel.riscv.target import parse_target
 from tests.fuzz import Build, Runner
 from tests.support.random_c import RandomProgram
+from tests.support.random_floats import RandomFloatFunction
 from tests.support.random_programs import RandomFunction, run_and_compare
 
 TARGETS = (
@@ -44,6 +45,22 @@ def test_funnel_shifts_of_an_odd_width_over_a_word(seed):
 def test_emitted_bytes_agree_with_the_evaluator(march, size, seed, level, objective):
     function = RandomFunction(random.Random(f"{march} {seed}"), parse_target(march), size)
     run_and_compare(function, rvopt.Settings(march=march, level=level, objective=objective))
+
+
+@pytest.mark.parametrize("march", ["rv64imfd", "rv32imfdc", "rv32imf", "rv64im_zdinx", "rv32im_zfinx"])
+@settings(
+    max_examples=5, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    seed=st.integers(0, 1 << 32),
+    level=st.sampled_from((2, 1, 0)),
+    objective=st.sampled_from(("speed", "size")),
+)
+def test_floating_point_agrees_with_numpy(march, seed, level, objective):
+    function = RandomFloatFunction(random.Random(f"{march} {seed}"), parse_target(march))
+    function.run_and_compare(
+        rvopt.Settings(march=march, level=level, objective=objective, code_model="medany")
+    )
 
 
 @pytest.fixture(scope="module")

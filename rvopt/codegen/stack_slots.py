@@ -27,22 +27,21 @@ def place_slots(function: MachineFunction, start: int, for_size: bool) -> tuple[
 
     def rank(key: Key) -> tuple[int, bool, float, Key]:
         slot = slots[key]
-        level, may_share = _PROTECTED_ORDER[slot.kind] * is_protected, slot.lifetime != -1
-        return level, may_share and slot.size > 2 * word, -weights[key] / max(slot.size, 1), key
+        level = _PROTECTED_ORDER[slot.kind] * is_protected
+        return level, slot.may_share and slot.size > 2 * word, -weights[key] / max(slot.size, 1), key
 
     offsets: dict[Key, int] = {}
-    # The start, end and lifetime of each slot that lies above the last one that shares with none.
-    sharing: list[tuple[int, int, int]] = []
+    sharing: list[tuple[int, Key]] = []  # The slots that lie above the last one that shares with none.
     floor, end, level = start, start, 0
     for key in sorted(weights, key=rank):
         slot = slots[key]
-        if slot.lifetime == -1 or rank(key)[0] != level:
+        if not slot.may_share or rank(key)[0] != level:
             floor, sharing, level = end, [], rank(key)[0]
         align = max(slot.align, min(4, slot.size) // 4 * 4)  # Word alignment lets accesses compress.
         offset = round_up(floor, align)
-        for first, last, lifetime in sorted(sharing):
-            if lifetime & slot.lifetime and first < offset + slot.size and offset < last:
-                offset = round_up(last, align)
+        for first, other in sorted(sharing):
+            if first < offset + slot.size and offset < first + slots[other].size and slot.meets(slots[other]):
+                offset = round_up(first + slots[other].size, align)
         offsets[key], end = offset, max(end, offset + slot.size)
-        sharing.append((offset, offset + slot.size, slot.lifetime))
+        sharing.append((offset, key))
     return offsets, round_up(end, word)

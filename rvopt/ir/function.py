@@ -113,6 +113,15 @@ class Slot:
     # The `#dbg_declare` records of the source's variables in it: the numbers of each one's `!DILocalVariable`
     # and `!DILocation`, and the operations of its `!DIExpression`.
     variables: tuple[tuple[int, int, str], ...] = ()
+    call: int = 0  # If it serves only one call, a number for that call.
+
+    def meets(self, other: Slot) -> bool:
+        """Whether the two may be live together."""
+        return self.call == other.call if self.call and other.call else bool(self.lifetime & other.lifetime)
+
+    @property
+    def may_share(self) -> bool:
+        return self.lifetime != -1 or bool(self.call)
 
 
 @dataclass(frozen=True)

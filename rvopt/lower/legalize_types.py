@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -23,7 +23,7 @@ from rvopt.ir.effects import (
     located,
 )
 from rvopt.ir.function import Block, Edge, Function, Return, Terminator, map_edges
-from rvopt.isel.riscv.op import RA, Register
+from rvopt.isel.riscv.op import RA, REGISTER_NAMES, Register
 from rvopt.isel.selector import legalizer
 from rvopt.lower.float_values import floating_values
 from rvopt.lower.indirect_arguments import word_count
@@ -83,6 +83,7 @@ class _TypeLegalizer:
                     self.effects[first:] = [located(each, effect.location) for each in self.effects[first:]]
             blocks[label] = Block(parameters, tuple(self.effects), self._terminator(block.terminator))
             self.effects = []
+        self._require_registers(blocks.values())
         return replace(
             self.function,
             parameters=tuple(self.parameters),
@@ -90,6 +91,21 @@ class _TypeLegalizer:
             slots=tuple(self.context.slots),
             attributes=frozenset(self.attributes),
         )
+
+    def _require_registers(self, blocks: Iterable[Block]) -> None:
+        if not self.convention.reserved:
+            return
+        passed = list(self.parameters)
+        for block in blocks:
+            passed += block.terminator.values if isinstance(block.terminator, Return) else ()
+            passed += (
+                each
+                for call in block.effects
+                if isinstance(call, Call)
+                for each in (*call.arguments, *call.results)
+            )
+        for register in self.convention.reserved.intersection(map(register_of, passed)):
+            raise InputError(f"the calling convention needs {REGISTER_NAMES[register]}, which is reserved")
 
     def _define(self, variable: Term, extension: str = "") -> list[Term]:
         """New variables for the words of this one, the last being known to be so extended."""

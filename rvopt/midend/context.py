@@ -46,8 +46,6 @@ class Context:
         self.slots = list(function.slots)
         self._names = {term.name for term in definitions(function)}
         self._numbers = count()
-        used = (max(each.lifetime, ~each.lifetime).bit_length() for each in self.slots)
-        self._lifetimes = count(max(used, default=0))
         self._labels = count(max(function.blocks) + 1)
         return function
 
@@ -66,8 +64,7 @@ class Context:
 
     def temporaries(self, first: int) -> None:
         """The slots from this one on serve one call, so they may share bytes with those of other calls."""
-        bit = 1 << next(self._lifetimes)
-        self.slots[first:] = [replace(each, lifetime=bit) for each in self.slots[first:]]
+        self.slots[first:] = [replace(each, call=first + 1) for each in self.slots[first:]]
 
     def word(self, value: int) -> Term:
         return const(value, self.xlen)

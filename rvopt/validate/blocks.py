@@ -241,7 +241,7 @@ class _Prover(Follower):
             self._advance(path)
         access = path.pending.pop(index)
         assert isinstance(access, Load | Store)
-        if access.align < size:
+        if access.align < size and not self.machine.target.unaligned:
             raise UnprovedError("an access may be misaligned")
         path.is_at_start = False
         self._require_frame(path, address)

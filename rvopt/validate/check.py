@@ -13,7 +13,7 @@ from rvopt.frontend.llvm.tokens import Cursor
 from rvopt.frontend.llvm.types import RISCV_LAYOUTS, Types
 from rvopt.frontend.source import Source
 from rvopt.ir.effects import Effect
-from rvopt.ir.function import Function, Slot, has_vectors
+from rvopt.ir.function import Function, Slot
 from rvopt.isel.riscv.extensions import VERSIONS
 from rvopt.midend.mem2reg import promote_slots
 from rvopt.rewrite.errors import InputError, UnsupportedError
@@ -24,6 +24,7 @@ from rvopt.validate.image import Image
 from rvopt.validate.inline import inline
 from rvopt.validate.objects import ObjectFile
 from rvopt.validate.proof import Proof, UnprovedError
+from rvopt.validate.scope import obstacle, without_barriers
 from rvopt.validate.subject import Globals, Subject, symbols_of
 from rvopt.validate.trials import random_trials
 from rvopt.validate.unspecified import with_blank_slots
@@ -116,6 +117,7 @@ class _Reading:
             return self.module.functions[callee]()
 
         function, image = inline(self.module.functions[name](), body_of), self.images[name]
+        function = without_barriers(function, {})[0]
         declared = {each: found for each in symbols_of(function) if (found := self._declared(each))}
         extents = {**image.extents, **{each: found.size for each, found in declared.items()}}
         aligns = {**image.aligns, **{each: found.align for each, found in declared.items()}}
@@ -147,7 +149,7 @@ class _Judge:
             return None
         if subject is None or self._written is None:
             return subject
-        if has_vectors(subject.source) or self._written.is_doubtful(name):
+        if obstacle(subject.source) or self._written.is_doubtful(name):
             return None
         # A local pointer may be `restrict` too, which leaves no trace in the IR.
         return replace(subject, padding=self._written.padding(name), restricts_aliasing=True)

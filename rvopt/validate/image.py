@@ -89,7 +89,7 @@ def image_of(
 
 
 def fixups_of(relocation: str, offset: int, symbol: str, addend: int) -> dict[int, Fixup]:
-    """What a relocation against a symbol means, by its name in the psABI less R_RISCV_. Empty if unknown."""
+    """What a relocation against a symbol means, by its name in the psABI less R_RISCV_."""
     match relocation:
         case "hi20":
             return {offset: Fixup("hi", symbol, addend)}
@@ -103,4 +103,4 @@ def fixups_of(relocation: str, offset: int, symbol: str, addend: int) -> dict[in
             return {offset: Fixup("pc_hi", symbol, addend), offset + 4: Fixup("pc_lo", "", offset)}
         case "branch" | "jal" | "rvc_branch" | "rvc_jump":
             return {offset: Fixup("jump", symbol, addend)}
-    return {}
+    return {offset: Fixup("other", "")}

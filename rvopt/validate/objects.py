@@ -137,7 +137,7 @@ class ObjectFile:
                 if kind.startswith("pcrel_lo12") and symbol.section == home and not addend:
                     fixups[offset] = Fixup("pc_lo", "", symbol.offset)
                 else:
-                    fixups |= fixups_of(kind, offset, name, start + addend) or {offset: Fixup("other", "")}
+                    fixups |= fixups_of(kind, offset, name, start + addend)
         return self._fixups[home]
 
     def _table_entries(self) -> dict[tuple[str, int], tuple[int, TableEntry]]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rvopt.ir.effects import Call, Intrinsic, Passed
-from rvopt.ir.function import Return, has_vectors, operands
+from rvopt.ir.function import Return, operands
 from rvopt.isel.riscv.op import A0, RA, SP
 from rvopt.rewrite.term import const, mask, postorder
 from rvopt.validate import abi
@@ -19,6 +19,7 @@ from rvopt.validate.interpreter import Event, Interpreter, Programs
 from rvopt.validate.machine import Step, write
 from rvopt.validate.proof import Counterexample
 from rvopt.validate.routines import call_routine
+from rvopt.validate.scope import obstacle
 from rvopt.validate.subject import BULK, Subject
 from rvopt.validate.world import STACK, Bytes, StoppedError, UndefinedError, World, call_results
 
@@ -51,6 +52,7 @@ class _CodeRun(Bytes):
         # In rvopt's own code, what is unsafe counts as a difference.
         has_returned = any(isinstance(one.step, Return) for one, _ in self._events)
         self._is_strict = not subject.is_foreign and source.is_aligned and has_returned
+        self._is_strict &= not subject.target.unaligned
         self._most_steps = min(_MOST_CODE_STEPS, _STEPS_FOR_A_TERM * (source.work + 1))
         size = self.target.word_bytes
         for at, word in enumerate(self.entry.stack):
@@ -232,7 +234,7 @@ def trial(given: Subject, world: World) -> Counterexample | None:
 
 
 def random_trials(subject: Subject, count: int) -> Counterexample | None:
-    if has_vectors(subject.source):
+    if obstacle(subject.source):
         return None
     roots = (term for block in subject.source.blocks.values() for term in operands(block))
     notable = [term.signed_value for term in postorder(roots) if term.is_const]

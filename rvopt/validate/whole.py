@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
-from rvopt.ir.function import has_vectors
 from rvopt.isel.riscv.op import A0, RA
 from rvopt.rewrite.evaluate import evaluate, fold
 from rvopt.rewrite.term import Term, postorder, resize, var
@@ -16,6 +15,7 @@ from rvopt.validate.guards import FALSE, TRUE, all_of, any_of, beyond, implies
 from rvopt.validate.machine import Machine
 from rvopt.validate.memory import Access, Addresses
 from rvopt.validate.proof import Counterexample, Proof, UnprovedError
+from rvopt.validate.scope import obstacle
 from rvopt.validate.source_run import SourceRun
 from rvopt.validate.subject import Subject
 from rvopt.validate.trials import trial
@@ -37,8 +37,8 @@ class _Obligation(NamedTuple):
 
 def prove_whole(subject: Subject, effort: float) -> Proof:
     """Raises UnprovedError where it can neither prove nor refute."""
-    if has_vectors(subject.source):
-        raise UnprovedError("it uses vectors")
+    if reason := obstacle(subject.source):
+        raise UnprovedError(reason)
     machine = Machine(subject.image, subject.target, var)
     session = Session(Budget(int(effort * EFFORT)), {})
     addresses = Addresses(session, machine.names)
@@ -88,7 +88,7 @@ def _duties(given: Term, source: SourceRun, code: CodeRun) -> Iterator[tuple[str
         yield what, bit, given
     aligned = all_of([given, *source.alignments])
     for access, bit in code.unaligned:
-        if not source.promises_alignment(*access):
+        if not source.promises_alignment(*access) and not code.machine.target.unaligned:
             yield "that its accesses are aligned", bit, aligned
     written = [store for store, _ in source.shared.stores]
     for store, _ in code.shared.stores:

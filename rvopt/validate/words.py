@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, combinations, repeat
 
 from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Store
-from rvopt.ir.function import has_vectors, operands
+from rvopt.ir.function import Slot, operands
 from rvopt.isel.riscv.op import A0, RA, SP
 from rvopt.lower.legalize_types import register_of
 from rvopt.lower.selection import Lowered
@@ -17,6 +17,7 @@ from rvopt.rewrite.term import Term, mask, postorder, resize, transform, var
 from rvopt.validate import abi
 from rvopt.validate.machine import Machine, normalized, split_sum
 from rvopt.validate.proof import UnprovedError
+from rvopt.validate.scope import obstacle
 from rvopt.verify.conditions import Interval, bits_for
 
 
@@ -55,8 +56,8 @@ class Words:
         blocks = self.function.blocks.values()
         if "returns-twice" in self.function.attributes:
             raise UnprovedError("it calls a function that returns twice")
-        if has_vectors(self.function):
-            raise UnprovedError("it uses vectors")
+        if reason := obstacle(self.function):
+            raise UnprovedError(reason)
         for effect in (effect for block in blocks for effect in block.effects):
             if isinstance(effect, Intrinsic) and effect.name not in ("trap", "debugtrap"):
                 raise UnprovedError(f"it uses {effect.name}")
@@ -71,8 +72,13 @@ class Words:
         ]
 
     def _check_areas(self) -> None:
-        areas = sorted((area for area in self.areas if area), key=lambda area: area.start)
-        is_apart = all(low.stop <= high.start for low, high in pairwise([*areas, range(0)]))
+        """Slots may overlap if the source never has both live."""
+        owners = chain(self.function.slots, repeat(Slot(0, 1)))
+        areas = [(area, slot) for area, slot in zip(self.areas, owners, strict=False) if area]
+        is_apart = all(area.stop <= 0 for area, _ in areas) and not any(
+            first.meets(second) and low.start < high.stop and high.start < low.stop
+            for (low, first), (high, second) in combinations(areas, 2)
+        )
         most = abi.stack_alignment(self.machine.target)
         slots = zip(self.areas, self.function.slots, strict=False)
         if not is_apart or any(

@@ -7,12 +7,14 @@ from rvopt.ir.printer import print_function
 from rvopt.ir.validator import validate
 from rvopt.rewrite.errors import InputError
 
-EVERYTHING = r"""function @"a b"(%p:i32 [extension='sext'], %"x;}":4xi8) {slots=(Slot(size=8, align=4),), variadic=True, attributes=['no-jump-tables'], convention='fast'}
+EVERYTHING = r"""function @"a b"(%p:i32 [extension='sext'], %"x;}":4xi8) {slots=(Slot(size=8, align=4, lifetime=-2, kind='array', variables=((7, 8, ''),), call=0),), variadic=True, attributes=['no-jump-tables'], convention='fast'}
 b0:
   $0:i8 = reduce %"x;}" {name='add'}
   store &0:i32, $0 {size=1, align=4, volatile=True}
   %.r:i64 [extension='zext'] = call @"g\n":i32, %p [byval_size=8] {fixed=1, result_layout=ResultLayout(offsets=(0,), size=8, align=8)}
-  intrinsic trap
+  intrinsic trap {location=9}
+  %.old:i32 = atomic add %p, 1:i32 {aligns=(4,), order='acquire'}
+  %.new:i32 = assembly asm %.old {statement=AssemblyStatement(text=AssemblyText(pieces=('a} ', 0, SymbolPart(part='whole', symbol='h', offset=4), None), cookie=3), results=(Constraint(floating=0, register=None, is_early=True, tie=None),), operands=(Constraint(floating=32, register=42, is_early=False, tie=0),), clobbers=(5,))}
   switch %.r, b1(-1:i32), 7 b2
 b1(%q:i32):
   $1:i1 = eq %q, @h:i32

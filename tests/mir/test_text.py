@@ -38,13 +38,13 @@ def test_the_text_holds_all_that_the_next_pass_needs(seed):
 
 def test_any_name_and_location_survive_every_pass():
     name = repr("a] -> 'b\" @\n\\")
-    text = f"function {name} ilp32\nbb0:\n  %0:a0 = entry\n  %1 = xori %0 [1] @{name}:3:7\n"
-    text += f"  tail %1:a0 [callee({name}, 'ilp32')] @{name}:4:0\n"
+    text = f"function {name} ilp32\nbb0:\n  %0:a0 = entry\n  %1 = xori %0 [1] @37\n"
+    text += f"  tail %1:a0 [callee({name}, 'ilp32')] @40\n"
     function = parse_function(text, TARGET)
     assert print_function(function) == text
     for _, run in MACHINE_PASSES.items():
         function = run(function, CodegenContext(COSTS))
-    assert [instr.location[1:] for instr in function.instructions()] == [(3, 7), (4, 0)]
+    assert [instr.location for instr in function.instructions()] == [37, 40]
 
 
 def test_a_long_chain_of_blocks_passes_between_processes():

@@ -7,6 +7,7 @@ from rvopt.isel.riscv.target import parse_target
 from tests.support import tools
 
 SOURCES = Path(__file__).with_name("programs")
+PICOLIBC = Path("/usr/lib/picolibc/riscv64-unknown-elf/lib")
 
 
 class Toolchain:
@@ -30,17 +31,20 @@ class Toolchain:
         return self._object(source, "gcc")
 
     def rvopt(self, source: Path, front_end: str = "-O2", **settings) -> Path:
-        flags = [*self.clang_flags, front_end, "-fno-vectorize", "-fno-slp-vectorize"]
+        flags = [*self.clang_flags, *front_end.split(), "-fno-vectorize", "-fno-slp-vectorize"]
         ir = tools.run("clang", *flags, "-S", "-emit-llvm", source, "-o", "-")
         compiled = rvopt.compile_ir(ir, rvopt.Settings(march=self.march, mabi=self.target.abi, **settings))
         self._object(source, "rvopt").write_bytes(compiled.to_object())
         return self._object(source, "rvopt")
 
     def link(self, *objects: Path) -> Path:
-        base = "e" if self.target.has("e") else "imfd" if self.target.abi.endswith("d") else "i"
+        """With libgcc, and with picolibc for libm."""
+        base = "e" if self.target.has("e") else {"d": "imfd", "f": "imf"}.get(self.target.abi[-1], "i")
         multilib = f"-march=rv{self.target.xlen}{base}", f"-mabi={self.target.abi}"
         libgcc = tools.run("gnu-gcc", *multilib, "-print-libgcc-file-name").strip()
-        tools.run("ld.lld", "-static", self.start, *objects, libgcc, "-o", self.folder / "program")
+        libc = PICOLIBC / tools.run("gnu-gcc", *multilib, "-print-multi-directory").strip() / "libc.a"
+        libraries = [*[libc] * libc.exists(), libgcc]
+        tools.run("ld.lld", "-static", self.start, *objects, *libraries, "-o", self.folder / "program")
         return self.folder / "program"
 
     def output(self, *objects: Path) -> list[str]:

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 OLDEST_LLVM, NEWEST_LLVM = 17, 30  # Zicond came with 17.
 GNU_PREFIXES = ("riscv64-unknown-elf-", "riscv64-linux-gnu-")
 # Unicorn's QEMU predates these, and Debian's predates Zicond.
-NOT_IN_UNICORN = ("zba", "zbb", "zbs", "zbkb", "zicond", "zve32x")
+NOT_IN_UNICORN = ("zba", "zbb", "zbs", "zbkb", "zicond", "zve32x", "f", "zfinx")
 CODE, STACK_TOP, STOP = 0x10000, 0x800000, 0xF000
 
 
@@ -65,6 +65,10 @@ def qemu(target: Target, vlen=128):
         *((z, z) for z in ("zba", "zbb", "zbs", "zbkb")),
     ):
         cpu += f",{extension}={'on' if target.has(implied) or target.custom else 'off'}"
+    if target.has("zfinx"):
+        cpu += ",f=off,d=off,zfinx=on" + ",zdinx=on" * target.has("zdinx")
+    if target.has("zbkx"):
+        cpu += ",zbkx=on"
     if target.has("zve32x"):
         cpu += f",v=on,vext_spec=v1.0,vlen={vlen},rvv_ta_all_1s=on,rvv_ma_all_1s=on"
     return [f"qemu-riscv{target.xlen}", "-cpu", cpu]

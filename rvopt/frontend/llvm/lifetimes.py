@@ -12,10 +12,7 @@ class Marker(NamedTuple):
 
 
 def lifetimes(graph: Mapping[int, Sequence[int]], markers: Mapping[int, Sequence[Marker]]) -> dict[int, int]:
-    """`Slot.lifetime` for each slot that starts: a bit for each start at which it may be live.
-
-    The higher bits are all set. They are left for the temporaries of calls.
-    """
+    """`Slot.lifetime` for each slot that starts: a bit for each start at which it may be live."""
     entering, pending = dict.fromkeys(graph, 0), dict.fromkeys(graph)
     live_at: dict[tuple[int, int], int] = {}
     while pending:
@@ -33,6 +30,5 @@ def lifetimes(graph: Mapping[int, Sequence[int]], markers: Mapping[int, Sequence
     starts = list(dict.fromkeys(live_at.values()))
     started = {slot for found in markers.values() for slot, is_start in found if is_start}
     return {
-        slot: sum((live >> slot & 1) << bit for bit, live in enumerate(starts)) | -1 << len(starts)
-        for slot in sorted(started)
+        slot: sum((live >> slot & 1) << bit for bit, live in enumerate(starts)) for slot in sorted(started)
     }

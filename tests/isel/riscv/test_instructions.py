@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import replace
+from fractions import Fraction
 
 import pytest
 
@@ -10,10 +11,13 @@ from rvopt.emit.syntax import insn_directive, op_text
 from rvopt.isel.riscv.compressed import FORMS, compress, size
 from rvopt.isel.riscv.encoding import decode, encode
 from rvopt.isel.riscv.instruction import FORMATS
-from rvopt.isel.riscv.op import A0, A1, RA, SP, ZERO, Op
+from rvopt.isel.riscv.op import A0, A1, F0, RA, SP, ZERO, Op
 from rvopt.isel.riscv.table import all_instructions, instructions
 from rvopt.isel.riscv.target import parse_target
+from rvopt.mir.instruction import FROM_FLOAT, TO_FLOAT
+from rvopt.rewrite import ieee
 from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.floats import OPERATORS, TYPES
 from rvopt.rewrite.term import mask, signed, var
 from tests.support import tools
 
@@ -60,7 +64,9 @@ def meaning(instruction, immediate):
 @both_widths
 def test_each_computation_means_what_an_emulator_does(xlen):
     target, rng = parse_target(f"rv{xlen}i{EVERYTHING}"), random.Random(xlen)
-    assert instructions(target) == all_instructions(xlen)
+    assert all(
+        name in instructions(target) for name, row in all_instructions(xlen).items() if row.kind == "compute"
+    )
     edges = edge_values(xlen)
     scattered = [(rng.getrandbits(xlen), rng.getrandbits(rng.randint(1, xlen))) for _ in range(40)]
     computations = [each for each in instructions(target).values() if each.kind == "compute"]
@@ -120,6 +126,51 @@ def test_each_access_has_its_size_and_extension(xlen):
             assert results == [x & kept for x, _ in inputs]
 
 
+def float_values(bits, rng):
+    """Zeros, subnormal numbers, halves, the edges of integer types, infinities and NaNs."""
+    kind = TYPES[f"f{bits}"]
+    numbers = [0, 0.5, 1, 1.5, 2.5, 0.1, 2**23 + 1, *(2**n + d for n in (31, 32, 63, 64) for d in (0, -0.5))]
+    sizes = [ieee.encode(ieee.Number(False, Fraction(each)), kind) for each in numbers]
+    sizes += [
+        1,
+        1 << kind.precision - 1,
+        *(ieee.infinity(kind) + d for d in (-1, 0, 1)),
+        ieee.canonical_nan(kind) + 1,
+    ]
+    return [size | sign << bits - 1 for size in sizes for sign in (0, 1)] + [
+        rng.getrandbits(bits) for _ in range(8)
+    ]
+
+
+@pytest.mark.parametrize("march", ["rv32if", "rv64ifd", "rv64i_zdinx"])
+def test_each_floating_point_instruction_means_what_an_emulator_does(march):
+    target, rng = parse_target(march), random.Random(0)
+    rows, xlen = [each for each in instructions(target).values() if each.kind == "float"], target.xlen
+    nop, bodies, cases, expected = Op("addi", ZERO, (ZERO,), 0), [], [], []
+    for row in rows:
+        made, *read = row.floating or [0] * (1 + len(row.operands))
+        sources = [A1 + at + F0 * bool(bits) for at, bits in enumerate(read)]
+        moves = [Op(TO_FLOAT[bits], at, (at - F0,)) for at, bits in zip(sources, read, strict=True) if bits]
+        last = Op(FROM_FLOAT[made], A0, (F0,)) if made else nop
+        bodies += [
+            *moves,
+            *[nop] * (3 - len(moves)),
+            Op(row.name, F0 if made else A0, tuple(sources)),
+            last,
+            RETURN,
+        ]
+        operands = [var(name, xlen) for name in row.operands]
+        program = Program([row.meaning(*operands)], operands)
+        kinds = OPERATORS[row.meaning(*operands).op].operands
+        pools = [float_values(kind.bits, rng) if kind.precision else edge_values(xlen) for kind in kinds]
+        for values in [[rng.choice(pool) for pool in pools] for _ in range(60 * len(pools))]:
+            cases.append((4 * len(bodies) - 24, *values))
+            expected.append((row.name, *values, program(*values)[0]))
+    dispatch = [Op("auipc", 14, (), 0), Op("add", 14, (14, A0)), Op("jalr", ZERO, (14,), 12)]
+    results = tools.call(raw([*dispatch, *bodies], target), target, cases)
+    assert [(*each[:-1], a0) for each, (a0, _) in zip(expected, results, strict=True)] == expected
+
+
 def llvm_encodings(lines, target):
     features = ",".join(f"+{name}" for name in sorted(target.extensions - {"i"}))
     arguments = f"-triple=riscv{target.xlen}", f"-mattr={features}", "-show-encoding"
@@ -134,14 +185,20 @@ def sample_ops(target, rng, registers, repeats):
     for each in instructions(target).values():
         names = FORMATS[each.format].registers
         for immediate in immediates(each, rng) * (repeats if each.immediate else 8 * repeats):
-            chosen = [rng.choice(registers) for _ in names]
+            chosen = [rng.choice(registers) + F0 * bool(bits) for bits in each.floating or [0] * len(names)]
+            if each.format == "fence":  # An assembler takes no other fm, and no empty set.
+                immediate = rng.choice((0x833, 0x010, rng.randint(1, 15) << 4 | rng.randint(1, 15)))
             yield Op(each.name, chosen.pop(0) if "rd" in names else None, tuple(chosen), immediate)
 
 
 @both_widths
-def test_each_encoding_is_that_of_llvm_mc_and_decodes_again(xlen):
-    target = parse_target(f"rv{xlen}i{EVERYTHING}")
+@pytest.mark.parametrize("floats", ["d", "zdinx"])
+def test_each_encoding_is_that_of_llvm_mc_and_decodes_again(xlen, floats):
+    target = parse_target(
+        f"rv{xlen}i{EVERYTHING.replace('m', 'ma', 1)}_zbc_zbkx_zihintpause".replace("a_", f"a_{floats}_", 1)
+    )
     table = instructions(target)
+    assert floats != "d" or table == all_instructions(xlen)
     ops = list(sample_ops(target, random.Random(xlen), [0, 0, 1, *range(32)], 2))
     ours = [raw([op], target) for op in ops]
     assert llvm_encodings([op_text(table[op.name], op) for op in ops], target) == ours
@@ -161,7 +218,7 @@ def test_each_encoding_is_that_of_llvm_mc_and_decodes_again(xlen):
 
 @both_widths
 def test_every_short_form_expands_to_what_llvm_mc_compresses(xlen):
-    target = parse_target(f"rv{xlen}imc_zcb_zba_zbb")
+    target = parse_target(f"rv{xlen}imfdc_zcb_zba_zbb_zihintpause")
     halves = [half.to_bytes(2, "little") for half in range(1 << 16) if half & 3 != 3]
     found = [(data, decoded) for data in halves if (decoded := decode(data, target))]
     theirs = llvm_encodings([op_text(each.instruction, each.op) for _, each in found], target)
@@ -171,12 +228,12 @@ def test_every_short_form_expands_to_what_llvm_mc_compresses(xlen):
         used.add(form.name)
         assert half.to_bytes(2, "little") == expected
         assert data == expected or each.op.sources == (SP,)  # c.addi does some of c.addi16sp's work.
-    assert used == {form.name for form in FORMS if form.xlen in (None, xlen)}
+    assert used == {form.name for form in FORMS if form.xlen in (None, xlen) and target.has(form.extension)}
 
 
 @both_widths
 def test_whatever_llvm_mc_compresses_has_size_two(xlen):
-    target = parse_target(f"rv{xlen}imc_zcb_zba_zbb")
+    target = parse_target(f"rv{xlen}imfdc_zcb_zba_zbb_zihintpause")
     ops = list(sample_ops(target, random.Random(xlen), [0, 1, 2, 8, 8, 8, 15, 16], 8))
     theirs = llvm_encodings([op_text(instructions(target)[op.name], op) for op in ops], target)
     for op, data in zip(ops, theirs, strict=True):

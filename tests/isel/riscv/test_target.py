@@ -155,7 +155,7 @@ def test_windows_text_is_ordinary(tmp_path):
         (declaration(opcode="0x33"), "'mine': its encoding collides with the enabled instruction 'add'"),
         (declaration(opcode="0x33", funct7="1"), "collides with the enabled instruction 'mul'"),
         (declaration(opcode="0x13", funct7="9"), "collides with the enabled instruction 'addi'"),
-        (declaration(opcode="0x0f"), "collides with fence"),
+        (declaration(opcode="0x0f"), "collides with the enabled instruction 'fence'"),
         (declaration() + declaration(name='"next"'), "'next': its encoding collides .* 'mine'"),
         (declaration() + declaration(funct3="1"), "declared twice"),
         (declaration(name='"ADD"'), "name of a standard instruction"),
