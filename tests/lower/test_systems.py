@@ -160,6 +160,17 @@ def test_variables_that_never_meet_share_their_bytes(tmp_path):
     assert int(made.to_stack_usage().split()[-2]) == 304
 
 
+def test_an_asm_operand_that_may_be_anywhere_and_a_callers_return_address(tmp_path):
+    toolchain, source = Toolchain(tmp_path, "rv32imc"), tmp_path / "f.c"
+    source.write_text(
+        """#include "common.h"
+        static APART void *two_up(void) { return __builtin_return_address(1); }
+        static APART int is_same(void) { return two_up() == __builtin_return_address(0); }
+        void run(void) { int x = OPAQUE(5); __asm__("addi %0, %0, 2" : "+g"(x)); show("x", x + is_same()); }"""
+    )
+    assert toolchain.output(toolchain.rvopt(source, "-O2 -fno-omit-frame-pointer")) == [f"x {8:016x}"]
+
+
 def saved(text):
     return set(re.findall(r"\bf?s[wd] (\w+), \d+\(sp\)", text))
 

@@ -10,7 +10,7 @@ from rvopt.frontend.llvm.data import as_address
 from rvopt.frontend.llvm.types import Type
 from rvopt.frontend.llvm.values import Value
 from rvopt.ir.assembly import AssemblyStatement, AssemblyText, Constraint
-from rvopt.ir.effects import Assembly
+from rvopt.ir.effects import Assembly, Effect, Store
 from rvopt.isel.riscv.op import F0, FP, RA, REGISTER_NAMES, TP, ZERO, Register, SymbolPart
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.rewrite.term import Term, apply, concat, resize, var, variables
@@ -61,9 +61,14 @@ class AssemblyReader:
         self._operands: list[_Operand] = []
 
     def read(
-        self, kind: Type, arguments: Sequence[Value], cookie: int
-    ) -> tuple[Assembly, Value, Term | None]:
-        """The effect and its value. With labels, also the number of the one that it goes to, or else 0."""
+        self, kind: Type, arguments: Sequence[tuple[Value, Type | None]], cookie: int
+    ) -> tuple[list[Effect], Value, Term | None]:
+        """The effects and the value. With labels, also the number of the one that it goes to, or else 0.
+
+        An argument that points to an operand comes with that operand's type.
+        """
+        stores: list[Effect] = []
+        direct: list[Term] = []
         types, values = iter(kind.members if kind.kind == "struct" else [kind]), iter(arguments)
         clobbers: list[Register] = []
         labels = 0
@@ -75,11 +80,23 @@ class AssemblyReader:
                 labels += 1
                 self._operands.append(_Operand(label=labels))
             elif "*" in constraint:
-                self._operands.append(self._memory(codes, next(values)))
+                address, held = next(values)
+                if (
+                    constraint[0] == "="
+                    and "r" in codes
+                    and held
+                    and 0 < held.width <= self._xlen
+                    and not held.lanes
+                ):
+                    self._operands.append(self._result(number, codes, held, "&" in constraint))
+                    stores.append(Store(address.term, self._value(held), held.stored_bytes, 1))
+                else:
+                    self._operands.append(self._memory(codes, address))
             elif constraint[0] == "=":
-                self._operands.append(self._result(number, codes, next(types), "&" in constraint))
+                self._operands.append(self._result(number, codes, held := next(types), "&" in constraint))
+                direct.append(self._value(held))
             else:
-                self._operands.append(self._input(number, codes, next(values)))
+                self._operands.append(self._input(number, codes, next(values)[0]))
         way = _Part(var(f"{self._name}#way", self._xlen), Constraint(is_early=True), True)
         self._parts = sorted([*self._parts, *[way] * bool(labels)], key=lambda part: not part.is_result)
         pieces = list(self._pieces())
@@ -97,11 +114,12 @@ class AssemblyReader:
         effect = Assembly(
             "asm", tuple(p.term for p in results), tuple(p.term for p in operands), statement=statement
         )
-        terms = (
-            resize(concat(parts[1].term, parts[0].term), leaf.width) if parts[1:] else parts[0].term
-            for parts, (_, leaf) in zip(self._results, kind.leaves, strict=True)
-        )
-        return effect, Value(kind, tuple(terms)), way.term if labels else None
+        return [effect, *stores], Value(kind, tuple(direct)), way.term if labels else None
+
+    def _value(self, kind: Type) -> Term:
+        """Of the latest result."""
+        low, *rest = (part.term for part in self._results[-1])
+        return resize(concat(rest[0], low), kind.width) if rest else low
 
     def _place(self, part: _Part) -> int:
         return next(place for place, each in enumerate(self._parts) if each is part)
@@ -159,6 +177,8 @@ class AssemblyReader:
 
     def _input(self, number: int, codes: list[str], value: Value) -> _Operand:
         if codes[0].isdigit():
+            if self._operands[int(codes[0])].is_memory:
+                raise UnsupportedError("inline assembly: an operand that is tied to memory is not supported")
             parts = next(each for each in self._results if each[0] is self._operands[int(codes[0])].part)
             results = [part for part in self._parts if part.is_result]
             ties = (next(at for at, each in enumerate(results) if each is part) for part in parts)

@@ -291,15 +291,19 @@ class Body(EffectBuilder):
         text, _, constraints = cursor.take(), cursor.take(), cursor.take()
         if self.scope.is_foreign and unquote_text(text).strip():
             raise UnsupportedError("another machine's inline assembly is not supported")
-        values = self._arguments(cursor)[0]
+        values, attributes = self._arguments(cursor)
+        held = (
+            self.types.read(Cursor(each["elementtype"])) if "elementtype" in each else None
+            for each in attributes
+        )
         for value in values:
             self.observe(value, {})
         cookie = int((self.scope.unit.metadata(cursor.after("!srcloc")) or ["0"])[0])
         reader = AssemblyReader(
             name or self.temporary(), self.xlen, unquote_text(text), unquote_text(constraints)
         )
-        effect, result, way = reader.read(kind, values, cookie)
-        self.effects.append(effect)
+        effects, result, way = reader.read(kind, list(zip(values, held, strict=True)), cookie)
+        self.effects += effects
         return result, way
 
     def _likelihood(self, cursor: Cursor) -> float | None:

@@ -131,6 +131,15 @@ class EffectBuilder:
         self.effects.append(MachineEffect(name, (result,), operands))
         return result
 
+    def _of_a_caller(self, name: str, depth: int) -> Term:
+        """Follows the frame records, which every caller on the way must have."""
+        check(depth, "frames between a caller and its address")
+        frame, word = var(self.temporary(), self.xlen), self.xlen // 8
+        self.effects.append(Intrinsic("frameaddress", (frame,)))
+        for _ in range(depth):
+            frame = self._load_pointer(displace(frame, -2 * word))
+        return frame if name == "frameaddress" else self._load_pointer(displace(frame, -word))
+
     def _other_rounding_mode(self, mode: Term) -> Term:
         return apply("lshr", const(_ROUNDING_MODES, 32), resize(mode, 32) << 2) & 7
 
@@ -150,9 +159,9 @@ class EffectBuilder:
             self.effects.append(Intrinsic(name.removeprefix("ubsan")))
         elif name == "stackrestore":
             self.effects.append(Intrinsic(name, (), (operands[0],)))
+        elif name in ("returnaddress", "frameaddress") and operands[0].value:
+            return (self._of_a_caller(name, operands[0].value),)
         elif name in ("stacksave", "returnaddress", "frameaddress"):
-            if operands and operands[0] is not const(0, 32):
-                raise UnsupportedError(f"llvm.{name} of a caller is not supported")
             self.effects.append(Intrinsic(name, (var(result, self.xlen),)))
             return (var(result, self.xlen),)
         elif name == "va_start":

@@ -11,6 +11,7 @@ LIMITS = {
     "bits in an integer": 1024,
     "lanes in a vector": 4096,
     "scalars in a struct or array value": 1024,
+    "frames between a caller and its address": 1024,
     "bytes in a variable": (1 << 31) - 1,
 }
 
