@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from rvopt.errors import InputError, RefutedError, UndecidedError
+from rvopt.errors import InputError, RefutedError, UndecidedError, UnsupportedError
 from rvopt.frontend.clang.cc1 import ANNOTATIONS, AS_TEXT, UNREAD_ASSEMBLY, Cc1
 from rvopt.isel import store
 from rvopt.settings import Settings
@@ -48,8 +48,8 @@ class TranslationUnit:
 
     outcome: Output | Exception
 
-    def __init__(self, cc1: Cc1, settings: Settings) -> None:
-        self.cc1, self._settings = cc1, settings
+    def __init__(self, cc1: Cc1, settings: Settings, may_fall_back: bool = False) -> None:
+        self.cc1, self._settings, self._may_fall_back = cc1, settings, may_fall_back
         self.text = sys.stdin.buffer.read() if cc1.input == "-" else None
         self.said = b""  # clang's messages.
         self._runs: dict[tuple[tuple[str, ...], bytes | None], bytes | None] = {}
@@ -108,10 +108,12 @@ class TranslationUnit:
             unit = load(bitcode, cc1.input)
             unit.given_features = cc1.features
             settings = cc1.settings(settings, unit)
-            source = from_unit(unit, settings)
+            may_refuse = self._may_fall_back and not self.has_constant_time_function()
+            refused: dict[str, str] | None = {} if may_refuse else None
+            source = from_unit(unit, settings, refused=refused)
             if not cc1.reads_ir:
                 source = replace(source, front_end=lambda options: self._clang(options, None))
-            return Job(source, choose_options(settings, source.target), settings)
+            return Job(source, choose_options(settings, source.target), settings, refused=refused)
         return None
 
     def _bitcode(self) -> bytes:
@@ -133,7 +135,10 @@ class TranslationUnit:
             if before not in ("-o", "-dumpdir")
         ]
         return store.key_of(
-            "unit", bitcode, repr((options, replace(settings, jobs=1), self._warnings)), *files
+            "unit",
+            bitcode,
+            repr((options, self._may_fall_back, replace(settings, jobs=1), self._warnings)),
+            *files,
         )
 
     def finish(self, job: Job, compiled: list[Compiled] | InputError) -> None:
@@ -143,20 +148,40 @@ class TranslationUnit:
         with self._keeping_errors():
             if isinstance(compiled, InputError):
                 raise compiled
-            layout = self.cc1.layout(any(head.may_unwind for head in heads(job.source.module).values()))
-            made = Compilation(job, compiled, layout, self.cc1.assembler)
+            compiled = [each for each in compiled if not _is_refused_late(each, job)]
+            foreign, warnings, stack_usage = None, list[str](), ""
+            if job.refused:
+                from rvopt.fallback import compile_refused
+
+                foreign, warnings, stack_usage = compile_refused(self.cc1, job.source, job.refused)
+            may_unwind = any(head.may_unwind for head in heads(job.source.module).values())
+            layout = self.cc1.layout(may_unwind or bool(foreign and ".cfi_personality" in foreign.text))
+            made = Compilation(job, compiled, layout, self.cc1.assembler, foreign)
             self.outcome = Output(
                 made.to_assembly().encode(errors="surrogateescape")
                 if self.cc1.has("-S")
                 else made.to_object(),
-                [*self._warnings, *made.warnings],
-                made.to_stack_usage(),
+                [*self._warnings, *warnings, *made.warnings],
+                made.to_stack_usage() + stack_usage,
                 all(each.proof and each.proof.status == "proved" for each in compiled),
             )
             # The key covers neither the files that assembly text reads nor the lines in its warnings.
             reads_files = job.source.unit and re.search(r"(?i)\.inc(lude|bin)\b", job.source.unit.text)
             if not reads_files and not any("[-Winline-asm]" in each for each in made.warnings):
                 store.put(self._key, self.outcome.to_bytes())
+
+
+def _is_refused_late(compiled: Compiled, job: Job) -> bool:
+    """Notes a function whose finished code shows that it needs what rvopt lacks, if clang may have it."""
+    from rvopt import diagnostics
+
+    if job.refused is not None:
+        try:
+            list(diagnostics.check(compiled.code, job.source))
+        except UnsupportedError as error:
+            job.refused[compiled.code.name] = str(error)
+            return True
+    return False
 
 
 def compile_units(units: Sequence[TranslationUnit], processes: int) -> None:

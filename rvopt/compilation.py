@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rvopt import diagnostics, emit
+from rvopt.emit.foreign import ForeignCode
 from rvopt.errors import InputError, RefutedError
 from rvopt.frontend.source import Source
 from rvopt.isel.user_rules import unused_warnings
@@ -43,7 +44,10 @@ class Compilation:
         compiled: list[Compiled],
         layout: SectionOptions | None = None,
         assembler: AssemblerOptions | None = None,
+        foreign: ForeignCode | None = None,
     ) -> None:
+        self._foreign, unit = foreign, job.source.unit
+        self._described = unit if unit and unit.debug_units else None
         includes = (flag for flag in job.settings.clang_flags if flag.startswith("-I") and flag != "-I")
         self._assembler = assembler or AssemblerOptions(flags=tuple(includes))
         self._assembler_warnings: list[str] = []
@@ -105,20 +109,26 @@ class Compilation:
         return self._assembly(emit.Extras(comments, self._assembler.features))
 
     def _assembly(self, extras: emit.Extras) -> str:
-        source = self._source
+        source, extras = self._source, replace(extras, described=self._described, foreign=self._foreign)
         return emit.write_assembly(source.module, self._codes, source.target, self._layout, extras)
 
     def to_object(self) -> bytes:
         """What the assembler says of the source's assembly text joins `warnings`."""
         source = self._source
-        if not source.module.assembly.strip() and not any(code.has_assembly for code in self._codes):
+        has_text = source.module.assembly.strip() or any(code.has_assembly for code in self._codes)
+        if not has_text and not self._described and not self._foreign:
             return emit.write_object(source.module, self._codes, source.target, self._layout)
         from rvopt.emit.llvm_assembler import run_assembler
         from rvopt.frontend.assembly_places import AssemblyPlaces
 
         text = self._assembly(emit.Extras(names_architecture=False))
+        options = self._assembler
+        if self._described:
+            options = replace(
+                options, flags=(*options.flags, f"-dwarf-version={self._described.dwarf_version}")
+            )
         contents, self._assembler_warnings = run_assembler(
-            text, source.target, self._assembler, AssemblyPlaces(source)
+            text, source.target, options, AssemblyPlaces(source)
         )
         return contents
 

@@ -69,7 +69,7 @@ from rvopt.midend.split_edges import insert_preheaders, split_costly_edges
 from rvopt.mir import printer as mir_printer
 from rvopt.mir import validator as mir_validator
 from rvopt.mir.function import MachineFunction
-from rvopt.rewrite.errors import InputError
+from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.settings import Settings
 from rvopt.support.workers import Group, run_groups
 
@@ -154,6 +154,8 @@ class Job:
     options: Options
     settings: Settings
     cache: ModuleCache | None = None
+    # If given, an unsupported function does not stop the others: it is noted here, with its error.
+    refused: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -262,6 +264,25 @@ def _compile_function(name: str, job: Job) -> Generator[MachineFunction, Machine
     return compiled
 
 
+def _compile_or_refuse(
+    name: str, job: Job
+) -> Generator[MachineFunction | tuple[str, str], MachineFunction, Compiled | None]:
+    """In the place of a function that is refused, yields its name and its error."""
+    steps = _compile_function(name, job)
+    try:
+        machine = next(steps)
+    except UnsupportedError as error:
+        if job.refused is None:
+            raise
+        yield name, str(error)
+        return None
+    try:
+        steps.send((yield machine))
+    except StopIteration as stop:
+        compiled: Compiled = stop.value
+    return compiled
+
+
 def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:
     """One function as a module of its own, in this process."""
     job = Job(source, options, settings)
@@ -280,13 +301,21 @@ def _module_stage(job: Job, functions: list[MachineFunction]) -> list[MachineFun
     return functions
 
 
-def _group(job: Job) -> Group[Compiled]:
-    source, bodies = job.source, job.source.module.functions
+def _meet(job: Job, yielded: list[MachineFunction | tuple[str, str]]) -> list[MachineFunction | None]:
+    if job.refused is not None:
+        job.refused.update(each for each in yielded if isinstance(each, tuple))
+    functions = iter(_module_stage(job, [each for each in yielded if isinstance(each, MachineFunction)]))
+    return [next(functions) if isinstance(each, MachineFunction) else None for each in yielded]
+
+
+def _group(job: Job) -> Group[Compiled | None]:
+    source = job.source
+    bodies = {name: body for name, body in source.module.functions.items() if name not in (job.refused or ())}
     for name in job.settings.print_after:
         if name != "all" and name not in PASS_NAMES:
             raise InputError(f"there is no pass '{name}': use all, {', '.join(PASS_NAMES)}")
     for body in bodies.values():
-        if isinstance(body, LazyBody) and body.may_be_refused:
+        if job.refused is None and isinstance(body, LazyBody) and body.may_be_refused:
             body()  # Refuse now, not after the other functions.
     marked = constant_time_functions(source.unit) if source.unit else set()
     if store.location() and not job.settings.explain and not job.settings.print_after:
@@ -294,7 +323,7 @@ def _group(job: Job) -> Group[Compiled]:
     steady = replace(job, options=replace(job.options, constant_time=True))
     tasks = [
         partial(
-            _compile_function,
+            _compile_or_refuse,
             name,
             steady if isinstance(body, LazyBody) and body.head.token in marked else job,
         )
@@ -302,14 +331,14 @@ def _group(job: Job) -> Group[Compiled]:
     ]
     in_order = bool(job.settings.print_after)
     sizes = [body.size if isinstance(body, LazyBody) and not in_order else 1 for body in bodies.values()]
-    return Group(tasks, sizes, partial(_module_stage, job), sum(sizes) // _LINES_FOR_A_PROCESS)
+    return Group(tasks, sizes, partial(_meet, job), sum(sizes) // _LINES_FOR_A_PROCESS)
 
 
 def compile_modules(
     jobs: Sequence[Job], processes: int, title: str = ""
 ) -> list[list[Compiled] | InputError]:
     """Each module's functions, or why it cannot be compiled. The code does not depend on the processes."""
-    groups: list[Group[Compiled] | InputError] = []
+    groups: list[Group[Compiled | None] | InputError] = []
     for job in jobs:
         try:
             groups.append(_group(job))
@@ -318,4 +347,5 @@ def compile_modules(
     if any(job.settings.print_after for job in jobs):
         processes = 1
     outcomes = iter(run_groups([each for each in groups if isinstance(each, Group)], processes, title))
-    return [next(outcomes) if isinstance(each, Group) else each for each in groups]
+    results = (next(outcomes) if isinstance(each, Group) else each for each in groups)
+    return [each if isinstance(each, InputError) else list(filter(None, each)) for each in results]

@@ -50,6 +50,7 @@ class Settings:
     rules: Sequence[FileName] = ()
     isa: Sequence[FileName] = ()
     clang_flags: Sequence[str] = ()
+    debug: bool = False  # For C. IR has debug information if it has the metadata.
     verify: bool = False
     explain: bool = False
     jobs: int = 1

@@ -22,7 +22,7 @@ ORDER = """
     lower.indirect_arguments  lower.vector  lower
     codegen.context  codegen.regalloc  codegen
     emit  validate  explain
-    options diagnostics cache pipeline compilation build
+    options diagnostics cache pipeline compilation fallback build
     compare  api  mine commands cli __main__
 """
 LAYERS = ORDER.split()

@@ -33,7 +33,7 @@ make CC="rvopt cc"
 rvopt cc -march=rv32imc -Os -ffunction-sections -c main.c -o main.o
 """
 _SWITCHES = {
-    "--no-fallback": "make it an error when rvopt cannot compile a file, instead of giving it to clang",
+    "--no-fallback": "make it an error when rvopt cannot compile something, instead of giving it to clang",
     "--constant-time": "add no branch, address, multiply or divide on data; implies --no-fallback",
     "--verify": "prove the emitted bytes; implies --no-fallback",
 }
@@ -91,7 +91,7 @@ def _carry_out(commands: list[list[str]], given: argparse.Namespace, is_verbose:
     """The files that no other step makes are compiled together, and then each step ends in its turn."""
     settings = arguments.settings_from(given)
     units = {
-        number: TranslationUnit(Cc1(command), settings)
+        number: TranslationUnit(Cc1(command), settings, not given.no_fallback)
         for number, command in enumerate(commands)
         if _generates_code(command)
     }

@@ -38,6 +38,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     arguments.add_source_options(parser)
     arguments.add_search_options(parser)
     arguments.add_code_options(parser)
+    add("-g", action="store_true", dest="debug", help="debug information, for C")
     add("--verify", action="store_true", help="prove that the emitted bytes compute what the source does")
     add("--explain", action="store_true", help="show the rules that led to the code; --emit dot draws them")
     add(

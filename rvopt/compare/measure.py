@@ -38,9 +38,12 @@ class Measured:
 
 def _attempt(name: str, source: Source, options: Options, settings: Settings) -> Compiled | str:
     try:
-        return compile_function(name, source, options, settings)
+        compiled = compile_function(name, source, options, settings)
     except UnsupportedError as error:
         return str(error)
+    if compiled.code.has_assembly:
+        return f"{source.name}: in function '{name}': inline assembly is not priced"
+    return compiled
 
 
 def _compile(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, count
 
 from rvopt.emit.code import Code, Placed, Reference, ReferenceKind, Statement
+from rvopt.emit.source_places import instruction_locations, slot_variables
 from rvopt.ir.assembly import AssemblyText
 from rvopt.ir.module import Symbol, needs_got
 from rvopt.isel.riscv.compressed import compress
@@ -45,6 +46,7 @@ class _Encoded:
     data: bytes
     reference: Reference | None = None
     statement: Statement | None = None
+    location: int | None = None
 
 
 @dataclass
@@ -52,6 +54,7 @@ class _Branch:
     op: Op
     label: int
     kind: ReferenceKind
+    location: int | None = None
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,13 @@ class _Assembler:
         named.update(*self.tables.values())
         for block, closing in closings.items():
             yield from [_Label(block.label)] * (block.label in named)
-            for instr in block.instrs:
-                yield from self._expand(instr)
-            for instr, target in closing:
-                yield from [self._branch(instr.to_op(), target.label)] if target else self._expand(instr)
+            steps = [*((instr, None) for instr in block.instrs), *closing]
+            locations = instruction_locations([instr for instr, _ in steps], block, self.function)
+            for (instr, target), location in zip(steps, locations, strict=True):
+                for item in [self._branch(instr.to_op(), target.label)] if target else self._expand(instr):
+                    if location is not None and isinstance(item, _Encoded | _Branch):
+                        item = replace(item, location=location)
+                    yield item
 
     def run(self) -> Code:
         items = list(self._items())
@@ -112,9 +118,12 @@ class _Assembler:
         for item in items:
             if isinstance(item, _Branch):
                 op = replace(item.op, immediate=labels[item.label] - len(data))
-                item = self._encode(op, Reference(item.kind, item.label), short=_size(item) == 2)
+                encoded = self._encode(op, Reference(item.kind, item.label), short=_size(item) == 2)
+                item = replace(encoded, location=item.location)
             if isinstance(item, _Encoded):
-                placed.append(Placed(len(data), len(item.data), item.op, item.reference, item.statement))
+                placed.append(
+                    Placed(len(data), len(item.data), item.op, item.reference, item.statement, item.location)
+                )
                 data += item.data
             elif isinstance(item, FrameNote):
                 notes.append((len(data), item))
@@ -122,7 +131,16 @@ class _Assembler:
                 cuts[len(data)] = item
         name, stack = self.function.name, self.function.stack or StackUsage()
         return Code(
-            name, bytes(data), tuple(placed), labels, tuple(notes), self.tables, stack, cuts, self.target
+            name,
+            bytes(data),
+            tuple(placed),
+            labels,
+            tuple(notes),
+            self.tables,
+            stack,
+            cuts,
+            self.target,
+            slot_variables(self.function),
         )
 
     def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
@@ -223,6 +241,7 @@ class _Assembler:
             elif item.kind == "branch":
                 past = next(self.fresh_labels)
                 skip = self._branch(replace(item.op, name=OPPOSITE[item.op.name]), past)
+                skip.location = item.location
                 changes[index] = [skip, self._branch(JUMP.to_op(), item.label), _Label(past)]
             else:
                 changes[index] = [replace(item, kind="jal" if item.kind == "rvc_jump" else "branch")]

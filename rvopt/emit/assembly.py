@@ -9,9 +9,11 @@ from itertools import count
 
 from rvopt.emit.assembler import word_load
 from rvopt.emit.code import Code, Placed
+from rvopt.emit.foreign import ForeignCode, foreign_lines
 from rvopt.emit.inline_assembly import enclosed
 from rvopt.emit.sections import Contents, Definition, Image, Section, symbol_type
-from rvopt.emit.syntax import insn_directive, plus, statements, used_labels
+from rvopt.emit.syntax import insn_directive, plus, statements, string_literal, used_labels
+from rvopt.frontend.llvm.unit import Unit
 from rvopt.ir.module import Address, Module, Symbol, needs_got
 from rvopt.isel.riscv.compressed import compress
 from rvopt.isel.riscv.extensions import in_canonical_order, versioned_isa, without_implied
@@ -28,8 +30,7 @@ ASSEMBLER_EXTENSIONS = re.compile(
     r"[iemafdqcv]|zicsr|zifencei|z[fd]inx|zmmul|zb[abcs]|zbk[bcx]|zve\d+[xfd]|zvl\d+b"
 )
 BYTES_A_LINE = 32
-_BYTE_TEXT = [chr(n) if 32 <= n < 127 and chr(n) not in '"\\' else f"\\{n:03o}" for n in range(256)]
-_BYTE_TEXT[ord("\n")] = "\\n"
+_AFTER_CLANGS_NUMBERS = 1 << 24  # For `%=` in inline assembly.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Extras:
     comments: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Above the function of that name.
     features: Sequence[str] = ()  # LLVM's, for the source's own assembly.
     names_architecture: bool = True  # Otherwise the assembler's command line does.
+    described: Unit | None = None  # The IR, if it has debug metadata.
+    foreign: ForeignCode | None = None
 
 
 def write_assembly(
@@ -48,8 +51,9 @@ def write_assembly(
     layout: SectionOptions | None = None,
     extras: Extras | None = None,
 ) -> str:
-    layout = layout or SectionOptions()
-    writer = _AssemblyWriter(Image(module, codes, target, layout), module, target, extras or Extras())
+    layout, extras = layout or SectionOptions(), extras or Extras()
+    image = Image(module, codes, target, layout, extras.foreign.functions if extras.foreign else ())
+    writer = _AssemblyWriter(image, module, target, extras)
     try:
         return "".join(f"{line}\n" for line in writer.file(layout))
     except UnsupportedError as error:
@@ -111,6 +115,10 @@ def _line(text: str) -> str:
     return "\t" + text.replace(" ", "\t", 1)
 
 
+def _label_or_line(text: str) -> str:
+    return text if text.endswith(":") else _line(text)
+
+
 def _comment(text: str) -> Iterator[str]:
     for line in text.splitlines() or [""]:
         printable = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
@@ -133,11 +141,12 @@ def _linkage(symbol: Symbol) -> Iterator[str]:
         yield _line(f".{symbol.visibility} {_quoted(symbol.name)}")
 
 
-def _section(section: Section) -> str:
+def _section(section: Section, linked_to: str = "") -> str:
     if section.name in (".text", ".data") and not section.group and len(section.flags) == 2:
         return _line(section.name)
     parts = [_quoted(section.name), f'"{section.flags}{"G" if section.group else ""}"', f"@{section.type}"]
     parts += [str(POOL_ENTRY_BYTES)] * ("M" in section.flags)
+    parts += [linked_to] * bool(linked_to)
     parts += [_quoted(section.group.name), *["comdat"] * section.group.deduplicates] if section.group else []
     return _line(f".section {','.join(parts)}")
 
@@ -152,16 +161,21 @@ def _data(contents: Contents) -> Iterator[str]:
                 yield _line(f".zero {part if isinstance(part, int) else len(part)}")
         else:
             for start in range(0, len(part), BYTES_A_LINE):
-                yield _line(
-                    f'.ascii "{"".join(_BYTE_TEXT[byte] for byte in part[start : start + BYTES_A_LINE])}"'
-                )
+                yield _line(f".ascii {string_literal(part[start : start + BYTES_A_LINE])}")
 
 
 class _AssemblyWriter:
     def __init__(self, image: Image, module: Module, target: Target, extras: Extras) -> None:
         self.image, self.module, self.target, self.extras = image, module, target, extras
         self.symbols = module.symbols
-        self.numbers = count()
+        self.numbers = count(_AFTER_CLANGS_NUMBERS if extras.foreign else 0)
+        self.debug = None
+        if extras.described:
+            from rvopt.emit.dwarf.unit import DebugInfo
+
+            self.debug = DebugInfo(
+                extras.described, module, target.word_bytes, lambda name: _quoted(image.name(name))
+            )
 
     def file(self, layout: SectionOptions) -> Iterator[str]:
         extras = self.extras
@@ -173,9 +187,15 @@ class _AssemblyWriter:
         yield _line(f".option {'relax' if self.target.relax else 'norelax'}")
         if not layout.unwind_tables:
             yield _line(".cfi_sections .debug_frame")
-        if has_assembly:
+        if has_assembly or extras.foreign:
             yield from _vendor_extensions(extras.features)
             yield from [_line(".option pic")] * (self.target.code_model == "pic")
+        contents = list(self._contents(layout))
+        yield from map(_line, self.debug.files.directives() if self.debug else ())
+        yield from contents
+
+    def _contents(self, layout: SectionOptions) -> Iterator[str]:
+        extras = self.extras
         if self.module.assembly.strip():
             yield from ("", _line(".text"), *enclosed(self.module.assembly, 0))
         for section in self.image.sections:
@@ -183,6 +203,11 @@ class _AssemblyWriter:
             for number, definition in enumerate(section.definitions):
                 yield from [""] * bool(number)
                 yield from self._definition(definition, section)
+        if extras.foreign:
+            names = {self.image.name(name): name for name in extras.foreign.functions}
+            yield from ("", _line(".text"), *foreign_lines(extras.foreign, names, self.debug))
+        yield from self._stack_sizes() if layout.stack_sizes else ()
+        yield from map(_label_or_line, self.debug.sections() if self.debug else ())
         yield ""
         for common in self.image.commons:
             yield from _linkage(common.symbol)
@@ -198,6 +223,14 @@ class _AssemblyWriter:
         if _has_only_zca(self.target) and extras.names_architecture:
             yield from map(_line, (".ifdef .gasversion.", ".option pop", ".endif"))
 
+    def _stack_sizes(self) -> Iterator[str]:
+        for section in self.image.sections:
+            labels = {self.image.label(code, "start"): code.stack.size for code in section.fixed_frames}
+            if labels:
+                yield _section(Section(".stack_sizes", "o", "progbits", section.group), next(iter(labels)))
+            for label, size in labels.items():
+                yield from (_line(f".{self.target.word_bytes}byte {label}"), _line(f".uleb128 {size}"))
+
     def _definition(self, definition: Definition, section: Section) -> Iterator[str]:
         symbol, body = definition.symbol, definition.body
         name = _quoted(symbol.name)
@@ -208,6 +241,8 @@ class _AssemblyWriter:
             yield _line(f".p2align {symbol.align.bit_length() - 1}")
         yield _line(f".type {name}, @{symbol_type(symbol)}")
         yield f"{name}:"
+        if isinstance(body, Code) and self.image.layout.stack_sizes:
+            yield f"{self.image.label(body, 'start')}:"
         yield from self._function(body, section) if isinstance(body, Code) else _data(body)
         yield _line(f".size {name}, .-{name}")
 
@@ -225,6 +260,8 @@ class _AssemblyWriter:
         }
         for offset, note in code.notes:
             before.setdefault(offset, []).append(_note(note))
+        for offset, lines in self.debug.add_function(code).items() if self.debug else ():
+            before.setdefault(offset, []).extend(map(_label_or_line, lines))
         changes = list(self._options(code))
         yield from [_line(".option push"), *changes] * bool(changes)
         yield _line(".cfi_startproc")

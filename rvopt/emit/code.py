@@ -53,6 +53,18 @@ class Placed:
     op: Op  # A table row. Its immediate is a number: 0 where the linker supplies it.
     reference: Reference | None = None
     statement: Statement | None = None  # With one, `op` is no row.
+    location: int | None = None  # The number of its `!DILocation`. With none, the last one goes on.
+
+
+@dataclass(frozen=True)
+class SlotVariable:
+    """A variable of the source that is in the frame, as `Slot.variables` has it."""
+
+    variable: int
+    location: int
+    operations: str
+    base: Register | None  # None for the caller's SP.
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,7 @@ class Code:
     stack: StackUsage
     cut_points: dict[int, CutPoint]  # By offset, if the function is to be verified.
     target: Target  # The file's, unless the function has its own.
+    variables: tuple[SlotVariable, ...] = ()
 
     @cached_property
     def _relaxable_offsets(self) -> list[int]:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 
 from rvopt.emit.assembly import stack_alignment
-from rvopt.emit.call_frames import frame_section
+from rvopt.emit.call_frames import frame_section, leb128
 from rvopt.emit.code import Code
 from rvopt.emit.elf_file import ElfSection, ElfSymbol, serialize
 from rvopt.emit.sections import Contents, Image, Section, instruction_alignment, symbol_type
@@ -26,6 +26,10 @@ NOP, SHORT_NOP = b"\x13\0\0\0", b"\x01\0"
 def write_object(
     module: Module, codes: Sequence[Code], target: Target, layout: SectionOptions | None = None
 ) -> bytes:
+    if module.assembly.strip() or any(code.has_assembly for code in codes):
+        raise UnsupportedError(
+            f"{module.source_name}: inline assembly has no bytes until an assembler reads it"
+        )
     layout = layout or SectionOptions()
     builder = _ObjectWriter(Image(module, codes, target, layout), target)
     try:
@@ -54,6 +58,11 @@ class _ObjectWriter:
 
     def build(self, codes: Sequence[Code], layout: SectionOptions) -> bytes:
         sections = [self._section(section) for section in self.image.sections]
+        if layout.stack_sizes:
+            pairs = zip(self.image.sections, sections, strict=True)
+            sections += [
+                self._stack_sizes(each.fixed_frames, out) for each, out in pairs if each.fixed_frames
+            ]
         if codes:
             frames, start = frame_section(codes, self.target, layout.unwind_tables, self._mark)
             sections.append(frames)
@@ -79,6 +88,13 @@ class _ObjectWriter:
         flags = EF_RVC * self.target.has("zca") | EF_TSO * self.target.has("ztso")
         flags |= ABI_FLAGS.get(self.target.abi[-1], 0)
         return serialize(self.target.xlen, flags, sections, list(self.symbols.values()))
+
+    def _stack_sizes(self, codes: Sequence[Code], text: ElfSection) -> ElfSection:
+        out = ElfSection(".stack_sizes", "progbits", "o", group=text.group, follows=text)
+        for code in codes:
+            out.relocate(str(self.target.xlen), self._mark(code, 0))
+            out.data += bytes(self.target.word_bytes) + leb128(code.stack.size)
+        return out
 
     def _define(self, symbol: Symbol, section: ElfSection | None, value: int, size: int) -> None:
         if max(value, size) >> self.target.xlen:

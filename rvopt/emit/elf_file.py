@@ -12,7 +12,17 @@ SECTION_TYPES = {
     "null": 0, "progbits": 1, "symtab": 2, "strtab": 3, "rela": 4, "note": 7, "nobits": 8,
     "init_array": 14, "fini_array": 15, "preinit_array": 16, "group": 17, "attributes": 0x70000003,
 }  # fmt: skip
-SECTION_FLAGS = {"w": 0x1, "a": 0x2, "x": 0x4, "M": 0x10, "I": 0x40, "G": 0x200, "T": 0x400, "R": 0x200000}
+SECTION_FLAGS = {
+    "w": 0x1,
+    "a": 0x2,
+    "x": 0x4,
+    "M": 0x10,
+    "I": 0x40,
+    "o": 0x80,
+    "G": 0x200,
+    "T": 0x400,
+    "R": 0x200000,
+}
 RELOCATIONS = {
     "32": 1, "64": 2, "branch": 16, "jal": 17, "call_plt": 19, "got_hi20": 20, "pcrel_hi20": 23,
     "tls_got_hi20": 21, "tls_gd_hi20": 22, "tprel_hi20": 29, "tprel_lo12_i": 30, "tprel_lo12_s": 31,
@@ -44,6 +54,7 @@ class ElfSection:
     )  # (offset, kind, symbol, addend)
     link: int = 0
     info: int = 0
+    follows: ElfSection | None = None  # With the flag o: the linker keeps this section only with that one.
 
     @property
     def size(self) -> int:
@@ -128,6 +139,8 @@ def serialize(xlen: int, flags: int, contents: list[ElfSection], symbols: list[E
         group.link, group.info = numbers[symtab], indices[comdat.name]
         group.data += struct.pack("<I", GRP_COMDAT * comdat.deduplicates)
     for section in sections:
+        if section.follows:
+            section.link = numbers[section.follows]
         if section.group:
             groups[section.group].data += struct.pack("<I", numbers[section])
     return _with_headers(xlen, flags, sections, strings)

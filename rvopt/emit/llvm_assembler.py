@@ -23,7 +23,12 @@ def run_assembler(
 ) -> tuple[bytes, list[str]]:
     """The object, and the warnings."""
     features = {*target.extensions, *options.features} - {"relax"}
-    command = [find_clang(), "-cc1as", "-triple", f"riscv{target.xlen}-unknown-elf", "-filetype", "obj"]
+    try:
+        clang = find_clang()
+    except InputError as error:
+        cause = "an object with assembly text or debug information needs clang's assembler"
+        raise InputError(f"{locate(None, '')}: {cause}: {error}") from error
+    command = [clang, "-cc1as", "-triple", f"riscv{target.xlen}-unknown-elf", "-filetype", "obj"]
     command += (word for name in sorted(features) for word in ("-target-feature", f"+{name}"))
     command += ["-target-feature", "+relax"] * target.relax
     command += ["-target-abi", target.abi, "-mllvm", "-riscv-add-build-attributes", *options.flags]

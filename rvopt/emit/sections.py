@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from rvopt.emit.code import Code
@@ -59,6 +59,12 @@ class Section:
     group: Comdat | None
     definitions: list[Definition] = field(default_factory=list)
 
+    @property
+    def fixed_frames(self) -> list[Code]:
+        """Its functions whose frames have a size that is known."""
+        bodies = (each.body for each in self.definitions)
+        return [body for body in bodies if isinstance(body, Code) and not body.stack.dynamic]
+
 
 def _unused_prefix(prefix: str, names: Sequence[str]) -> str:
     while any(name.startswith(prefix) for name in names):
@@ -66,13 +72,27 @@ def _unused_prefix(prefix: str, names: Sequence[str]) -> str:
     return prefix
 
 
-class Image:
-    """Every symbol here has its name in the output: that of a private one starts with `.L`."""
+def output_names(module: Module) -> Callable[[str], str]:
+    """Gives a symbol's name in the output: that of a private one starts with `.L`."""
+    private = {name for name, symbol in module.symbols.items() if symbol.binding == "private"}
+    prefix = _unused_prefix(".L", [name for name in module.symbols if name not in private])
+    return lambda name: prefix + name if name in private else name
 
-    def __init__(self, module: Module, codes: Sequence[Code], target: Target, layout: SectionOptions) -> None:
-        self._module, self._target, self._layout = module, target, layout
-        visible = [name for name, symbol in module.symbols.items() if symbol.binding != "private"]
-        self._private_prefix = _unused_prefix(".L", visible)
+
+class Image:
+    """Every symbol here has its name in the output. Other text defines the `foreign` functions."""
+
+    def __init__(
+        self,
+        module: Module,
+        codes: Sequence[Code],
+        target: Target,
+        layout: SectionOptions,
+        foreign: Iterable[str] = (),
+    ) -> None:
+        self._module, self._target, self.layout = module, target, layout
+        self._output_name = output_names(module)
+        self._foreign = set(map(self.name, foreign))
         self._label_prefix = _unused_prefix(".LB", [self.name(name) for name in module.symbols])
         self._numbers = {code.name: number for number, code in enumerate(codes)}
         self._sections: dict[tuple[str, Comdat | None], Section] = {}
@@ -104,7 +124,7 @@ class Image:
         parts = [part for data in module.data for part in data.contents if isinstance(part, Address)]
         used += [name for part in parts for name in (part.symbol, part.base) if name]
         used += [name for name, symbol in module.symbols.items() if symbol.retained and not symbol.defined]
-        defined = {*self.definitions, *(each.symbol.name for each in self.commons)}
+        defined = {*self.definitions, *self._foreign, *(each.symbol.name for each in self.commons)}
         defined.update(symbol.name for symbol, _ in self.aliases)
         self.undefined = [
             self._external(name) for name in dict.fromkeys(used) if self.name(name) not in defined
@@ -120,8 +140,7 @@ class Image:
         assert isinstance(symbol, str)
         if contents := pooled_bytes(symbol):
             return f"{self._label_prefix}_{contents[::-1].hex()}"
-        known = self._module.symbols.get(symbol)
-        return self._private_prefix + symbol if known and known.binding == "private" else symbol
+        return self._output_name(symbol)
 
     def referent(self, symbol: str | int, code: Code) -> str:
         """The name by which an instruction refers to it."""
@@ -149,7 +168,7 @@ class Image:
         while alias.target in others:
             inner = others.pop(alias.target)
             alias = Alias(alias.name, inner.target, alias.offset + inner.offset)
-        if self.name(alias.target) not in self.definitions:
+        if (name := self.name(alias.target)) not in self.definitions and name not in self._foreign:
             raise InputError(
                 f"{self._module.source_name}: the alias '{alias.name}' is for '{alias.target}', "
                 "which is not in the output"
@@ -159,7 +178,7 @@ class Image:
     def _add_function(self, code: Code) -> None:
         symbol = self._symbol(code.name)
         symbol = replace(symbol, align=max(symbol.align, instruction_alignment(self._target)))
-        suffix = f".{symbol.name}" if self._layout.function_sections or _needs_own_section(symbol) else ""
+        suffix = f".{symbol.name}" if self.layout.function_sections or _needs_own_section(symbol) else ""
         chosen = symbol.section or symbol.attributes.get("implicit-section-name")
         self._place(chosen or ".text" + suffix, "ax", symbol, code)
         for table, labels in code.tables.items():
@@ -181,16 +200,16 @@ class Image:
             self.commons.append(Definition(symbol, contents))
             return
         if symbol.tls:
-            name, flags = ".tbss" if self._layout.zeros_in_bss and _all_zero(contents) else ".tdata", "awT"
+            name, flags = ".tbss" if self.layout.zeros_in_bss and _all_zero(contents) else ".tdata", "awT"
         elif not data.constant:
-            name, flags = ".bss" if self._layout.zeros_in_bss and _all_zero(contents) else ".data", "aw"
+            name, flags = ".bss" if self.layout.zeros_in_bss and _all_zero(contents) else ".data", "aw"
         elif self._target.code_model == "pic" and any(
             isinstance(p, Address) and not p.base for p in contents
         ):
             name, flags = ".data.rel.ro", "aw"  # The loader writes the addresses.
         else:
             name, flags = ".rodata", "a"
-        suffix = f".{symbol.name}" if self._layout.data_sections or _needs_own_section(symbol) else ""
+        suffix = f".{symbol.name}" if self.layout.data_sections or _needs_own_section(symbol) else ""
         chosen = symbol.section or symbol.attributes.get(_PRAGMAS.get(name, ""))
         kind = "nobits" if name in (".bss", ".tbss") and not symbol.section else "progbits"
         self._place(chosen or name + suffix, flags, symbol, contents, kind)

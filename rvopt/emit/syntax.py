@@ -64,6 +64,8 @@ MODIFIERS = {
     "tls_got_hi20": "%tls_ie_pcrel_hi",
     "tls_gd_hi20": "%tls_gd_pcrel_hi",
 }
+_BYTE_TEXT = [chr(n) if 32 <= n < 127 and chr(n) not in '"\\' else f"\\{n:03o}" for n in range(256)]
+_BYTE_TEXT[ord("\n")] = "\\n"
 _ORDERINGS = ("", ".rl", ".aq", ".aqrl")
 _ROUNDING_MODES = ("rne", "rtz", "rdn", "rup", "rmm")
 _SIGN_ALIASES = {"fsgnj": "fmv", "fsgnjn": "fneg", "fsgnjx": "fabs"}  # With one register twice.
@@ -118,6 +120,11 @@ def insn_directive(instruction: Instruction, op: Op, word: int) -> str:
         kind, last = ("r4", "funct2") if "rs3" in form.registers else ("r", "funct7")
         return f".insn {kind} {', '.join([*fields, str(instruction.fixed(last)), *registers])}"
     return f".insn i {', '.join([*fields, *registers, str(signed(word >> 20 & mask(12), 12))])}"
+
+
+def string_literal(text: str | bytes) -> str:
+    data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    return '"' + "".join(_BYTE_TEXT[byte] for byte in data) + '"'
 
 
 def plus(name: str, addend: int) -> str:

@@ -52,11 +52,13 @@ def from_ir(contents: str | bytes, name: str, settings: Settings, exact: bool = 
     return from_unit(load(contents, name, requested_xlen(settings)), settings, exact)
 
 
-def from_unit(unit: Unit, settings: Settings, exact: bool = False) -> Source:
+def from_unit(
+    unit: Unit, settings: Settings, exact: bool = False, refused: dict[str, str] | None = None
+) -> Source:
     name, target = unit.name, choose_target(settings, unit)
-    module = read(unit, target.xlen, settings.functions, exact)
+    module = read(unit, target.xlen, settings.functions, exact, refused)
     own = {name: function_target(unit, head.token, target) for name, head in heads(module).items()}
-    warnings = []
+    warnings = [f"{name}: warning: its debug information is invalid, and is left out"] * unit.lost_debug_info
     if unit.is_foreign(target.xlen):
         order = "big-endian byte order, " if unit.layout.startswith("E") else ""
         warnings.append(
@@ -82,11 +84,13 @@ def from_file(path: Path, settings: Settings, exact: bool = False) -> Source:
         raise InputError(f"{path}: {error.strerror}") from error
     if path.suffix.lower() not in C_SUFFIXES:
         return from_ir(contents, str(path), settings, exact)
+    from rvopt.frontend.clang.cc1 import DECLARED_VARIABLES
     from rvopt.frontend.clang.run import c_to_ir, clang_flags, run_clang
 
     target = choose_target(settings)
     flags = [
         *clang_flags(target, settings.objective, settings.level),
+        *["-g", "-Xclang", DECLARED_VARIABLES] * settings.debug,
         *settings.clang_flags,
     ]
     bitcode, said = c_to_ir(path, flags, settings.constant_time)

@@ -71,6 +71,7 @@ class Module:
     data: tuple[Data, ...] = ()
     aliases: tuple[Alias, ...] = field(default_factory=tuple)
     assembly: str = ""  # At file scope.
+    debug_nodes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Each definition's `!dbg`.
 
 
 def tls_model(symbol: Symbol | None, target: Target) -> str:

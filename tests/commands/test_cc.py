@@ -1,5 +1,6 @@
 """`rvopt cc` in real builds, run under QEMU with Debian's RISC-V C library."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,7 +16,10 @@ from tests.support import tools
 EXAMPLES = tools.ROOT / "examples"
 RVOPT = [sys.executable, "-m", "rvopt"]
 LIBRARY = Path("/usr/riscv64-linux-gnu")
-FLOATING = "double half(double x) { return x / 2; }\nint main(int n, char **v) { return half(n * 14); }\n"
+FLOATING = """
+volatile float __attribute__((vector_size(8))) lanes = {14, 2};
+int main(void) { return (lanes / 2)[0]; }
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -97,7 +101,7 @@ def test_the_linker_keeps_what_is_retained(run_on_linux, linker):
 def test_a_file_that_rvopt_cannot_compile_goes_to_clang(run_on_linux):
     done = cc("-c", "-x", "c", "-", "-o", "f.o", input=FLOATING)
     assert done.returncode == 0
-    assert "in function 'half': floating point is not supported; clang compiles this file" in done.stderr
+    assert re.search("in function 'main': .*floating-point.*; clang compiles this file", done.stderr)
     assert is_from_clang("f.o")
     assert cc("f.o").returncode == 0
     assert run_on_linux("a.out").returncode == 7
@@ -108,7 +112,7 @@ def test_fallback_can_be_an_error(flag):
     Path("f.c").write_text(FLOATING)
     done = cc(flag, "-c", "f.c")
     assert done.returncode == 2
-    assert "f.c: in function 'half': floating point" in done.stderr
+    assert re.search("f.c: in function 'main': .*floating-point", done.stderr)
     assert not Path("f.o").exists()
 
 

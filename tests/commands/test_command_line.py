@@ -44,18 +44,7 @@ BAD_IR = {
     "a NUL": (RETURNS.format("") + "\0junk", "bad.ll:5: a NUL byte"),
     "Latin-1": (b"\n; caf\xe9\n", "bad.ll:2: neither UTF-8 text nor bitcode"),
     "damaged bitcode": (b"BC\xc0\xde" + bytes(range(40)), "bad.ll: "),
-    "floating point": (RETURNS.format("%y = sitofp i32 %x to float"), "in function 'f': floating point"),
-    "a float argument": ("define float @f(float %x) {\n ret float %x\n}", "in function 'f': floating point"),
-    "float lanes": (RETURNS.format("%y = load <2 x float>, ptr null"), "floating-point lanes"),
-    "an atomic load": (RETURNS.format("%y = load atomic i32, ptr null acquire, align 4"), "'f': atomics"),
-    "a fence": (RETURNS.format("fence seq_cst"), "'f': atomics"),
-    "inline assembly": (RETURNS.format('call void asm "nop", ""()'), "'f': inline assembly"),
-    "file-scope assembly": ('module asm "nop"', "inline assembly at file scope"),
-    "a thread-local variable": ("@t = thread_local global i32 0", "in 't': thread-local"),
-    "another's thread-local variable": (
-        "@t = external thread_local global i32\n" + RETURNS.format("store i32 %x, ptr @t"),
-        "in function 'f': thread-local",
-    ),
+    "float lanes": (RETURNS.format("%y = load <2 x float>, ptr null"), "in function 'f': "),
     "a scalable vector": (RETURNS.format("%y = load <vscale x 2 x i32>, ptr null"), "scalable vectors"),
     "an exception": (
         "define void @f() personality ptr @f {\n invoke void @f() to label %a unwind label %b\na: ret void\n"
@@ -63,7 +52,7 @@ BAD_IR = {
         "in function 'f': the personality 'f' (exceptions)",
     ),
     "another intrinsic": (RETURNS.format("%y = call i64 @llvm.readcyclecounter()"), "llvm.readcyclecounter"),
-    "an interrupt handler": ('define void @f() "interrupt"="machine" {\n ret void\n}', "'interrupt'"),
+    "a vendor's handler": ('define void @f() "interrupt"="qci-nest" {\n ret void\n}', "'interrupt'"),
     "another convention": ("define ghccc void @f() {\n ret void\n}", "calling convention 'ghccc'"),
     "an address space": (RETURNS.format("store i8 0, ptr addrspace(1) null"), "address spaces"),
     "half an address": ("@g = global i16 ptrtoint (ptr @g to i16)", "in 'g': the linker cannot compute"),
@@ -190,13 +179,22 @@ def test_c_goes_through_clang(capsys):
     Path("headers").mkdir()
     Path("headers/a.h").write_text("#define A 12")
     Path("-f.c").write_text('#include "a.h"\nint f(void) { int a = A, b = B; return a * b; }')
-    report = json.loads(compiled(capsys, "-Iheaders", "-D", "B=11", "-O0", "--emit=json", "./-f.c"))
+    report = json.loads(compiled(capsys, "-Iheaders", "-D", "B=11", "-O1", "--emit=json", "./-f.c"))
     assert [text.split() for text in report["functions"][0]["instructions"]] == [
         ["li", "a0,", "132"],
         ["ret"],
     ]
     assert main(["compile", "./-f.c"]) == 2
     assert "-f.c:1:10: fatal error: 'a.h' file not found" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("march", "library"), [("rv64gc", "__GLIBC__"), ("rv32imc", "__PICOLIBC__")])
+def test_c_has_the_headers_that_cc_gives_it(march, library):
+    tools.tool("clang")
+    Path("f.c").write_text(f"#include <stdio.h>\nint version = {library};")
+    for words in ["cc"], ["compile"]:
+        done = command(*words, f"-march={march}", "-c", "f.c", text=True)
+        assert done.returncode == 0, done.stderr
 
 
 def test_c_without_clang_says_so():

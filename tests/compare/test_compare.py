@@ -34,9 +34,9 @@ define void @large(ptr %p, i32 %y) {
   store i32 %t, ptr %p
   ret void
 }
-define float @real(float %x) {
-  %r = fadd float %x, %x
-  ret float %r
+define <2 x float> @real(<2 x float> %x) {
+  %r = fadd <2 x float> %x, %x
+  ret <2 x float> %r
 }
 """
 MARKUP = '</pre><script>document.title="run"</script><img src=x>[bold]\x1b[31m'
@@ -145,14 +145,20 @@ def test_bad_input(compare, words, message):
     assert os.listdir() == ["input.ll"]
 
 
+def test_inline_assembly_is_skipped_by_name(compare):
+    with open("input.ll", "a") as file:
+        file.write('define void @own() {\n call void asm "nop", ""()\n ret void\n}')
+    assert "inline assembly is not priced" in compare("input.ll", "--function", "own", status=2)
+
+
 def test_an_object_is_listed_and_priced(tmp_path):
     text = """.type f,@function
-    f: lui a1, %hi(k); ld a1, %lo(k)(a1); 1: divu a0, a0, a1; call g; bnez a0, 1b; clmul a0, a0, a0; ret
+    f: lui a1, %hi(k); ld a1, %lo(k)(a1); 1: divu a0, a0, a1; call g; bnez a0, 1b; xperm4 a0, a0, a0; ret
     .size f,.-f
     .section .rodata.cst8,"aM",@progbits,8; k: .8byte 0x123456789"""
-    flags = "-triple=riscv64", "-mattr=+m,+c,+zbc,+relax", "-filetype=obj"
+    flags = "-triple=riscv64", "-mattr=+m,+c,+zbkx,+relax", "-filetype=obj"
     tools.run("llvm-mc", *flags, "-o", tmp_path / "f.o", stdin=text)
-    contents, target = (tmp_path / "f.o").read_bytes(), parse_target("rv64imc_zbc")
+    contents, target = (tmp_path / "f.o").read_bytes(), parse_target("rv64imc_zbkx")
     priced = price_object(contents, target, Options())["f"]
     assert priced.instructions == (
         "lui a1, %hi(=0x123456789)",
@@ -160,7 +166,7 @@ def test_an_object_is_listed_and_priced(tmp_path):
         ".L1: divu a0, a0, a1",
         "call g",
         "bnez a0, .L1",
-        ".insn 4, 0xaa51533",
+        ".insn 4, 0x28a52533",
         "ret",
     )
     assert priced.cost == 1 + 2 + 20 + 32 + 1 + 1

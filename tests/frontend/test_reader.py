@@ -1,6 +1,7 @@
 """LLVM IR as terms, data and symbols."""
 
 import random
+import re
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -9,6 +10,7 @@ from rvopt import Settings
 from rvopt.frontend.source import from_ir
 from rvopt.ir.effects import Call, Load, Store
 from rvopt.ir.module import Address, Alias, Comdat
+from rvopt.ir.printer import print_function
 from rvopt.rewrite.term import mask, signed
 from tests.support import tools
 from tests.support.interpreter import UndefinedError, interpret
@@ -220,9 +222,12 @@ def test_debug_records_change_nothing(tmp_path):
     code = "int g(int); int f(int x) { int y = g(x) * 3; for (int i = 0; i < x; i++) y += g(i); return y; }"
     flags = ["--target=riscv32-unknown-elf", "-O1", "-emit-llvm", "-x", "c", "-"]
     plain = function(tools.run("clang", *flags, "-S", "-o", "-", stdin=code))
-    assert function(tools.run("clang", *flags, "-g", "-S", "-o", "-", stdin=code)) == plain
+    described = function(tools.run("clang", *flags, "-g", "-S", "-o", "-", stdin=code))
+    assert re.sub(
+        r" \{location=\d+\}|, location=\d+|location=\d+, ", "", print_function(described)
+    ) == print_function(plain)
     tools.run("clang", *flags, "-g", "-c", "-o", tmp_path / "f.bc", stdin=code)
-    assert function((tmp_path / "f.bc").read_bytes()) == plain
+    assert function((tmp_path / "f.bc").read_bytes()) == described
 
 
 def test_typed_pointers_and_branch_weights():

@@ -57,9 +57,8 @@ def objects_of(*words):
     [
         ('define void @f() "new-in-llvm-99"="1" ' + BODY, "function attribute 'new-in-llvm-99'"),
         ("define void @f() alignstack(64) " + BODY, "function attribute 'alignstack'"),
-        ("define void @f() sspreq " + BODY, "function attribute 'sspreq'"),
         ('define void @f() "patchable-function-entry"="2" ' + BODY, "'patchable-function-entry'"),
-        ('define void @f() "target-features"="+reserve-x9" ' + BODY, "target feature 'reserve-x9'"),
+        ('define void @f() "target-features"="+mine" ' + BODY, "target feature 'mine'"),
         ('define void @f() partition "other" ' + BODY, "keyword 'partition'"),
         ("define void @f() prefix i32 1 " + BODY, "keyword 'prefix'"),
         ("define void @f() !kcfi_type !{i32 1} " + BODY, "metadata kind 'kcfi_type'"),
@@ -106,23 +105,20 @@ def test_the_reader_accepts_what_changes_nothing(ir):
 
 VARIABLE_ARRAY = "void use(char *); void f(unsigned long n) { char b[n]; use(b); }"
 PLAIN = "int f(int x) { return x; }"
-COUNT = "int fast(unsigned long x) { return __builtin_popcountl(x); }"
 
 
 @pytest.mark.parametrize(
     ("flags", "source", "cause"),
     [
-        ("-fstack-protector-strong", VARIABLE_ARRAY, "stack protector"),
         ("-fstack-clash-protection", VARIABLE_ARRAY, "stack probes"),
         ("-fstack-clash-protection", VARIABLE_ARRAY.replace("[n]", "[5000]"), "stack probes"),
         ("-fsanitize=kcfi", PLAIN, "kcfi"),
         ("-g -gsplit-dwarf", PLAIN, "-gsplit-dwarf"),
+        ("-g -fdebug-macro", PLAIN, "-debug-info-macro"),
         ("-fno-use-init-array", PLAIN, "-fno-use-init-array"),
         ("-frecord-command-line", PLAIN, "-frecord-command-line"),
         ("-fno-pic -mcmodel=large", PLAIN, "-mcmodel=large"),
         ("-mllvm -align-all-blocks=4", PLAIN, "-mllvm -align-all-blocks=4"),
-        ("", '__attribute__((target("arch=+zbb"))) ' + COUNT, "a target for one function (+zbb)"),
-        ("", '__attribute__((target("arch=rv64imafd"))) ' + COUNT, "a target for one function (-c"),
     ],
 )
 def test_a_request_that_is_not_met_falls_back(flags, source, cause):
@@ -134,7 +130,8 @@ def test_a_request_that_is_not_met_falls_back(flags, source, cause):
 
 
 def test_clang_still_gives_its_own_warnings_once_in_a_fallback():
-    source = "void use(void *); float f(float x) { int idle; char b[999]; use(b); return x * x; }"
+    source = "void use(void *); typedef float V __attribute__((vector_size(8)));\n"
+    source += "void f(V *x) { int idle; char b[999]; use(b); *x *= *x; } void g(void) {}"
     done = cc("-Wall", "-Wframe-larger-than=256", "-c", write(source))
     assert done.stderr.count("unused variable 'idle'") == done.stderr.count("exceeds limit (256)") == 1
 

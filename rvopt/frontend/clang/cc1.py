@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from rvopt.frontend.llvm.unit import Unit
 
 ANNOTATIONS = b"llvm.global.annotations"  # Bitcode from C has this name if any function is annotated.
-# To list a bitcode file's symbols, LLVM reads its file-scope assembly, with no extensions and no include path.
+# To list the symbols of bitcode, LLVM reads its file-scope assembly, with no extensions and no include path.
 # Where it then has messages, which start like this, rvopt asks for the IR as text.
 UNREAD_ASSEMBLY, AS_TEXT = b"<inline asm>:", "-emit-llvm"
+# Keeps the `#dbg_declare` of a variable that stays in memory, which is the only record that rvopt follows.
+DECLARED_VARIABLES = "-fexperimental-assignment-tracking=disabled"
 GENERATING = ("-emit-obj", "-S")
 _VECTORIZING = ("-vectorize-loops", "-vectorize-slp")
 # The driver's names for options that it renames.
@@ -97,8 +99,19 @@ class Cc1:
         """
         place = len(self.words) - self.words[::-1].index("-o")
         source = ["-x", "ir", "-"] if from_bitcode else [self.input]
+        options = [*[DECLARED_VARIABLES] * self.has("-debug-info-kind"), *options]
         words = [*self.words[:place], "-", *self.words[place + 1 : -1], *options, *source]
         return ["-emit-llvm-bc" if word in GENERATING else word for word in words if word not in _VECTORIZING]
+
+    def back_end(self, stack_usage_file: str) -> list[str]:
+        """The command that compiles IR on standard input, as it is, to assembly on standard output.
+
+        Inline assembly is copied unread, since it may need macros that the IR lacks.
+        """
+        options = ["-disable-llvm-passes", "-no-integrated-as", "-fbinutils-version=2.40"]
+        options += ["-stack-usage-file", stack_usage_file] * bool(self.stack_usage_file)
+        command = self.front_end(options, from_bitcode=True)
+        return ["-S" if word == "-emit-llvm-bc" else word for word in command]
 
     def settings(self, own: Settings, unit: Unit) -> Settings:
         """rvopt's own settings, with the level and target of this command. As in clang, functions that state
@@ -130,13 +143,14 @@ class Cc1:
             self.has("-fdata-sections"),
             may_unwind or self.has("-funwind-tables") or self.has("-munwind-tables"),
             not self.has("-fno-zero-initialized-in-bss"),
+            self.has("-fstack-size-section"),
         )
 
     @property
     def assembler(self) -> AssemblerOptions:
         flags: list[str] = []
         for name, value in self._options:
-            if name in ("-I", "--defsym"):
+            if name == "-I":
                 flags += name, value
             elif name.startswith(("-I", "-massembler-", "--compress-debug-sections")):
                 flags.append(f"{name}={value}" if value else name)

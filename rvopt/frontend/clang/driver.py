@@ -9,13 +9,17 @@ import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from tempfile import gettempdir
 
 from rvopt.rewrite.errors import InputError
 
 _READABLE = 22  # The version of LLVM that reads the IR. A later clang may write what it cannot.
 _VERSIONS = (*range(_READABLE - 1, 10, -1), *range(_READABLE + 1, _READABLE + 10))
 _PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf/include"
+_LINUX, _LINUX_ABI = "--target=riscv64-linux-gnu", "lp64d"
 _WORD = r'"((?:[^"\\]|\\.)*)"'
 _COMMAND = re.compile(rf"^(?: {_WORD})+\n", re.M | re.S)
 _BANNER = re.compile(
@@ -82,6 +86,18 @@ def _last_value(words: list[str], prefix: str) -> str:
     return next((word.partition("=")[2] for word in words[::-1] if word.startswith(prefix)), "")
 
 
+@cache
+def target_headers(abi: str) -> tuple[str, ...]:
+    """Options by which clang, for bare metal, searches the headers that `default_target` gives this ABI."""
+    if abi == _LINUX_ABI:
+        plan = make_plan([find_clang(), _LINUX, "-nobuiltininc", "-E", "-x", "c", os.devnull], gettempdir())
+        pairs = (pair for command in plan.commands for pair in pairwise(command))
+        folders = [folder for option, folder in pairs if re.fullmatch("-internal.*-isystem", option)]
+        if any("riscv64" in each and os.path.isfile(f"{each}/stdio.h") for each in folders):
+            return tuple(f"-idirafter{each}" for each in folders)
+    return tuple(library_headers())
+
+
 def default_target(words: list[str]) -> list[str]:
     """Without a triple: Linux for the one ABI that its C library is built for, and otherwise bare metal."""
     if any(word == "-target" or word.startswith("--target=") for word in words):
@@ -90,8 +106,8 @@ def default_target(words: list[str]) -> list[str]:
     march = _last_value(words, "-march=")
     if march and not abi and not re.match(r"rv64[a-rt-wy\d]*[gd]|rv[ab]", march):  # rva and rvb are profiles.
         abi = "lp64" if "64" in march.partition("_")[0] else "ilp32"
-    if abi in ("", "lp64d"):
-        return ["--target=riscv64-linux-gnu"]
+    if abi in ("", _LINUX_ABI):
+        return [_LINUX]
     triple = f"--target=riscv{64 if abi.startswith('lp64') else 32}-unknown-elf"
     if any(word.startswith(("--sysroot", "-nostdinc", "-nostdlibinc")) for word in words):
         return [triple]

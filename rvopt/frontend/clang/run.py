@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rvopt.frontend.clang.cc1 import AS_TEXT, UNREAD_ASSEMBLY
-from rvopt.frontend.clang.driver import find_clang, library_headers
+from rvopt.frontend.clang.driver import find_clang, target_headers
 from rvopt.frontend.clang.middle_end import make_ir
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import InputError
@@ -26,7 +26,7 @@ def clang_flags(target: Target, objective: str, level: int) -> list[str]:
         # rvopt selects for the vectors that the source has. Those that clang makes are mostly scalable.
         "-fno-vectorize",
         "-fno-slp-vectorize",
-        *library_headers(),
+        *target_headers(target.abi),
     ]
 
 

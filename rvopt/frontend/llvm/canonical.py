@@ -16,6 +16,7 @@ from rvopt.rewrite.errors import InputError
 from rvopt.support import processes
 
 _BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_HAS_DEBUG_INFO = '!"Debug Info Version", i32 3'
 _TEXT, _MESSAGE = b"\0", b"\1"  # The last byte of the child's answer. A host may hide its exit status.
 
 
@@ -67,8 +68,8 @@ def _parse(source: str | bytes, name: str, default_layout: str) -> str:
         if isinstance(source, bytes):
             module = binding.parse_bitcode(source)
         else:
-            # LLVM strips debug information of an unknown version.
-            text = source.replace('!"Debug Info Version", i32 3', '!"Debug Info Version", i32 0')
+            # With debug information, the parser aborts on invalid IR. It strips that of an unknown version.
+            text = source.replace(_HAS_DEBUG_INFO, '!"Debug Info Version", i32 0')
             module = binding.parse_assembly(f'target datalayout = "{default_layout}"\n{text}')
     except RuntimeError as error:
         raise InputError(_parse_error(str(error).partition("\n")[2], name)) from error
@@ -77,6 +78,9 @@ def _parse(source: str | bytes, name: str, default_layout: str) -> str:
         module.verify()
     except RuntimeError as error:
         raise InputError(_verifier_error(str(error), name, text)) from error
+    if isinstance(source, str) and _HAS_DEBUG_INFO in source:
+        whole = f'target datalayout = "{default_layout}"\n{source}'
+        return str(binding.parse_assembly(whole, binding.create_context()))
     return text
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 from rvopt.frontend.llvm import known
@@ -138,6 +139,10 @@ class Head:
         kind = self.unit.definitions[token].removeprefix("comdat ")
         known.require("comdat selection kind", kind)
         return Comdat(unquote_text(token).removeprefix("\x01"), kind == "any")
+
+    @property
+    def debug_nodes(self) -> tuple[str, ...]:
+        return tuple(after for token, after in pairwise(self._trailer) if token == "!dbg")
 
     @property
     def location(self) -> str:

@@ -35,14 +35,22 @@ _REQUESTS = {
 _UNSUPPORTED_WORDS = (" x float>", " x double>", "<vscale ", "landingpad")
 
 
-def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -> Module:
+def read(
+    unit: Unit,
+    xlen: int,
+    only: Sequence[str] = (),
+    exact: bool = False,
+    refused: dict[str, str] | None = None,
+) -> Module:
     """The module or, given `only`, those functions with the static functions and data that they need.
 
     With `exact`, bodies say where they are poison or undefined: see `rvopt.frontend.llvm.poison`. No code is
     made from those, so requests to the code generator are not checked.
+
+    Given `refused`, a function with such a request that rvopt cannot meet is noted there, with its error.
     """
     heads = {token: Head(unit, token) for token in unit.entities}
-    names = _symbol_names(heads, unit.name)
+    names = symbol_names(heads, unit.name)
     scope = Scope(unit, xlen, names)
     kept, mentioned = _choose(unit, heads, names, only)
     symbols: dict[str, Symbol] = {}
@@ -61,7 +69,12 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
             if "ifunc" in head.words and token in kept:
                 raise UnsupportedError("indirect functions (ifunc) are not supported")
             if not exact and "ifunc" not in head.words:
-                head.require_known(token in kept, scope.is_foreign)
+                try:
+                    head.require_known(token in kept, scope.is_foreign)
+                except UnsupportedError as error:
+                    if refused is None or token not in kept or not head.entity.body:
+                        raise
+                    refused[name] = f"{unit.name}: in function '{name}': {error}"
             symbols[name] = head.symbol(name, defined=token in kept)
             if token not in kept:
                 continue
@@ -90,7 +103,8 @@ def read(unit: Unit, xlen: int, only: Sequence[str] = (), exact: bool = False) -
     aliases = _resolve(aliases)
     for alias in aliases:
         symbols[alias.name] = replace(symbols[alias.name], kind=symbols[alias.target].kind)
-    return Module(unit.name, symbols, dict(functions), tuple(data), tuple(aliases), unit.assembly)
+    nodes = {names[token]: heads[token].debug_nodes for token in kept} if unit.debug_units else {}
+    return Module(unit.name, symbols, dict(functions), tuple(data), tuple(aliases), unit.assembly, nodes)
 
 
 @dataclass(frozen=True)
@@ -131,7 +145,7 @@ def heads(module: Module) -> dict[str, Head]:
     return {name: body.head for name, body in module.functions.items() if isinstance(body, LazyBody)}
 
 
-def _symbol_names(heads: dict[str, Head], file: str) -> dict[str, str]:
+def symbol_names(heads: dict[str, Head], file: str) -> dict[str, str]:
     """A leading byte 1 only tells LLVM not to decorate a name, and numbered globals have none."""
     names: dict[str, str] = {}
     owners: dict[str, str] = {}

@@ -49,6 +49,7 @@ class Unit:
         self.definitions: dict[str, str] = {}  # Types (%), attribute groups (#), comdats ($), metadata (!).
         self.assembly = ""  # At file scope.
         self.given_features: Sequence[str] = ()  # From the command, for the functions that state none.
+        self.lost_debug_info = False  # LLVM has stripped it, as invalid or of another version.
         self._settings: dict[str, str] = {}
         self._groups: dict[str, dict[str, str]] = {}
         labels = re.findall(rf"blockaddress\((@{NAME}), (%{NAME})\)", text) if "blockaddress(" in text else []
@@ -129,6 +130,16 @@ class Unit:
         return "medany" if self._flags.get("Code Model") == _MEDIUM_CODE_MODEL else "medlow"
 
     @property
+    def debug_units(self) -> list[str]:
+        """The `!DICompileUnit` nodes that ask for debug information."""
+        units = (token for token in self.metadata("!llvm.dbg.cu") if token in self.definitions)
+        return [token for token in units if re.search("emissionKind: (?!NoDebug)", self.definitions[token])]
+
+    @property
+    def dwarf_version(self) -> int:
+        return min(max(int(self._flags.get("Dwarf Version", 4)), 2), 5)
+
+    @property
     def guard_offset(self) -> int | None:
         """From TP, if that is where the stack protector's guard is."""
         is_local = self._flags.get("stack-protector-guard") == '!"tls"' and self.triple.startswith("riscv")
@@ -191,4 +202,7 @@ def load(source: str | bytes, name: str, xlen: int | None = None) -> Unit:
         triple = _TRIPLE.search(source) if isinstance(source, str) else None
         xlen = _triple_xlen(triple[1] if triple else "")
     text = canonical_text(source, name, RISCV_LAYOUTS[xlen])
-    return Unit(name, text)
+    unit = Unit(name, text)
+    if isinstance(source, str) and "\n!llvm.dbg.cu = !{!" in source:
+        unit.lost_debug_info = "!llvm.dbg.cu" not in unit.definitions
+    return unit
