@@ -67,6 +67,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERNAL_ERROR
 
 
+def cc_main() -> int:
+    """`rvopt-cc`, for tools that take a compiler's name as one word."""
+    sys.argv.insert(1, "cc")
+    return main()
+
+
 def _run(arguments: list[str]) -> int:
     if not arguments:
         print(_HELP, file=sys.stderr)
