@@ -146,19 +146,19 @@ def test_bad_input(compare, words, message):
 
 
 def test_inline_assembly_is_skipped_by_name(compare):
-    with open("input.ll", "a") as file:
-        file.write('define void @own() {\n call void asm "nop", ""()\n ret void\n}')
-    assert "inline assembly is not priced" in compare("input.ll", "--function", "own", status=2)
+    tools.tool("clang")
+    ir = 'define void @f() {\n call void asm "nop", ""()\n ret void\n}'
+    assert "inline assembly is not priced" in compare("input.ll", "--against", "clang", ir=ir, status=2)
 
 
 def test_an_object_is_listed_and_priced(tmp_path):
     text = """.type f,@function
-    f: lui a1, %hi(k); ld a1, %lo(k)(a1); 1: divu a0, a0, a1; call g; bnez a0, 1b; xperm4 a0, a0, a0; ret
+    f: lui a1, %hi(k); ld a1, %lo(k)(a1); 1: divu a0, a0, a1; call g; bnez a0, 1b; aes64es a0, a0, a0; ret
     .size f,.-f
     .section .rodata.cst8,"aM",@progbits,8; k: .8byte 0x123456789"""
-    flags = "-triple=riscv64", "-mattr=+m,+c,+zbkx,+relax", "-filetype=obj"
+    flags = "-triple=riscv64", "-mattr=+m,+c,+zkne,+relax", "-filetype=obj"
     tools.run("llvm-mc", *flags, "-o", tmp_path / "f.o", stdin=text)
-    contents, target = (tmp_path / "f.o").read_bytes(), parse_target("rv64imc_zbkx")
+    contents, target = (tmp_path / "f.o").read_bytes(), parse_target("rv64imc_zkne")
     priced = price_object(contents, target, Options())["f"]
     assert priced.instructions == (
         "lui a1, %hi(=0x123456789)",
@@ -166,7 +166,7 @@ def test_an_object_is_listed_and_priced(tmp_path):
         ".L1: divu a0, a0, a1",
         "call g",
         "bnez a0, .L1",
-        ".insn 4, 0x28a52533",
+        ".insn 4, 0x32a50533",
         "ret",
     )
     assert priced.cost == 1 + 2 + 20 + 32 + 1 + 1

@@ -106,6 +106,17 @@ def test_compile_describes_c_and_ir_with_metadata():
     assert "its debug information is invalid" in rvopt("compile", "f.ll").stderr
 
 
+def test_gdb_reads_classes():
+    Path("f.cc").write_text(
+        "namespace n { struct B { int b = 5; virtual int g(); }; "
+        "struct D : B { int d = 6; }; int B::g() { return b; } D object; }"
+    )
+    cc("--no-fallback", "-g", "-c", "f.cc")
+    commands = ["-ex", "print n::object.b + n::object.d", "-ex", "ptype n::D"]
+    printed = tools.run("gdb-multiarch", "-batch", "-nx", *commands, "f.o")
+    assert printed.startswith("$1 = 11\ntype = struct n::D : public n::B {")
+
+
 def test_a_thread_local_variable_has_its_offset():
     Path("f.c").write_text("__thread int first = 1, second = 2; void _start(void) { first = second; }")
     cc("--no-fallback", *TARGETS[64], "-g", "-c", "f.c")

@@ -34,10 +34,11 @@ class Declarations:
         scope = node.node("scope")
         return self.entry(scope) if scope and scope.kind in ("DINamespace", "DICompositeType") else self._unit
 
-    def entry(self, node: Node) -> Entry:
+    def entry(self, node: Node, parent: Entry | None = None) -> Entry:
+        """`parent` is for a member, whose own scope may be only its file."""
         if node not in self._entries:
             tag = node.text("tag").removeprefix("DW_TAG_") or _TAGS.get(node.kind, "")
-            parent = self.parent(node)
+            parent = parent or self.parent(node)
             if parent.tag == "variant_part" and not node.flag("DIFlagArtificial"):
                 parent = parent.add("variant")
                 parent.set(discr_value=node.number("extraData") if "extraData" in node.fields else None)
@@ -104,6 +105,8 @@ class Declarations:
             discr=self.reference(node, "discriminator"),
             calling_convention=next((n for flag, n in _PASSING.items() if node.flag(flag)), None),
         )
+        if node.flag("DIFlagStaticMember") and node.text("extraData").startswith("i"):
+            entry.set(const_value=node.number("extraData"))
         if entry.tag == "ptr_to_member_type":
             entry.set(containing_type=self.reference(node, "extraData"))
         if entry.tag in ("member", "inheritance") and not is_declaration:
@@ -119,7 +122,7 @@ class Declarations:
             elif element.kind == "DISubrange":
                 entry.add("subrange_type").set(count=self._count(element))
             else:
-                self.entry(element)
+                self.entry(element, entry)
 
     def _member(self, entry: Entry, node: Node) -> None:
         offset = node.number("offset")

@@ -25,7 +25,7 @@ class Node:
 
     def number(self, field: str) -> int:
         """0 unless the field is a constant."""
-        found = re.fullmatch(r"(?:i\d+ )?(-?\d+)", self.fields.get(field, ""))
+        found = re.fullmatch(r"(?:i\d+ )?(-?\d+)", self.fields.get(field, "").replace("i1 true", "1"))
         return int(found[1]) if found else 0
 
     def flag(self, name: str) -> bool:
