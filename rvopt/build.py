@@ -175,7 +175,7 @@ def _is_refused_late(compiled: Compiled, job: Job) -> bool:
     """Notes a function whose finished code shows that it needs what rvopt lacks, if clang may have it."""
     from rvopt import diagnostics
 
-    if job.refused is not None:
+    if job.refused is not None and not compiled.symbol:
         try:
             list(diagnostics.check(compiled.code, job.source))
         except UnsupportedError as error:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from rvopt.codegen.module.clobbers import Clobbers
 from rvopt.frontend.source import Source
 from rvopt.ir import printer
 from rvopt.ir.function import Function, all_terms
@@ -51,6 +53,7 @@ class FunctionCache:
             target.relax,
             sorted(target.reserved),
             target.unaligned,
+            target.save_restore,
         )
         named = [term.name for term in all_terms(function) if term.op == "symbol"]
         self._names = [*named, *(alias.target for alias in module.aliases if alias.name in named)]
@@ -59,15 +62,27 @@ class FunctionCache:
             "function", shared.key, repr(machine), printer.print_function(function), symbols
         )
 
-    def get(self) -> tuple[MachineFunction, list[str]] | None:
-        """The function as the machine passes left it, and its warnings."""
-        if not (entry := store.get(self._key)):
+    def get_callees(self) -> list[str] | None:
+        entry = store.get(self._key)
+        return json.loads(entry) if entry else None
+
+    def put_callees(self, callees: list[str]) -> None:
+        store.put(self._key, json.dumps(callees).encode())
+
+    def _code_key(self, clobbers: Mapping[str, Clobbers]) -> bytes:
+        return store.key_of(
+            "code", self._key, repr([(name, sorted(each)) for name, each in clobbers.items()])
+        )
+
+    def get(self, clobbers: Mapping[str, Clobbers]) -> tuple[MachineFunction, list[str]] | None:
+        """The function as the machine passes left it, given these of its callees; and its warnings."""
+        if not (entry := store.get(self._code_key(clobbers))):
             return None
         text, warnings = json.loads(entry)
         return parse_function(text, self._target), warnings
 
-    def put(self, machine: MachineFunction, warnings: list[str]) -> None:
-        store.put(self._key, json.dumps([print_function(machine), warnings]).encode())
+    def put(self, clobbers: Mapping[str, Clobbers], machine: MachineFunction, warnings: list[str]) -> None:
+        store.put(self._code_key(clobbers), json.dumps([print_function(machine), warnings]).encode())
 
     def _proof_key(self, machine: MachineFunction) -> bytes:
         data = repr([self._shared.data.get(name) for name in self._names])

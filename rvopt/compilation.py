@@ -9,6 +9,7 @@ from rvopt import diagnostics, emit
 from rvopt.emit.foreign import ForeignCode
 from rvopt.errors import InputError, RefutedError
 from rvopt.frontend.source import Source
+from rvopt.ir.module import Alias, Module
 from rvopt.isel.user_rules import unused_warnings
 from rvopt.options import choose_options
 from rvopt.pipeline import Compiled, Job, compile_modules
@@ -35,6 +36,12 @@ def compile_source(source: Source, settings: Settings, title: str = "") -> Compi
     return Compilation(job, compiled)
 
 
+def _with_shared_code(module: Module, compiled: list[Compiled]) -> Module:
+    routines = {each.code.name: each.symbol for each in compiled if each.symbol}
+    merged = (Alias(name, each.code.name) for each in compiled for name in each.aliases)
+    return replace(module, symbols=module.symbols | routines, aliases=(*module.aliases, *merged))
+
+
 class Compilation:
     """Made by `compile_file`, `compile_ir` and `compile_expression`."""
 
@@ -51,9 +58,10 @@ class Compilation:
         includes = (flag for flag in job.settings.clang_flags if flag.startswith("-I") and flag != "-I")
         self._assembler = assembler or AssemblerOptions(flags=tuple(includes))
         self._assembler_warnings: list[str] = []
-        self._source, self._options, self._layout = job.source, job.options, layout or SectionOptions()
+        self._source = replace(job.source, module=_with_shared_code(job.source.module, compiled))
+        self._options, self._layout = job.options, layout or SectionOptions()
         self._compiled, self._codes = compiled, [each.code for each in compiled]
-        self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, job.source)]
+        self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, self._source)]
         if refuted := self._proofs("refuted", ""):
             raise RefutedError("\n".join(refuted))
 

@@ -13,7 +13,7 @@ _PAGE = 4096
 
 
 def _location(code: Code, source: Source) -> str:
-    body = source.module.functions[code.name]
+    body = source.module.functions.get(code.name)
     return body.head.location if isinstance(body, LazyBody) else source.name
 
 

@@ -12,7 +12,7 @@ from rvopt.isel.riscv.target import parse_target
 from rvopt.isel.rulebook import MINED
 from rvopt.isel.search.mining.miner import OPTIONS, Finding, findings, mined_rules
 from rvopt.isel.search.mining.shapes import shapes
-from rvopt.pipeline import lower
+from rvopt.passes import lower
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import Settings
 from rvopt.support.output import check_output, write_output

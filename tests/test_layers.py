@@ -20,9 +20,9 @@ ORDER = """
     midend.context midend.addresses midend.linear midend.split_edges
     midend.simplify_cfg  midend.known_bits  midend.memory  midend.loops  midend
     lower.indirect_arguments  lower.vector  lower
-    codegen.context  codegen.regalloc  codegen
+    codegen.context  codegen.regalloc  codegen  codegen.module
     emit  validate  explain
-    options diagnostics cache pipeline compilation fallback build
+    options diagnostics cache passes pipeline compilation fallback build
     compare  api  mine commands cli __main__
 """
 LAYERS = ORDER.split()

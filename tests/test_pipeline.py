@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import rvopt
-from rvopt import pipeline
+from rvopt import passes
 from rvopt.codegen.context import CodegenContext
 from rvopt.emit import assemble, instruction_texts
 from rvopt.ir.module import Symbol
@@ -31,7 +31,7 @@ CASES = sorted(Path(__file__).with_name("passes").glob("*/*.ir"))
 
 
 def test_every_pass_has_a_case():
-    assert {case.parent.name for case in CASES} == set(pipeline.IR_PASSES)
+    assert {case.parent.name for case in CASES} == set(passes.IR_PASSES)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.parent.name}/{case.stem}")
@@ -44,7 +44,7 @@ def test_pass(case):
     symbols = {name: Symbol(name, "object", tls="dynamic") for name in given.pop("thread_local", "").split()}
     context = Context(function, symbols, target, Options(**given))
     for name in filter(None, [*earlier, case.parent.name]):
-        before, function = function, pipeline.IR_PASSES[name](function, context)
+        before, function = function, passes.IR_PASSES[name](function, context)
     assert function != before
     function = replace(function, slots=tuple(context.slots))
     validate(function)
@@ -63,7 +63,7 @@ def test_what_is_printed_after_each_pass_is_valid_and_reads_back(name, march):
     done = rvopt_compile(SOURCES / f"{name}.c", "--march", march, "-O1", "--print-after", "all")
     assert done.returncode == 0, done.stderr[-500:]
     dumps = re.findall(r"^; after (\S+)\n(.*?\n)\n", done.stderr, re.M | re.S)
-    assert {name for name, _ in dumps} == set(pipeline.PASS_NAMES)
+    assert {name for name, _ in dumps} == set(passes.PASS_NAMES)
     for text in {text for _, text in dumps}:
         if text.startswith("function @"):
             assert print_function(parse_function(text)) == text
@@ -86,7 +86,7 @@ def test_the_module_stage_sees_every_function_and_decides_what_is_assembled(monk
             replace(other, name=each.name) for each, other in zip(functions, functions[::-1], strict=True)
         ]
 
-    monkeypatch.setitem(pipeline.MODULE_PASSES, "exchange", exchange)
+    monkeypatch.setitem(passes.MODULE_PASSES, "exchange", exchange)
     ir = "define i32 @one() {\n ret i32 1\n}\ndefine i32 @two() {\n ret i32 2\n}"
     functions = rvopt.compile_ir(ir, rvopt.Settings(jobs=jobs)).functions
     assert [(each.name, each.instructions[0]) for each in functions] == [
@@ -106,9 +106,9 @@ def test_a_function_and_its_call_each_follow_their_own_convention():
     standard = context.conventions["c"]
     context.conventions["fast"] = replace(standard, name="fast", arguments=(12,), results=(13,))
     context.conventions["cold"] = replace(standard, name="cold", arguments=(14,), results=(15,))
-    for run in pipeline.IR_PASSES.values():
+    for run in passes.IR_PASSES.values():
         function = run(function, context)
-    machine = pipeline.select_instructions(function, context).function
-    code = assemble(pipeline.generate_code(machine, CodegenContext(context.costs)), target, {})
+    machine = passes.select_instructions(function, context).function
+    code = assemble(passes.generate_code(machine, CodegenContext(context.costs)), target, {})
     moves = [text for text in instruction_texts(code) if text.startswith(("mv", "call"))]
     assert moves == ["mv a4, a2", "call g", "mv a3, a5"]

@@ -214,4 +214,4 @@ def size(op: Op, target: Target) -> int:
     """Bytes, before the linker relaxes anything. An operand that is not settled yet rules out compression."""
     if isinstance(op.immediate, SymbolPart):
         return 8 if op.immediate.part == "whole" else 4
-    return 2 if compress(op, target) else 4
+    return 2 if op.name.startswith("cm.") or compress(op, target) else 4

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
+from rvopt.isel.riscv import zcmp
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.op import RA, ZERO, Op, SymbolPart
 from rvopt.isel.riscv.table import all_instructions, instructions
@@ -115,7 +116,13 @@ class Costs:
 
     def code_cycles(self, ops: Iterable[Op]) -> int:
         """Of assembled instructions, scalar or vector, each run once. Returns are free."""
-        return sum(self._latencies.get(op.name) or self.vector_cycles(op.name) for op in ops if op != _RETURN)
+        return sum(self._latencies.get(op.name) or self._other_cycles(op) for op in ops if op != _RETURN)
+
+    def _other_cycles(self, op: Op) -> int:
+        if op.name not in zcmp.NAMES:
+            return self.vector_cycles(op.name)
+        each = self.store_cycles if op.name == "cm.push" else self.load_cycles
+        return zcmp.accesses(op) * each + 1 + (op.name not in ("cm.push", "cm.pop", "cm.popret"))
 
     # Operations that have no instructions yet.
 

@@ -27,6 +27,7 @@ class Target:
         frozenset()
     )  # The registers of -ffixed-xN, which hold none of the code's values.
     unaligned: bool = False  # Scalar loads and stores may be misaligned.
+    save_restore: bool = False  # Prologues and epilogues may call libgcc.
 
     def has(self, extension: str) -> bool:
         return extension in self.extensions

@@ -6,13 +6,24 @@ from dataclasses import dataclass
 
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.op import Op, SymbolPart
+from rvopt.mir.immediates import SaveRoutine
 from rvopt.mir.instruction import MachineInstr
 
 
 @dataclass(frozen=True)
 class CodegenContext:
     costs: Costs  # With the target and the options.
-    verify: bool = False  # Cut points say where values are. This changes no instruction.
+    verify: bool = False  # Cut points say where values are.
+    is_alone: bool = True  # The function's code may rely on no other's.
+    save_routine: SaveRoutine | None = None
+
+    @property
+    def may_use_zcmp(self) -> bool:
+        return self.costs.target.has("zcmp") and not self.verify
+
+    @property
+    def shares_code(self) -> bool:
+        return self.costs.for_size and not self.is_alone
 
 
 def unallocated_op(instr: MachineInstr) -> Op:

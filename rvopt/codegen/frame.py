@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from rvopt.codegen.bulk_saves import absorb_returns, choose_bulk_save
 from rvopt.codegen.context import CodegenContext
 from rvopt.codegen.interrupts import interrupt_saves
 from rvopt.codegen.stack_slots import place_slots
-from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.op import F0, FP, RA, REGISTER_NAMES, S1, SP, T0, Register
 from rvopt.mir.frame import (
     REACH,
@@ -26,6 +26,7 @@ from rvopt.mir.frame import (
 from rvopt.mir.function import MachineBlock, MachineFunction, StackUsage
 from rvopt.mir.immediates import CutPoint, FrameAddress, FrameNote, StackWord
 from rvopt.mir.instruction import (
+    EPILOGUE,
     FLOAT_LOADS,
     FLOAT_STORES,
     ORDERED,
@@ -43,20 +44,34 @@ _SHORT_REACH = 64  # Of a compressed load or store from SP, in words.
 
 def lay_out_frame(function: MachineFunction, context: CodegenContext) -> MachineFunction:
     """It runs after block layout, since call-frame notes describe the code in the order of memory."""
-    frame, starts_framed, framed = _Frame(function, context.costs), _framed_blocks(function), False
+    frame = _Frame(function, context)
+    for block in function.blocks if not context.verify else ():
+        block.instrs = [instr for instr in block.instrs if instr.name != "cut_point"]
+    if frame.leaves_in_one_step and frame.bulk and not frame.bulk.routine:
+        absorb_returns(function)
+    starts_framed = _framed_blocks(function)
+    described: bool | None = False  # Whether the notes so far describe the frame. None if they do in part.
     for block in function.blocks:
-        instrs = frame.notes(not framed) if framed != starts_framed[block] else []
         framed = starts_framed[block]
+        instrs = frame.notes(framed) if described != framed else []
+        if frame.bulk and block.instrs[-1:] == [EPILOGUE] and block.terminator.name == "ret":
+            block.instrs.pop()
+            leaving = frame.bulk
+        else:
+            leaving = None
         for instr in block.instrs:
             if isinstance(instr.immediate, CutPoint):
-                if context.verify:
-                    instrs.append(replace(instr, immediate=frame.cut_point(instr.immediate, framed)))
+                instrs.append(replace(instr, immediate=frame.cut_point(instr.immediate, framed)))
             elif instr.name in ("prologue", "epilogue"):
                 framed = instr.name == "prologue"
                 instrs += frame.prologue() if framed else _at(frame.epilogue(), block.terminator.location)
             else:
                 instrs += frame.resolve(instr, framed)
-        block.instrs = instrs
+        block.instrs, described = instrs, framed
+        if leaving:
+            block.instrs += _at(frame.unwind_to(leaving.size), block.terminator.location)
+            leaving.leave(block, function.convention)
+            described = frame.leaves_in_one_step or None
     function.stack = StackUsage(frame.size + frame.align - frame.stack_alignment, frame.dynamic)
     function.slot_offsets = frame.slot_offsets()
     if any(slot.variables for slot in function.slots):
@@ -83,8 +98,8 @@ def _framed_blocks(function: MachineFunction) -> dict[MachineBlock, bool]:
 
 
 class _Frame:
-    def __init__(self, function: MachineFunction, costs: Costs) -> None:
-        self.function = function
+    def __init__(self, function: MachineFunction, context: CodegenContext) -> None:
+        self.function, costs = function, context.costs
         self.word = word = function.convention.word_bytes
         self.stack_alignment = unit = function.convention.stack_alignment
         self.reserved = frame_registers(function)
@@ -96,7 +111,10 @@ class _Frame:
         self.keeps_status = False  # An interrupt handler that may change fcsr keeps it, by way of T0.
         if interrupt_return(function):
             order, self.keeps_status = interrupt_saves(function, order, costs)
-        self.saved: dict[Register, int] = {}
+        bulk, self.needed = choose_bulk_save(function, context), order
+        if bulk:
+            order, top = [register for register in order if register >= F0], bulk.taken
+        self.saved: dict[Register, int] = {}  # Those that are saved one by one.
         for register in order:
             size = word if register < F0 else function.convention.flen // 8
             top = round_up(top + size, size)
@@ -118,6 +136,12 @@ class _Frame:
         self.first = round_up(top, unit) if far or self.moves_sp or self.size > _STEP else self.size
         if self.moves_sp:  # Aligning SP would otherwise bring the slots onto the saved registers.
             self.size = self.first + round_up(end, unit)
+        self.bulk = bulk = bulk and bulk.reaching(self.size)
+        if bulk:
+            self.size = max(self.size, bulk.size)
+            self.first = max(self.first if order else 0, bulk.size)
+        self.described = (bulk.offsets if bulk else {}) | self.saved
+        self.leaves_in_one_step = bool(bulk and bulk.size == self.size and not order)
         self._require_frame_registers()
 
     def _require_frame_registers(self) -> None:
@@ -167,9 +191,9 @@ class _Frame:
         if not self.size:
             return []
         if not framed:
-            return [_note("def_cfa", SP, 0), *(_note("restore", register) for register in self.saved)]
+            return [note("def_cfa", SP, 0), *(note("restore", register) for register in self.described)]
         base = (FP, self.variadic) if self.reserved else (SP, self.size)
-        return [_note("def_cfa", *base), *(_note("offset", *each) for each in self.saved.items())]
+        return [note("def_cfa", *base), *(note("offset", *each) for each in self.described.items())]
 
     def _save(self, register: Register, offset: int) -> MachineInstr:
         store = store_word(register, offset, self.word)
@@ -181,9 +205,12 @@ class _Frame:
 
     def prologue(self) -> list[MachineInstr]:
         first, word = self.first, self.word
-        instrs = _move_sp(0, first)
+        instrs = _move_sp(self.bulk.size if self.bulk else 0, first)
+        if bulk := self.bulk:
+            offsets = (note("offset", *each) for each in bulk.offsets.items())
+            instrs[:0] = bulk.save(self.function.convention), note("def_cfa_offset", bulk.size), *offsets
         instrs += (self._save(register, first + offset) for register, offset in self.saved.items())
-        instrs += (_note("offset", *each) for each in self.saved.items())
+        instrs += (note("offset", *each) for each in self.saved.items())
         if self.keeps_status:
             instrs += (
                 MachineInstr("frcsr", (T0,), ordering=ORDERED),
@@ -195,13 +222,29 @@ class _Frame:
         )
         if not self.reserved:
             return instrs + _move_sp(first, self.size)
-        instrs += _op("addi", FP, SP, number=first - self.variadic), _note("def_cfa", FP, self.variadic)
+        instrs += _op("addi", FP, SP, number=first - self.variadic), note("def_cfa", FP, self.variadic)
         instrs += _add(SP, SP, first - self.size)
         if self.align > self.stack_alignment:
             instrs += _align_down(SP, self.align, RA)
         return [*instrs, copy(S1, SP)] if S1 in self.reserved else instrs
 
     def epilogue(self) -> list[MachineInstr]:
+        if not (bulk := self.bulk):
+            return self.unwind_to(0)
+        restored = [note("restore", register) for register in bulk.offsets]
+        if popped := bulk.pop():
+            return [*self.unwind_to(bulk.size), *popped, *restored, note("def_cfa_offset", 0)]
+        depth = self.size if not self.saved and self.size <= _SHORT_REACH * self.word else bulk.size
+        loads = [self._restore(each, depth + bulk.offsets[each]) for each in self.needed if each < F0]
+        return [
+            *(self.unwind_to(depth) if depth < self.size or self.saved else ()),
+            *loads,
+            *restored,
+            *_move_sp(depth, 0),
+        ]
+
+    def unwind_to(self, depth: int) -> list[MachineInstr]:
+        """Restores the registers that were saved one by one, and leaves SP so far below the caller's."""
         first = self.first
         if not self.reserved:
             instrs = _move_sp(self.size, first)
@@ -209,13 +252,13 @@ class _Frame:
             instrs = [_op("addi", SP, FP, number=self.variadic - first)] * (
                 self.moves_sp or self.size > first
             )
-            instrs.append(_note("def_cfa", SP, first))
+            instrs.append(note("def_cfa", SP, first))
         if self.keeps_status:
             restore = MachineInstr("fscsr", (), (T0,), ordering=ORDERED)
             instrs += load_word(T0, first + self.status, self.word), restore
         instrs += (self._restore(register, first + offset) for register, offset in self.saved.items())
-        instrs += (_note("restore", register) for register in self.saved)
-        return instrs + _move_sp(first, 0)
+        instrs += (note("restore", register) for register in self.saved)
+        return instrs + _move_sp(first, depth)
 
     def resolve(self, instr: MachineInstr, framed: bool) -> list[MachineInstr]:
         """An instruction that depends on the frame, as real ones."""
@@ -256,7 +299,7 @@ def _op(name: str, result: Register, *uses: Register, number: int | None = None)
     return MachineInstr(name, (result,), uses, number)
 
 
-def _note(name: str, *operands: int) -> MachineInstr:
+def note(name: str, *operands: int) -> MachineInstr:
     return MachineInstr("cfi", immediate=FrameNote(name, operands), ordering=ORDERED)
 
 
@@ -266,7 +309,7 @@ def _move_sp(depth: int, goal: int) -> list[MachineInstr]:
         instrs.append(instr)
         if SP in instr.defs:
             depth = depth - instr.immediate if isinstance(instr.immediate, int) else goal
-            instrs.append(_note("def_cfa_offset", depth))
+            instrs.append(note("def_cfa_offset", depth))
     return instrs
 
 

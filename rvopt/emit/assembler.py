@@ -11,9 +11,10 @@ from rvopt.emit.code import Code, Placed, Reference, ReferenceKind, Statement
 from rvopt.emit.source_places import instruction_locations, slot_variables
 from rvopt.ir.assembly import AssemblyText
 from rvopt.ir.module import Symbol, needs_got
+from rvopt.isel.riscv import zcmp
 from rvopt.isel.riscv.compressed import compress
 from rvopt.isel.riscv.encoding import encode
-from rvopt.isel.riscv.op import RA, T1, ZERO, Op, SymbolPart, VectorFields
+from rvopt.isel.riscv.op import T1, ZERO, Op, SymbolPart, VectorFields
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.isel.riscv.vector import forms
@@ -146,6 +147,8 @@ class _Assembler:
     def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
         if isinstance(op.immediate, VectorFields):
             return _Encoded(op, forms.encode(op).to_bytes(4, "little"))
+        if op.name in zcmp.NAMES:
+            return _Encoded(op, zcmp.encode(op, self.target.word_bytes).to_bytes(2, "little"))
         if op.name not in self.table:
             raise ValueError(f"{self.function.name}: {op} is not an instruction of {self.target.march}")
         word = encode(self.table[op.name], op)  # Even for a short form, since it checks the operands.
@@ -190,7 +193,7 @@ class _Assembler:
 
     def _pc_relative(self, op: Op, symbol: str, offset: int) -> Iterator[_Item]:
         if op.name in ("call", "tail"):
-            base, link = (RA, RA) if op.name == "call" else (T1, ZERO)
+            base, link = op.result or T1, op.result or ZERO
             yield self._encode(Op("auipc", base, (), 0), Reference("call_plt", symbol, offset))
             yield self._encode(Op("jalr", link, (base,), 0))
             return

@@ -129,6 +129,8 @@ def _note(note: FrameNote) -> str:
     operands = [str(operand) for operand in note.operands]
     if note.operands and note.name != "def_cfa_offset":
         operands[0] = REGISTER_NAMES[note.operands[0]]
+    if note.name == "register":
+        operands[1] = REGISTER_NAMES[note.operands[1]]
     return _line(f".cfi_{note.name} {', '.join(operands)}".rstrip())
 
 
@@ -313,9 +315,9 @@ class _AssemblyWriter:
     def _directive(self, placed: Placed, code: Code) -> str | None:
         """For an instruction whose name the assembler may not know."""
         target = code.target
-        if (instruction := instructions(target).get(placed.op.name)) is None:  # A vector instruction.
-            return None
         word = int.from_bytes(code.data[placed.offset : placed.offset + placed.size], "little")
+        if (instruction := instructions(target).get(placed.op.name)) is None:  # Of Zcmp, or for vectors.
+            return f".insn 2, {word:#06x}" if placed.size == 2 else None
         if placed.size == 2:
             compressed = compress(placed.op, target) if target.has("zcb") else None
             return f".insn 2, {word:#06x}" if compressed and compressed[0].extension == "zcb" else None

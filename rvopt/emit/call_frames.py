@@ -17,6 +17,7 @@ PC_RELATIVE_SIGNED_32 = 0x1B
 ADVANCE, OFFSET, RESTORE = 0x40, 0x80, 0xC0
 OFFSET_SIGNED = 0x11
 WITH_PLAIN_OPERANDS = {
+    "register": 0x09,
     "remember_state": 0x0A,
     "restore_state": 0x0B,
     "def_cfa": 0x0C,

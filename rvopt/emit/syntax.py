@@ -9,8 +9,9 @@ from itertools import count
 from rvopt.emit.code import BRANCH_KINDS, Code, Placed
 from rvopt.emit.inline_assembly import statement_text
 from rvopt.emit.sections import local_name
+from rvopt.isel.riscv import zcmp
 from rvopt.isel.riscv.instruction import FORMATS, Instruction
-from rvopt.isel.riscv.op import RA, REGISTER_NAMES, Op, Register, VectorFields
+from rvopt.isel.riscv.op import RA, REGISTER_NAMES, ZERO, Op, Register, VectorFields
 from rvopt.isel.riscv.pool import pooled_value
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.vector import forms
@@ -146,14 +147,17 @@ def statements(
         if placed.statement:
             yield placed, statement_text(placed.statement, name, next(numbers))
             continue
+        if op.name in zcmp.NAMES:
+            yield placed, zcmp.text(op)
+            continue
         if reference is None:
             is_vector = isinstance(op.immediate, VectorFields)
             yield placed, forms.text(op, REGISTER_NAMES) if is_vector else op_text(table[op.name], op)
             continue
         where = plus(name(reference.symbol), reference.addend)
         if reference.kind == "call_plt":
-            next(remaining)
-            yield placed, f"{'call' if op.result == RA else 'tail'} {where}"
+            link = next(remaining).op.result or ZERO
+            yield placed, {RA: "call", ZERO: "tail"}.get(link, f"call {REGISTER_NAMES[link]},") + f" {where}"
         else:
             immediate = where if reference.kind in BRANCH_KINDS else f"{MODIFIERS[reference.kind]}({where})"
             yield placed, op_text(table[op.name], op, immediate)

@@ -44,6 +44,7 @@ def function_target(unit: Unit, token: str, target: Target) -> Target:
     features = unit.given_features if stated is None else stated
     reserved = frozenset(int(each[9:]) for each in features if re.fullmatch(r"reserve-x\d+", each))
     target = replace(target, reserved=reserved - {SP, GP, TP}, unaligned="unaligned-scalar-mem" in features)
+    target = replace(target, save_restore="save-restore" in features)
     if stated is None:
         return target
     own, usual = (_extensions(tuple(each), unit.xlen) for each in (stated, unit.features or ()))

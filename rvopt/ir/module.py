@@ -34,6 +34,8 @@ class Symbol:
     retained: bool = False  # The linker must keep it, even if nothing refers to it.
     binds_locally: bool = False  # A shared object exports it, yet its own code must use this definition.
     tls: Literal["", "dynamic", "initial-exec", "local-exec"] = ""  # The model that the IR allows.
+    unnamed_address: bool = False  # It may have the address of another with the same contents.
+    is_small: bool = False  # It is in small data, which the linker may reach from GP.
     # The source's requests that are met after code generation, such as "bss-section" and "dontcall-error".
     attributes: Mapping[str, str] = field(default_factory=dict)
 

@@ -344,6 +344,8 @@ class MirBuilder:
             if results.issuperset(values) and call.clobbers <= self.convention.clobbers:
                 while self.instrs.pop().name != "call":
                     pass
+                if isinstance(last, Call) and last.tail == "must":
+                    self.machine.attributes |= {"must-tail"}
                 rules = replace(call.constraints, fixed_defs=(), clobbers=frozenset())
                 return replace(call, name="tail", defs=(), constraints=rules)
         if isinstance(last, Call) and last.tail == "must":

@@ -16,6 +16,7 @@ from rvopt.mir.registers import BANKS
 
 _ALLOCATION_ORDER = (*range(A0, A0 + 8), T1, T2, *range(28, 32), T0, FP, S1, *range(18, 28))
 FLOAT_ARGUMENTS = tuple(range(F0 + 10, F0 + 18))
+_SHARED = "shared"
 _FLOAT_SAVED = tuple(F0 + number for number in (8, 9, *range(18, 28)))
 _FLOAT_ORDER = (*FLOAT_ARGUMENTS, *range(F0, F0 + 8), *range(F0 + 28, F0 + 32), *_FLOAT_SAVED)
 
@@ -35,6 +36,7 @@ class Convention:
     float_bits: int = 0  # The most that a floating-point register passes, and that a saved one keeps.
     flen: int = 0  # The bits in a floating-point register.
     reserved: frozenset[Register] = frozenset()  # Never allocated, whatever a call may do to them.
+    link: Register = RA
 
     @staticmethod
     def of(target: Target) -> Convention:
@@ -45,6 +47,24 @@ class Convention:
     def for_routines(self) -> Convention:
         """That of libgcc's word-wide multiplication and division, which change only integer registers."""
         return replace(self, name=f"{self.name}.routine", clobbers=self.clobbers.intersection(BANKS["x"]))
+
+    def narrowed(self, clobbers: frozenset[Register]) -> Convention:
+        """That of a call whose callee is known to change only these."""
+        kept = self.clobbers - clobbers
+        return (
+            replace(self, name=f"{self.name}.{_digest(kept)}", clobbers=self.clobbers - kept)
+            if kept
+            else self
+        )
+
+    def shared(self, link: Register, clobbers: frozenset[Register]) -> Convention:
+        """That of code which functions share: it works on their registers, and in their frames."""
+        name = f"{_SHARED}{link}.{_digest(clobbers)}"
+        return replace(self, name=name, arguments=(), results=(), clobbers=clobbers | {link}, link=link)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.name.startswith(_SHARED)
 
     @property
     def is_standard(self) -> bool:
@@ -111,6 +131,10 @@ class Convention:
     def stack_offset(self, position: int) -> int:
         """From the caller's SP. Negative for a register: where a variadic function saves it."""
         return (position - self.registers) * self.word_bytes
+
+
+def _digest(registers: frozenset[Register]) -> str:
+    return f"{sum(1 << each for each in registers):x}"
 
 
 @cache

@@ -40,10 +40,20 @@ class JumpTable:
 @dataclass(frozen=True)
 class FrameNote:
     """A call-frame directive, named as in assembly less `.cfi_`: def_cfa(register, offset),
-    def_cfa_offset(offset), offset(register, offset) or restore(register)."""
+    def_cfa_offset(offset), offset(register, offset), restore(register) or register(register, its holder)."""
 
     name: str
     operands: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class SaveRoutine:
+    """Routines that save and restore RA and the first saved registers, `count` in all, in `size` bytes."""
+
+    save: str
+    restore: str
+    count: int
+    size: int
 
 
 class StackWord(NamedTuple):

@@ -4,7 +4,8 @@ Its name is a row of an instruction table, or one of these:
 
     entry                     the first of a function; its results are the parameters
     call, tail                with a `Callee`; stack arguments are stored beforehand
-    ret                       an interrupt handler's immediate is mret or sret
+    ret                       its immediate is mret or sret, or a link register other than RA
+    cm.push, cm.pop, cm.popret, cm.popretz, cm.mva01s, cm.mvsa01      Zcmp's
     jump, jump_table, unreachable
     select                    uses (left, right, taken, otherwise, taken, ...); the immediate names the branch
     mv                        a copy
@@ -40,9 +41,11 @@ STORES = {1: "sb", 2: "sh", 4: "sw", 8: "sd"}
 FLOAT_LOADS, FLOAT_STORES = {32: "flw", 64: "fld"}, {32: "fsw", 64: "fsd"}
 TO_FLOAT, FROM_FLOAT = {32: "fmv.w.x", 64: "fmv.d.x"}, {32: "fmv.x.w", 64: "fmv.x.d"}
 OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
-TERMINATORS = frozenset({"jump", "jump_table", "ret", "tail", "unreachable", *OPPOSITE})
+RETURNS = ("ret", "cm.popret", "cm.popretz")
+TERMINATORS = frozenset({"jump", "jump_table", "tail", "unreachable", *RETURNS, *OPPOSITE})
 COMPARE_EXCHANGES = ("cmpxchg.w", "cmpxchg.d")
 NOTES = ("cfi", "cut_point")
+_TRANSFERS = frozenset(("entry", "tail", *RETURNS))
 
 
 class Ordering(IntEnum):
@@ -112,7 +115,7 @@ class MachineInstr:
     def is_transfer(self) -> bool:
         """Whether its operands are all moved into place at once, as those of a call are."""
         rules = self.constraints
-        return bool(rules.clobbers or rules.fixed_defs) or self.name in ("entry", "ret", "tail")
+        return bool(rules.clobbers or rules.fixed_defs) or self.name in _TRANSFERS
 
     @property
     def is_simple(self) -> bool:
@@ -176,9 +179,14 @@ class MachineInstr:
         """As the assembler takes it, once it has physical registers and no frame address."""
         name, immediate = self.name, self.immediate
         if isinstance(immediate, Callee) and immediate.symbol is not None:
-            return Op(name, None, (), SymbolPart("whole", immediate.symbol))
-        if name == "ret" and isinstance(immediate, str):
-            return Op(immediate)
+            link = immediate.convention.link if name == "call" else None
+            return Op(name, link, (), SymbolPart("whole", immediate.symbol))
+        if name == "ret" and immediate is not None:
+            return Op("jalr", ZERO, (immediate,), 0) if isinstance(immediate, int) else Op(str(immediate))
+        if name.startswith("cm."):
+            if isinstance(immediate, int):
+                return Op(name, None, self.uses[:1], immediate)
+            return Op(name, None, self.defs if name == "cm.mvsa01" else self.uses)
         if name == "ret" or isinstance(immediate, Callee | JumpTable):
             return Op("jalr", RA if name == "call" else ZERO, (RA,) if name == "ret" else self.uses[-1:], 0)
         if isinstance(immediate, VectorInfo):

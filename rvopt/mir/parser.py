@@ -98,7 +98,7 @@ class _MirParser:
             ).groups()
             arguments, results, saved, clobbers = (tuple(self._registers(each)) for each in parts[:4])
             alignment, word_bytes, pairs = map(int, parts[4:7])
-            float_bits, flen, reserved = self._value(parts[7] or "0, 0, ()")
+            float_bits, flen, reserved, *link = self._value(parts[7] or "0, 0, ()")
             self.conventions[name] = Convention(
                 name,
                 arguments,
@@ -111,6 +111,7 @@ class _MirParser:
                 float_bits,
                 flen,
                 frozenset(reserved),
+                *link,
             )
         elif word == "function":
             name, convention = _match(_FUNCTION, line, "a name in quotes").groups()

@@ -19,7 +19,7 @@ from dataclasses import fields
 
 from rvopt.ir.assembly import AssemblyText
 from rvopt.ir.function import Slot
-from rvopt.isel.riscv.op import Register, SymbolPart
+from rvopt.isel.riscv.op import RA, Register, SymbolPart
 from rvopt.mir.convention import Convention
 from rvopt.mir.function import MachineBlock, MachineEdge, MachineFunction, StackUsage
 from rvopt.mir.immediates import (
@@ -73,6 +73,8 @@ _ORDERED = {
     "unimp",
     "ebreak",
     "asm",
+    "cm.push",
+    "cm.pop",
 }
 _USUAL = dict.fromkeys((*LOADS.values(), *FLOAT_LOADS.values()), LOAD)
 _USUAL |= dict.fromkeys((*STORES.values(), *FLOAT_STORES.values()), STORE)
@@ -128,7 +130,8 @@ def _convention(convention: Convention) -> str:
     numbers = convention.stack_alignment, convention.word_bytes, int(convention.aligns_pairs)
     parts = (*(f"({_registers(group)})" for group in groups), *map(str, numbers))
     more = convention.float_bits, convention.flen, tuple(sorted(convention.reserved))
-    return f"convention {convention.name} {' '.join(parts)}" + f" {_value(more)}" * any(more)
+    last = (*more, convention.link) if convention.link != RA else more
+    return f"convention {convention.name} {' '.join(parts)}" + f" {_value(last)}" * any(last)
 
 
 def _registers(registers: Iterable[Register]) -> str:

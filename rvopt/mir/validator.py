@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rvopt.isel.riscv.op import RA, Register
+from rvopt.isel.riscv.op import Register
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import Callee, FrameAddress, JumpTable
 from rvopt.mir.instruction import TERMINATORS, MachineInstr
@@ -23,7 +23,7 @@ def _faults(function: MachineFunction) -> Iterator[str]:
     blocks, convention = set(function.blocks), function.convention
     if not blocks or len(function.by_label()) != len(function.blocks):
         yield "it has no block, or two with one label"
-    if not convention.clobbers.issuperset((RA, *convention.arguments, *convention.results)):
+    if not convention.clobbers.issuperset((convention.link, *convention.arguments, *convention.results)):
         yield f"{convention.name} must clobber ra and its argument and result registers"
     defined: set[Register] = set()
     for block in function.blocks:
@@ -66,7 +66,7 @@ def _edge_faults(block: MachineBlock, blocks: set[MachineBlock], function: Machi
 
 
 def _instruction_faults(instr: MachineInstr, function: MachineFunction) -> Iterator[str]:
-    rules, immediate = instr.constraints, instr.immediate
+    rules, immediate, convention = instr.constraints, instr.immediate, function.convention
     if len(rules.fixed_defs) not in (0, len(instr.defs)) or len(rules.fixed_uses) not in (0, len(instr.uses)):
         yield "its constraints do not match its operands"
         return
@@ -85,7 +85,7 @@ def _instruction_faults(instr: MachineInstr, function: MachineFunction) -> Itera
     if instr.name in ("call", "tail") and not isinstance(immediate, Callee):
         yield "it needs a callee"
     if instr.name == "tail" and isinstance(immediate, Callee):
-        if not immediate.convention.clobbers <= function.convention.clobbers:
+        if not immediate.convention.is_shared and not immediate.convention.clobbers <= convention.clobbers:
             yield "its callee clobbers a register that the function must keep"
     elif isinstance(immediate, FrameAddress):
         count = {"slot": len(function.slots), "spill": function.spill_slots}.get(immediate.area, 1)

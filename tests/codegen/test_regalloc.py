@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rvopt import pipeline
+from rvopt import passes
 from rvopt.codegen.context import CodegenContext
 from rvopt.codegen.regalloc.min_cut import SINK, SOURCE, source_side
 from rvopt.codegen.regalloc.prespill import prespill
@@ -28,7 +28,7 @@ THRIFTY = "convention thrifty (a0, a1) (a0) (s0, s1, a2, a3) (ra, a0, a1, t1) 16
 
 def finish(function, target=RV32, objective="speed", verify=True):
     context = CodegenContext(Costs(target, Options(objective)), verify)
-    return pipeline.generate_code(function, context, after="constant-hoisting")
+    return passes.generate_code(function, context, after="constant-hoisting")
 
 
 def checked(function, target=RV32, objective="speed"):

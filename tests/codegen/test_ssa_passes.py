@@ -10,7 +10,7 @@ from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.mir.instruction import STORE
 from rvopt.mir.liveness import max_pressure
 from rvopt.mir.parser import parse_function
-from rvopt.pipeline import MACHINE_PASSES
+from rvopt.passes import MACHINE_PASSES
 
 TARGET = parse_target("rv32im")
 

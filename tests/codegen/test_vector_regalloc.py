@@ -10,7 +10,7 @@ from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.mir.parser import parse_function
 from rvopt.mir.registers import FIRST_VIRTUAL, V0
 from rvopt.mir.validator import validate
-from rvopt.pipeline import MACHINE_PASSES
+from rvopt.passes import MACHINE_PASSES
 
 TARGET = parse_target("rv64imv")
 SIZES = (1, 1, 1, 2, 2, 4, 8)

@@ -94,7 +94,7 @@ static void modifiers(void) {
     CHECK(y == 1);
     asm("add%i2 %0, %1, %2\n add%i3 %0, %0, %3" : "=&r"(y) : "r"(x), "rI"(7), "rI"(x));
     CHECK(y == 9);
-    asm(".word 0x00500013 + (%N0 << 7) + (%N1 << 15)" : "=r"(y) : "r"(x));  // addi with 5.
+    asm(".word 0x00500013 | (%N0 << 7) | (%N1 << 15)" : "=r"(y) : "r"(x));  // addi with 5.
     CHECK(y == 6);
     CHECK(count_down(x + 2) + count_down(x) == 8);
 }

@@ -166,7 +166,9 @@ def test_an_asm_operand_that_may_be_anywhere_and_a_callers_return_address(tmp_pa
         """#include "common.h"
         static APART void *two_up(void) { return __builtin_return_address(1); }
         static APART int is_same(void) { return two_up() == __builtin_return_address(0); }
-        void run(void) { int x = OPAQUE(5); __asm__("addi %0, %0, 2" : "+g"(x)); show("x", x + is_same()); }"""
+        void run(void) {
+            int x = OPAQUE(5); __asm__("addi %0, %0, 2" : "+g"(x)); show("x", x + is_same());
+        }"""
     )
     assert toolchain.output(toolchain.rvopt(source, "-O2 -fno-omit-frame-pointer")) == [f"x {8:016x}"]
 

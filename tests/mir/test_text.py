@@ -11,7 +11,7 @@ from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.mir.parser import parse_function
 from rvopt.mir.printer import print_function
 from rvopt.mir.validator import validate
-from rvopt.pipeline import MACHINE_PASSES
+from rvopt.passes import MACHINE_PASSES
 from rvopt.rewrite.errors import InputError
 from tests.support.machine_functions import random_function
 

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 import rvopt
-from rvopt import pipeline
+from rvopt import passes
 from rvopt.cli import main
 from rvopt.codegen.regalloc.parallel_moves import MoveSequencer
 from rvopt.emit import assembler
@@ -155,8 +155,8 @@ def plant_in_code(monkeypatch, change):
             block.terminator = change(block.terminator)
         return function
 
-    frame = pipeline.MACHINE_PASSES["frame"]
-    monkeypatch.setitem(pipeline.MACHINE_PASSES, "frame", faulty)
+    frame = passes.MACHINE_PASSES["frame"]
+    monkeypatch.setitem(passes.MACHINE_PASSES, "frame", faulty)
 
 
 def swapped_operands(monkeypatch):

@@ -36,7 +36,6 @@ _MOST_INLINED = 2000  # At a static function's only call, or where the linker mi
 
 _CALL = re.compile(rf"( +(?:%{NAME} = )?(?:\w+ )?call [^@]*(@{NAME})\(.*\))((?: (#\d+))?(?:, !{NAME} !\d+)*)")
 _IS_CONSTANT = re.compile(rf"( +%{NAME} = )(?:\w+ )?call [^@]*@llvm\.is\.constant\..*")
-_BARRIER = re.compile(rf'( +%{NAME} = )(?:\w+ )?call (i\d+) asm (?:sideeffect )?"", "=r,0"\(\2 ([^()]*)\).*')
 _OVERRULED = {"alwaysinline", "inlinehint", "minsize", "optsize", "optdebug"}
 _REPLACEABLE = {"weak", "linkonce"}
 _MAY_BE_ELSEWHERE = {"available_externally", "linkonce_odr", "weak_odr"}
@@ -85,9 +84,7 @@ def _optimize_safely(bitcode: bytes, name: str, everywhere: bool) -> bytes:
     unit = Unit(name, _without_forced_inlining(unit, marked)) if marked else unit
     unit = _optimized(unit, _with_attributes(unit, marked, "noinline"), _FIRST_PASSES)
     unit = _optimized(unit, _with_calls_marked(unit, covered(), marked), _INLINING_PASSES)
-    unit = _optimized(
-        unit, _with_lines(unit, covered(), lambda _, line: _without_barrier(line)), _LAST_PASSES
-    )
+    unit = _optimized(unit, _with_lines(unit, covered(), lambda _, line: _never_constant(line)), _LAST_PASSES)
     from llvmlite import binding
 
     frozen = _with_attributes(unit, covered(), f'noinline optnone "{ATTRIBUTE}"')
@@ -213,10 +210,7 @@ def _callees_first(calls: dict[str, list[str]]) -> list[str]:
             del graph[caller][callee]
 
 
-def _without_barrier(line: str) -> str:
-    """Replaces `llvm.is.constant` by false, and an empty `asm` on an integer by that integer."""
-    if found := _IS_CONSTANT.fullmatch(line):
-        return f"{found[1]}bitcast i1 false to i1"
-    if found := _BARRIER.fullmatch(line):
-        return f"{found[1]}bitcast {found[2]} {found[3]} to {found[2]}"
-    return line
+def _never_constant(line: str) -> str:
+    """Replaces `llvm.is.constant` by false."""
+    found = _IS_CONSTANT.fullmatch(line)
+    return f"{found[1]}bitcast i1 false to i1" if found else line

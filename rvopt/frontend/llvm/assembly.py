@@ -209,12 +209,14 @@ class AssemblyReader:
         return None if address.base else SymbolPart("whole", address.symbol, address.addend)
 
     def _pieces(self) -> Iterator[Piece]:
-        position, is_shown = 0, True
+        position, is_shown, in_choice = 0, True, False
         for found in _ESCAPE.finditer(self._text):
             yield from [self._text[position : found.start()]] * is_shown
             position, number, modifier = found.end(), found[1] or found[2], found[3] or ""
-            if found[4] in ("(", "|", ")"):  # Of several dialects, the first.
-                is_shown = found[4] != "|"
+            if found[4] == "(" or (in_choice and found[4] in ("|", ")")):  # Of several dialects, the first.
+                is_shown, in_choice = found[4] != "|", found[4] != ")"
+            elif found[4] in ("|", ")"):
+                yield "|" if found[4] == "|" else "}"
             elif is_shown and number:
                 yield from self._operand(self._operands[int(number)], modifier)
             elif is_shown:

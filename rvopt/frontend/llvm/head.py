@@ -105,6 +105,7 @@ class Head:
         binding = next((_BINDINGS[word] for word in _BINDINGS if word in self.words), None)
         trailer, comdat = Cursor(self._trailer), self.comdat
         is_final = not binding and not (comdat and comdat.deduplicates)
+        marks = self.words.union(self._trailer)
         return Symbol(
             name,
             kind,
@@ -117,6 +118,7 @@ class Head:
             comdat,
             binds_locally=is_exported and is_final and not preemptible and not self.unit.is_for_an_executable,
             tls=tls,
+            unnamed_address="unnamed_addr" in marks or (self.is_local and "local_unnamed_addr" in marks),
             attributes=self.attributes,
         )
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rvopt.ir.effects import Effect, Load, Store
 from rvopt.ir.function import Function
 from rvopt.midend.addresses import split_offset
-from rvopt.midend.memory.loads import may_overlap
+from rvopt.midend.memory.overlap import may_overlap
 from rvopt.rewrite.term import Term
 
 MASKED = "rv.masked"  # Only as a stored value: the lanes to write, and the mask that chooses them.

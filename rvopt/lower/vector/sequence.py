@@ -32,7 +32,7 @@ from rvopt.lower.vector.operations import VectorOperation, access, operation, pa
 from rvopt.lower.vector.placement import VectorPlacement, is_planned
 from rvopt.midend.addresses import split_offset
 from rvopt.midend.context import Context
-from rvopt.midend.memory.loads import may_overlap
+from rvopt.midend.memory.overlap import may_overlap
 from rvopt.mir.immediates import VectorNeed
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, postorder, variables

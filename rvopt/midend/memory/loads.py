@@ -10,6 +10,7 @@ from rvopt.ir.effects import Effect, Load, Memory, Store
 from rvopt.ir.function import Function, all_terms, map_operands, operands
 from rvopt.midend.addresses import alignment_at, displaced, split_offset
 from rvopt.midend.context import Context, keeps_variables
+from rvopt.midend.memory.overlap import may_overlap
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, apply, mask, transform
 
@@ -23,13 +24,6 @@ def _extended(word: Term, size: int, signed: bool) -> Term:
     if 8 * size == word.width:
         return word
     return apply("signext", word, 8 * size) if signed else word & mask(8 * size)
-
-
-def may_overlap(first: tuple[Term, int], first_size: int, second: tuple[Term, int], second_size: int) -> bool:
-    if first[0] is second[0]:
-        return first[1] < second[1] + second_size and second[1] < first[1] + first_size
-    kinds = {first[0].op, second[0].op}
-    return not ("slot" in kinds and kinds <= {"slot", "symbol"})  # Two symbols may be aliases.
 
 
 def forward_stores(function: Function, context: Context) -> Function:
