@@ -17,10 +17,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rvopt.errors import InputError, RefutedError, UndecidedError, UnsupportedError
 from rvopt.frontend.clang.cc1 import ANNOTATIONS, AS_TEXT, UNREAD_ASSEMBLY, Cc1
+from rvopt.frontend.llvm.canonical import is_bitcode
 from rvopt.isel import store
 from rvopt.settings import Settings
 
 if TYPE_CHECKING:
+    from rvopt.frontend.llvm.unit import Unit
     from rvopt.pipeline import Compiled, Job
 
 
@@ -47,8 +49,12 @@ class TranslationUnit:
     """`outcome` is set by `compile_units`."""
 
     outcome: Output | Exception
+    follows_attributes = False  # Each function's say whether it is for speed or for size.
 
-    def __init__(self, cc1: Cc1, settings: Settings, may_fall_back: bool = False) -> None:
+    def __init__(
+        self, cc1: Cc1, settings: Settings, may_fall_back: bool = False, for_lto: bool = False
+    ) -> None:
+        self._for_lto = for_lto and not cc1.has("-S")
         self.cc1, self._settings, self._may_fall_back = cc1, settings, may_fall_back
         self.text = sys.stdin.buffer.read() if cc1.input == "-" else None
         self.said = b""  # clang's messages.
@@ -84,6 +90,9 @@ class TranslationUnit:
 
     def run_clang(self) -> None:
         """The first run, which is the only one for most files. This may be on any thread."""
+        if self._for_lto and (bitcode := self._bitcode_for_lto()):
+            self.outcome = Output(bitcode, [], "", is_proved=True)
+            return
         with suppress(InputError):
             self.cc1.require_known()
             if not self._settings.constant_time:
@@ -103,17 +112,36 @@ class TranslationUnit:
             from rvopt.frontend.llvm.unit import load
             from rvopt.frontend.source import from_unit
             from rvopt.options import choose_options
-            from rvopt.pipeline import Job
+            from rvopt.pipeline import Job, with_data_placed
 
             unit = load(bitcode, cc1.input)
             unit.given_features = cc1.features
-            settings = cc1.settings(settings, unit)
+            settings = self._chosen_settings(unit)
             may_refuse = self._may_fall_back and not self.has_constant_time_function()
             refused: dict[str, str] | None = {} if may_refuse else None
             source = from_unit(unit, settings, refused=refused)
             if not cc1.reads_ir:
                 source = replace(source, front_end=lambda options: self._clang(options, None))
-            return Job(source, choose_options(settings, source.target), settings, refused=refused)
+            job = Job(source, choose_options(settings, source.target), settings, refused=refused)
+            return with_data_placed(
+                replace(job, declined=cc1.declined, follows_attributes=self.follows_attributes)
+            )
+        return None
+
+    def _chosen_settings(self, unit: Unit) -> Settings:
+        return self.cc1.settings(self._settings, unit)
+
+    def _bitcode_for_lto(self) -> bytes | None:
+        """None if the file must be compiled now: for constant time, or for what the IR does not say."""
+        if self._settings.constant_time or not self.cc1.may_be_linked_as_ir:
+            return None
+        with suppress(ClangError):
+            options = ("-flto=full", "-flto-unit")
+            if is_bitcode((made := self._clang(options, None))[:4]) and not (
+                (self.cc1.reads_ir or ANNOTATIONS in made) and self.has_constant_time_function()
+            ):
+                return made
+        self.said = b""
         return None
 
     def _bitcode(self) -> bytes:
@@ -188,7 +216,7 @@ def compile_units(units: Sequence[TranslationUnit], processes: int) -> None:
     """One set of workers takes the functions of all the units."""
     with ThreadPoolExecutor(processes) as threads:
         list(threads.map(TranslationUnit.run_clang, units))
-    if jobs := {unit: job for unit in units if (job := unit.prepare())}:
+    if jobs := {unit: job for unit in units if not hasattr(unit, "outcome") and (job := unit.prepare())}:
         from rvopt.pipeline import compile_modules
 
         for (unit, job), compiled in zip(

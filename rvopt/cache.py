@@ -27,14 +27,17 @@ class ModuleCache:
 
     def __init__(self, source: Source, options: Options, settings: Settings) -> None:
         self.module = module = source.module
-        effort = options.objective, options.level, options.latencies, settings.verify
+        effort = options.latencies, settings.verify
         # Lowering adds calls of these, which the module may declare or define.
         routines = [
             each
             for name, each in module.symbols.items()
             if name.startswith(("mem", "__")) and each.kind == "function"
         ]
-        self.key = store.key_of(repr((effort, routines, module.aliases)), *settings.file_contents())
+        self.key = store.key_of(
+            repr((effort, routines, [each for each in module.aliases if not each.size])),
+            *settings.file_contents(),
+        )
 
     @cached_property
     def data(self) -> dict[str, object]:
@@ -44,7 +47,7 @@ class ModuleCache:
 class FunctionCache:
     """Entries are text: the machine IR, and JSON."""
 
-    def __init__(self, shared: ModuleCache, function: Function, target: Target) -> None:
+    def __init__(self, shared: ModuleCache, function: Function, target: Target, options: Options) -> None:
         self._shared, self._target, module = shared, target, shared.module
         machine = (
             target.march,
@@ -54,9 +57,14 @@ class FunctionCache:
             sorted(target.reserved),
             target.unaligned,
             target.save_restore,
+            options.objective,
+            options.level,
         )
         named = [term.name for term in all_terms(function) if term.op == "symbol"]
         self._names = [*named, *(alias.target for alias in module.aliases if alias.name in named)]
+        self._names += [
+            found.anchor[0] for name in named if (found := module.symbols.get(name)) and found.anchor
+        ]
         symbols = repr([module.symbols.get(name) for name in self._names])
         self._key = store.key_of(
             "function", shared.key, repr(machine), printer.print_function(function), symbols

@@ -12,7 +12,7 @@ from rvopt.frontend.source import Source
 from rvopt.ir.module import Alias, Module
 from rvopt.isel.user_rules import unused_warnings
 from rvopt.options import choose_options
-from rvopt.pipeline import Compiled, Job, compile_modules
+from rvopt.pipeline import Compiled, Job, compile_modules, with_data_placed
 from rvopt.settings import AssemblerOptions, SectionOptions, Settings
 
 
@@ -29,7 +29,7 @@ class CompiledFunction:
 
 
 def compile_source(source: Source, settings: Settings, title: str = "") -> Compilation:
-    job = Job(source, choose_options(settings, source.target), settings)
+    job = with_data_placed(Job(source, choose_options(settings, source.target), settings))
     (compiled,) = compile_modules([job], settings.jobs, title)
     if isinstance(compiled, InputError):
         raise compiled
@@ -61,6 +61,7 @@ class Compilation:
         self._source = replace(job.source, module=_with_shared_code(job.source.module, compiled))
         self._options, self._layout = job.options, layout or SectionOptions()
         self._compiled, self._codes = compiled, [each.code for each in compiled]
+        self._placed = [each.code for each in sorted(compiled, key=lambda each: each.place)]
         self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, self._source)]
         if refuted := self._proofs("refuted", ""):
             raise RefutedError("\n".join(refuted))
@@ -118,14 +119,14 @@ class Compilation:
 
     def _assembly(self, extras: emit.Extras) -> str:
         source, extras = self._source, replace(extras, described=self._described, foreign=self._foreign)
-        return emit.write_assembly(source.module, self._codes, source.target, self._layout, extras)
+        return emit.write_assembly(source.module, self._placed, source.target, self._layout, extras)
 
     def to_object(self) -> bytes:
         """What the assembler says of the source's assembly text joins `warnings`."""
         source = self._source
         has_text = source.module.assembly.strip() or any(code.has_assembly for code in self._codes)
         if not has_text and not self._described and not self._foreign:
-            return emit.write_object(source.module, self._codes, source.target, self._layout)
+            return emit.write_object(source.module, self._placed, source.target, self._layout)
         from rvopt.emit.llvm_assembler import run_assembler
         from rvopt.frontend.assembly_places import AssemblyPlaces
 

@@ -7,7 +7,7 @@ all of a module's functions together.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -44,6 +44,7 @@ from rvopt.isel.riscv.target import Options, Target
 from rvopt.lower.atomics import lower_atomics
 from rvopt.lower.bulk_memory import lower_bulk_memory
 from rvopt.lower.constant_time import expand_products, pin_arithmetic
+from rvopt.lower.data_layout import use_anchors
 from rvopt.lower.division import lower_wide_division
 from rvopt.lower.floats import lower_floats
 from rvopt.lower.indirect_arguments import lower_indirect_arguments
@@ -72,6 +73,7 @@ from rvopt.mir.function import MachineFunction
 
 IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "mem2reg": mem2reg,
+    "use-anchors": use_anchors,
     "simplify-cfg": simplify_cfg,
     "stack-protector": protect_stack,
     "lower-atomics": lower_atomics,
@@ -192,8 +194,11 @@ def generate_code(
     return function
 
 
-def run_module_passes(module: MachineModule, dumps: Sequence[str] = ()) -> None:
+def run_module_passes(
+    module: MachineModule, declined: Container[str] = (), dumps: Sequence[str] = ()
+) -> None:
     for name, run in MODULE_PASSES.items():
-        run(module)
+        if name not in declined:
+            run(module)
         for function in module.functions:
             _dump(name, function, dumps)

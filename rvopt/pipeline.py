@@ -9,22 +9,23 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rvopt.cache import FunctionCache, ModuleCache
 from rvopt.codegen.bulk_saves import bulk_count
 from rvopt.codegen.context import CodegenContext
-from rvopt.codegen.module.clobbers import Clobbers, callees, clobbers_of, is_final, waves, with_known_clobbers
+from rvopt.codegen.module.clobbers import Clobbers, callees, clobbers_of, waves, with_known_clobbers
 from rvopt.codegen.module.program import MachineModule
 from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm.constant_time import constant_time_functions
-from rvopt.frontend.llvm.module import LazyBody
+from rvopt.frontend.llvm.module import LazyBody, heads
 from rvopt.frontend.source import Source
-from rvopt.ir.module import Symbol
+from rvopt.ir.module import Symbol, is_final
 from rvopt.isel import store
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options
+from rvopt.lower.data_layout import with_merged_globals, with_small_data
 from rvopt.lower.selection import Lowered
 from rvopt.mir.function import MachineFunction
 from rvopt.passes import PASS_NAMES, generate_code, lower, run_module_passes
@@ -51,12 +52,41 @@ class Job:
     refused: dict[str, str] | None = None
     one_function: bool = False  # It is compiled without the rest of its module.
 
+    declined: frozenset[str] = frozenset()  # Passes that the user has turned off.
+    follows_attributes: bool = False  # Each function's say whether it is for speed or for size.
+
+    @cached_property
+    def _constant_time(self) -> set[str]:
+        tokens = constant_time_functions(self.source.unit) if self.source.unit else set()
+        return {name for name, head in heads(self.source.module).items() if head.token in tokens}
+
+    def options_of(self, name: str) -> Options:
+        options, symbol = self.options, self.source.module.symbols.get(name)
+        if self.follows_attributes:
+            given = symbol.attributes if symbol else {"minsize": ""}  # Only code for size is shared.
+            is_small = "optsize" in given or "minsize" in given
+            options = replace(
+                options,
+                objective="size" if is_small else "speed",
+                level=options.level * ("optnone" not in given),
+            )
+        return replace(options, constant_time=True) if name in self._constant_time else options
+
     def context_of(self, name: str) -> CodegenContext:
         """A proof covers one function, so under `verify` none relies on another's code."""
-        is_alone = self.one_function or self.settings.verify or not self.options.level
-        return CodegenContext(
-            Costs(self.source.target_of(name), self.options), self.settings.verify, is_alone
-        )
+        options = self.options_of(name)
+        is_alone = self.one_function or self.settings.verify or not options.level
+        return CodegenContext(Costs(self.source.target_of(name), options), self.settings.verify, is_alone)
+
+
+def with_data_placed(job: Job) -> Job:
+    source, module = job.source, job.source.module
+    if source.unit and source.unit.small_data_limit and source.target.code_model != "pic":
+        module = with_small_data(module, source.unit.small_data_limit)
+    if job.options.level and not job.settings.verify and "global-merge" not in job.declined:
+        bodies = (body for body in module.functions.values() if isinstance(body, LazyBody))
+        module = with_merged_globals(module, (body.references for body in bodies))
+    return replace(job, source=replace(source, module=module))
 
 
 @dataclass(frozen=True)
@@ -68,6 +98,7 @@ class Compiled:
     rules: tuple[str, ...] = ()  # Under `explain`: the names of those used.
     drawing: str = ""
     symbol: Symbol | None = None  # Of a routine that the module passes have made.
+    place: int = 0  # In the order of memory.
     aliases: tuple[str, ...] = ()  # The functions that were merged into this one.
 
 
@@ -98,7 +129,7 @@ class _Task:
     """One function."""
 
     def __init__(self, name: str, job: Job) -> None:
-        self.name, self.job = name, job
+        self.name, self.job, self.options = name, job, job.options_of(name)
         self.place = f"{job.source.name}: in function '{name}'"
         self.lowered: Lowered | None = None
         self.warnings: list[str] = []
@@ -109,10 +140,10 @@ class _Task:
             self.function = function = source.module.functions[self.name]()
         except UnsupportedError as error:
             return (yield from self._refuse(error))
-        if job.options.constant_time:
+        if self.options.constant_time:
             self.function = replace(function, attributes=function.attributes | {"constant-time"})
         self.context, self.target = job.context_of(self.name), source.target_of(self.name)
-        self.cache = job.cache and FunctionCache(job.cache, self.function, self.target)
+        self.cache = job.cache and FunctionCache(job.cache, self.function, self.target, self.options)
         try:
             with self._placed():
                 machine = yield from self._generate()
@@ -137,7 +168,7 @@ class _Task:
     def _select(self) -> MachineFunction:
         job, settings = self.job, self.job.settings
         lowered, context = lower(
-            self.function, job.source.module.symbols, self.target, job.options, settings.print_after
+            self.function, job.source.module.symbols, self.target, self.options, settings.print_after
         )
         self.warnings = context.warnings
         self.lowered = (
@@ -189,7 +220,7 @@ class _Task:
         if job.settings.explain and self.lowered:
             from rvopt.explain import explain
 
-            lines, rules, drawing = explain(self.lowered, code, self.target, job.options)
+            lines, rules, drawing = explain(self.lowered, code, self.target, self.options)
             compiled = replace(compiled, explanation=lines, rules=rules, drawing=drawing)
         return compiled
 
@@ -250,13 +281,13 @@ class _Meeting:
         module = self._module
         module.functions = [self._finished[name] for name in self._names if name in self._finished]
         try:
-            run_module_passes(module, self._job.settings.print_after)
+            run_module_passes(module, self._job.declined, self._job.settings.print_after)
         except InputError as error:
             raise type(error)(f"{self._job.source.name}: {error}") from error
         return {function.name: function for function in module.functions}
 
     def in_order(self, results: list[Compiled | None]) -> list[Compiled]:
-        """With the routines that the module passes have made."""
+        """As in the source, and then the routines that the module passes have made."""
         module, compiled = self._module, {each.code.name: each for each in results if each}
         for function in module.functions:
             if function.name not in compiled:
@@ -265,7 +296,8 @@ class _Meeting:
         for alias in module.aliases:
             kept = compiled[alias.target]
             compiled[alias.target] = replace(kept, aliases=(*kept.aliases, alias.name))
-        return [compiled[function.name] for function in module.functions]
+        places = {function.name: place for place, function in enumerate(module.functions)}
+        return [replace(each, place=places[name]) for name, each in compiled.items()]
 
 
 def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:
@@ -287,14 +319,9 @@ def _group(job: Job) -> tuple[Group[Compiled | None], _Meeting]:
     for body in bodies.values():
         if job.refused is None and isinstance(body, LazyBody) and body.may_be_refused:
             body()  # Refuse now, not after the other functions.
-    marked = constant_time_functions(source.unit) if source.unit else set()
     if store.location() and not job.settings.explain and not job.settings.print_after:
         job = replace(job, cache=ModuleCache(source, job.options, job.settings))
-    steady = replace(job, options=replace(job.options, constant_time=True))
-    tasks = [
-        _Task(name, steady if isinstance(body, LazyBody) and body.head.token in marked else job).run
-        for name, body in bodies.items()
-    ]
+    tasks = [_Task(name, job).run for name in bodies]
     in_order, meeting = bool(job.settings.print_after), _Meeting(job, list(bodies))
     sizes = [body.size if isinstance(body, LazyBody) and not in_order else 1 for body in bodies.values()]
     return Group(tasks, sizes, meeting, sum(sizes) // _LINES_FOR_A_PROCESS), meeting

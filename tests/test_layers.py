@@ -22,7 +22,7 @@ ORDER = """
     lower.indirect_arguments  lower.vector  lower
     codegen.context  codegen.regalloc  codegen  codegen.module
     emit  validate  explain
-    options diagnostics cache passes pipeline compilation fallback build
+    options diagnostics cache passes pipeline compilation fallback build lto
     compare  api  mine commands cli __main__
 """
 LAYERS = ORDER.split()

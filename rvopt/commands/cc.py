@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import mmap
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from itertools import pairwise
+from pathlib import Path
 
 from rvopt.build import ClangError, TranslationUnit, compile_units
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
@@ -20,7 +21,7 @@ from rvopt.frontend.clang.driver import (
     find_clang,
     make_plan,
 )
-from rvopt.frontend.llvm.canonical import is_bitcode
+from rvopt.frontend.clang.linker import LinkCommand
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.support.output import warn, write_output
 from rvopt.support.workers import default_jobs
@@ -71,27 +72,32 @@ def main(words: list[str]) -> int:
     words = [word.lower() if word.startswith(("-march=", "-mabi=")) else word for word in words]
     clang = [find_clang(), *default_target(expand_response_files(words)), *words]
     with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
-        clang, plan = _plan_without_lto(clang, folder)
+        clang, plan, for_lto = _plan_without_lto(clang, folder)
         if plan.failed or "-###" in words:
             return _run(clang)
         text = None  # Standard input, once it has been read.
         for command in plan.commands:
-            _announce_bitcode(command, given)
             if _emits_ir(command) and "-disable-llvm-passes" not in command:
                 text = _refuse_constant_time(command, given) or text
-        if not any(map(_generates_code, plan.commands)):
+        links = (LinkCommand(command) for command in plan.commands if _links(command))
+        if not any(map(_generates_code, plan.commands)) and not any(each.bitcode_inputs for each in links):
             return _run(clang, text)
         sys.stderr.write(plan.notes)
+        if for_lto and not any(map(_links, plan.commands)):
+            waiting = ["--verify"] * given.verify + ["-fstack-usage"] * any(
+                "-stack-usage-file" in each for each in plan.commands
+            )
+            warn(f"rvopt: warning: under -flto, {each} acts when it is given to the link" for each in waiting)
         if any(word.startswith(_DATABASES) for word in expand_response_files(words)):
             _run([clang[0], "-fdriver-only", "-w", *clang[1:]])
-        return _carry_out(plan.commands, given, "-v" in words)
+        return _carry_out(plan.commands, given, clang, for_lto)
 
 
-def _carry_out(commands: list[list[str]], given: argparse.Namespace, is_verbose: bool) -> int:
+def _carry_out(commands: list[list[str]], given: argparse.Namespace, clang: list[str], for_lto: bool) -> int:
     """The files that no other step makes are compiled together, and then each step ends in its turn."""
     settings = arguments.settings_from(given)
     units = {
-        number: TranslationUnit(Cc1(command), settings, not given.no_fallback)
+        number: TranslationUnit(Cc1(command), settings, not given.no_fallback, for_lto)
         for number, command in enumerate(commands)
         if _generates_code(command)
     }
@@ -99,33 +105,79 @@ def _carry_out(commands: list[list[str]], given: argparse.Namespace, is_verbose:
     compile_units([unit for unit in units.values() if unit.cc1.input not in made], settings.jobs)
     status = DONE
     for number, command in enumerate(commands):
-        if is_verbose:
+        if "-v" in clang:
             print("", *command, file=sys.stderr)
         if (unit := units.get(number)) and unit.cc1.input in made:
             compile_units([unit], settings.jobs)
-        outcome = _finish(unit, given) if unit else _run(command)
+        outcome = (
+            _finish(unit, given)
+            if unit
+            else _link(command, given, clang)
+            if _links(command)
+            else _run(command)
+        )
         if outcome == BAD_INPUT:
             return outcome
         status = status or outcome
     return status
 
 
-def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], BuildPlan]:
-    """The driver's command and its plan. -flto may also come from a response file or a configuration file."""
+def _with_option(clang: list[str], option: str) -> list[str]:
+    end = clang.index("--") if "--" in clang else len(clang)
+    return [*clang[:end], option, *clang[end:]]
 
-    def has_lto(words: list[str]) -> bool:
-        return any(word.startswith("-flto") for word in words)
 
-    wanted = has_lto(expand_response_files(clang))
-    clang = [word for word in clang if not word.startswith("-flto")]
+def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], BuildPlan, bool]:
+    """The driver's command, its plan, and whether it had -flto, which may come from a configuration file."""
     plan = make_plan(clang, folder)
-    if has_lto(expand_response_files(clang)) or any(map(has_lto, plan.commands)):
-        end = clang.index("--") if "--" in clang else len(clang)
-        wanted, clang = True, [*clang[:end], "-fno-lto", *clang[end:]]
-        plan = make_plan(clang, folder)
-    if wanted:
-        warn(["rvopt: warning: -flto is ignored, since it would leave the code to LLVM"])
-    return clang, plan
+    if not any(word.startswith(("-flto", "-plugin-opt")) for command in plan.commands for word in command):
+        return clang, plan, False
+    for_lto = any(word.startswith("-flto") for command in plan.commands for word in command)
+    clang = _with_option([word for word in clang if not word.startswith("-flto")], "-fno-lto")
+    return clang, make_plan(clang, folder), for_lto
+
+
+def _links(command: list[str]) -> bool:
+    return bool(re.search(r"(^|-)(ld|lld|mold)\b", os.path.basename(command[0])))
+
+
+def _link(command: list[str], given: argparse.Namespace, clang: list[str]) -> int:
+    """Compiles any bitcode first."""
+    if not (link := LinkCommand(command)).bitcode_inputs:
+        return _run(command)
+    from rvopt.lto import WholeProgram
+
+    with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
+        # Only with -flto does the driver tell the linker what to ask of LLVM.
+        with_lto = make_plan(_with_option(clang, "-flto"), folder).commands[-1]
+        options = [word for word in with_lto if word.startswith("-plugin-opt=") and word not in command]
+        try:
+            bitcode, said = link.optimize(options)
+            sys.stderr.write(said)
+            if not bitcode:
+                return _run(link.with_object([], Path(folder)))
+            usage = f"{link.output}.su" * ("-fstack-usage" in expand_response_files(clang))
+            program = WholeProgram(
+                bitcode,
+                clang,
+                LinkCommand(with_lto).llvm_options,
+                (link.output, os.path.join(folder, "program.lto.o"), usage),
+                arguments.settings_from(given),
+                not given.no_fallback,
+            )
+            compile_units([program], given.jobs)
+            if isinstance(program.outcome, UnsupportedError):
+                raise program.outcome
+        except UnsupportedError as error:
+            _fall_back(error, given, "the linker has LLVM compile the program instead")
+            plugin = (word for pair in pairwise(with_lto) if pair[0] == "-plugin" for word in pair)
+            return _run([*command, *plugin, *options])
+        status = _finish(program, given)
+        return (
+            status
+            if status == BAD_INPUT
+            else _run(link.with_object([program.cc1.output], Path(folder))) or status
+        )
 
 
 def _emits_ir(command: list[str]) -> bool:
@@ -160,18 +212,6 @@ def _fall_back(error: UnsupportedError, given: argparse.Namespace, instead: str)
     if given.no_fallback:
         raise error
     warn([f"rvopt: warning: {str(error).splitlines()[0]}; {instead}"])
-
-
-def _announce_bitcode(command: list[str], given: argparse.Namespace) -> None:
-    """A linker hands bitcode, also in an archive, to LLVM's code generator."""
-    if command[1:2] in (["-cc1"], ["-cc1as"]):
-        return
-    for before, name in pairwise(command):
-        if before != "-o" and os.path.isfile(name) and os.access(name, os.R_OK) and os.path.getsize(name):
-            with open(name, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                if is_bitcode(data[:4]) or (data[:7] == b"!<arch>" and data.find(b"`\nBC\xc0\xde") > 0):
-                    error = UnsupportedError(f"{name}: linking LLVM bitcode is not supported")
-                    _fall_back(error, given, "the linker has LLVM compile it instead")
 
 
 def _finish(unit: TranslationUnit, given: argparse.Namespace) -> int:

@@ -11,14 +11,13 @@ from rvopt.emit.assembler import word_load
 from rvopt.emit.code import Code, Placed
 from rvopt.emit.foreign import ForeignCode, foreign_lines
 from rvopt.emit.inline_assembly import enclosed
-from rvopt.emit.sections import Contents, Definition, Image, Section, symbol_type
+from rvopt.emit.sections import Definition, Image, Section, symbol_type
 from rvopt.emit.syntax import insn_directive, plus, statements, string_literal, used_labels
 from rvopt.frontend.llvm.unit import Unit
-from rvopt.ir.module import Address, Module, Symbol, needs_got
+from rvopt.ir.module import Address, Contents, Module, Symbol, needs_got
 from rvopt.isel.riscv.compressed import compress
 from rvopt.isel.riscv.extensions import in_canonical_order, versioned_isa, without_implied
 from rvopt.isel.riscv.op import RA, REGISTER_NAMES
-from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.mir.immediates import FrameNote
@@ -147,7 +146,7 @@ def _section(section: Section, linked_to: str = "") -> str:
     if section.name in (".text", ".data") and not section.group and len(section.flags) == 2:
         return _line(section.name)
     parts = [_quoted(section.name), f'"{section.flags}{"G" if section.group else ""}"', f"@{section.type}"]
-    parts += [str(POOL_ENTRY_BYTES)] * ("M" in section.flags)
+    parts += [str(section.entry_size)] * ("M" in section.flags)
     parts += [linked_to] * bool(linked_to)
     parts += [_quoted(section.group.name), *["comdat"] * section.group.deduplicates] if section.group else []
     return _line(f".section {','.join(parts)}")
@@ -218,6 +217,7 @@ class _AssemblyWriter:
             yield from _linkage(symbol)
             yield _line(f".type {_quoted(symbol.name)}, @{symbol_type(symbol)}")
             yield _line(f".set {_quoted(symbol.name)}, {plus(_quoted(alias.target), alias.offset)}")
+            yield from [_line(f".size {_quoted(symbol.name)}, {alias.size}")] * bool(alias.size)
         for symbol in self.image.undefined:
             if symbol.binding == "weak" or symbol.visibility != "default":
                 yield from _linkage(symbol)

@@ -9,10 +9,9 @@ from rvopt.emit.assembly import stack_alignment
 from rvopt.emit.call_frames import frame_section, leb128
 from rvopt.emit.code import Code
 from rvopt.emit.elf_file import ElfSection, ElfSymbol, serialize
-from rvopt.emit.sections import Contents, Image, Section, instruction_alignment, symbol_type
-from rvopt.ir.module import Address, Module, Symbol
+from rvopt.emit.sections import Image, Section, instruction_alignment, symbol_type
+from rvopt.ir.module import Address, Contents, Module, Symbol
 from rvopt.isel.riscv.extensions import versioned_isa
-from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import UnsupportedError
 from rvopt.settings import SectionOptions
@@ -75,7 +74,10 @@ class _ObjectWriter:
         for symbol, alias in self.image.aliases:
             aliased = self.symbols[alias.target]
             self._define(
-                symbol, aliased.section, aliased.value + alias.offset, max(aliased.size - alias.offset, 0)
+                symbol,
+                aliased.section,
+                aliased.value + alias.offset,
+                alias.size or max(aliased.size - alias.offset, 0),
             )
         for symbol in self.image.undefined:
             self.symbols[symbol.name] = ElfSymbol(
@@ -112,8 +114,7 @@ class _ObjectWriter:
 
     def _section(self, section: Section) -> ElfSection:
         align = max(each.symbol.align for each in section.definitions)
-        entry_size = POOL_ENTRY_BYTES * ("M" in section.flags)
-        out = ElfSection(section.name, section.type, section.flags, align, entry_size, section.group)
+        out = ElfSection(section.name, section.type, section.flags, align, section.entry_size, section.group)
         may_shrink = False
         for definition in section.definitions:
             symbol, body = definition.symbol, definition.body

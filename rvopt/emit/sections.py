@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from rvopt.emit.code import Code
-from rvopt.ir.module import Address, Alias, Comdat, Data, Module, Symbol
+from rvopt.ir.module import Address, Alias, Comdat, Contents, Data, Module, Symbol, all_zero, size_of
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES, pooled_bytes
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import SectionOptions
-
-Contents = tuple[bytes | int | Address, ...]
 
 # What assemblers and linkers take a section's name to say: (flags, type).
 _CONVENTIONS = {
@@ -44,20 +42,20 @@ class Definition:
 
     @property
     def size(self) -> int:
-        if isinstance(self.body, Code):
-            return len(self.body.data)
-        return sum(
-            p.size if isinstance(p, Address) else p if isinstance(p, int) else len(p) for p in self.body
-        )
+        return len(self.body.data) if isinstance(self.body, Code) else size_of(self.body)
 
 
 @dataclass
 class Section:
     name: str
-    flags: str  # As in assembly: a, w, x, T for thread-local, R to retain, M for entries that may be merged.
+    flags: str  # As in assembly: a, w, x, T (thread-local), R (retained), M (may be merged), S (strings).
     type: str
     group: Comdat | None
     definitions: list[Definition] = field(default_factory=list)
+
+    @property
+    def entry_size(self) -> int:
+        return 1 if "S" in self.flags else POOL_ENTRY_BYTES * ("M" in self.flags)
 
     @property
     def fixed_frames(self) -> list[Code]:
@@ -167,13 +165,13 @@ class Image:
         others = {each.name: each for each in self._module.aliases}
         while alias.target in others:
             inner = others.pop(alias.target)
-            alias = Alias(alias.name, inner.target, alias.offset + inner.offset)
+            alias = replace(alias, target=inner.target, offset=alias.offset + inner.offset)
         if (name := self.name(alias.target)) not in self.definitions and name not in self._foreign:
             raise InputError(
                 f"{self._module.source_name}: the alias '{alias.name}' is for '{alias.target}', "
                 "which is not in the output"
             )
-        return Alias(self.name(alias.name), self.name(alias.target), alias.offset)
+        return replace(alias, name=self.name(alias.name), target=self.name(alias.target))
 
     def _add_function(self, code: Code) -> None:
         symbol = self._symbol(code.name)
@@ -200,9 +198,9 @@ class Image:
             self.commons.append(Definition(symbol, contents))
             return
         if symbol.tls:
-            name, flags = ".tbss" if self.layout.zeros_in_bss and _all_zero(contents) else ".tdata", "awT"
+            name, flags = ".tbss" if self.layout.zeros_in_bss and all_zero(contents) else ".tdata", "awT"
         elif not data.constant:
-            name, flags = ".bss" if self.layout.zeros_in_bss and _all_zero(contents) else ".data", "aw"
+            name, flags = ".bss" if self.layout.zeros_in_bss and all_zero(contents) else ".data", "aw"
         elif self._target.code_model == "pic" and any(
             isinstance(p, Address) and not p.base for p in contents
         ):
@@ -212,6 +210,10 @@ class Image:
         suffix = f".{symbol.name}" if self.layout.data_sections or _needs_own_section(symbol) else ""
         chosen = symbol.section or symbol.attributes.get(_PRAGMAS.get(name, ""))
         kind = "nobits" if name in (".bss", ".tbss") and not symbol.section else "progbits"
+        if not chosen and _is_string(data, symbol):
+            name, suffix, flags = ".rodata.str1.1", "", "aMS"
+        elif symbol.is_small:
+            name = f".s{name[1:]}"
         self._place(chosen or name + suffix, flags, symbol, contents, kind)
 
     def _place(
@@ -222,12 +224,12 @@ class Image:
         section = self._sections.setdefault((name, symbol.comdat), Section(name, flags, kind, symbol.comdat))
         if kind != "nobits":
             section.type = kind
-        elif isinstance(body, Code) or not _all_zero(body):
+        elif isinstance(body, Code) or not all_zero(body):
             raise InputError(
                 f"{self._module.source_name}: '{symbol.name}' is in {name}, which holds only zeros"
             )
         flags += "R" * symbol.retained
-        merged = "M" if "M" in flags and "M" in section.flags else ""
+        merged = "".join(flag for flag in "MS" if flag in flags and flag in section.flags)
         section.flags = (
             "".join(flag for flag in "awxTR" if flag in section.flags + flags + usual_flags) + merged
         )
@@ -251,7 +253,11 @@ def _needs_own_section(symbol: Symbol) -> bool:
     return bool(symbol.comdat) or symbol.retained
 
 
-def _all_zero(contents: Iterable[bytes | int | Address]) -> bool:
-    return all(
-        isinstance(part, int) or (isinstance(part, bytes) and not part.strip(b"\0")) for part in contents
-    )
+def _is_string(data: Data, symbol: Symbol) -> bool:
+    """Whether the linker may merge it with an equal one, or with the end of another."""
+    if not data.constant or not symbol.unnamed_address or symbol.binding != "private" or symbol.align > 1:
+        return False
+    if _needs_own_section(symbol) or not all(isinstance(part, bytes) or part == 1 for part in data.contents):
+        return False
+    text = b"".join(bytes(part) for part in data.contents if not isinstance(part, Address))
+    return bool(text) and text.find(0) == len(text) - 1

@@ -36,6 +36,7 @@ class Symbol:
     tls: Literal["", "dynamic", "initial-exec", "local-exec"] = ""  # The model that the IR allows.
     unnamed_address: bool = False  # It may have the address of another with the same contents.
     is_small: bool = False  # It is in small data, which the linker may reach from GP.
+    anchor: tuple[str, int] | None = None  # The merged variable of which it is a part, and its offset.
     # The source's requests that are met after code generation, such as "bss-section" and "dontcall-error".
     attributes: Mapping[str, str] = field(default_factory=dict)
 
@@ -50,11 +51,30 @@ class Address:
     base: str = ""
 
 
+Contents = tuple[bytes | int | Address, ...]  # An integer is a run of that many zero bytes.
+
+
 @dataclass(frozen=True)
 class Data:
     name: str
-    contents: tuple[bytes | int | Address, ...]  # An integer is a run of that many zero bytes.
+    contents: Contents
     constant: bool = False
+
+    @property
+    def size(self) -> int:
+        return size_of(self.contents)
+
+    @property
+    def is_zero(self) -> bool:
+        return all_zero(self.contents)
+
+
+def size_of(contents: Contents) -> int:
+    return sum(p.size if isinstance(p, Address) else p if isinstance(p, int) else len(p) for p in contents)
+
+
+def all_zero(contents: Contents) -> bool:
+    return all(isinstance(p, int) or (isinstance(p, bytes) and not p.strip(b"\0")) for p in contents)
 
 
 @dataclass(frozen=True)
@@ -62,6 +82,7 @@ class Alias:
     name: str
     target: str
     offset: int = 0
+    size: int = 0  # 0 for the rest of the target.
 
 
 @dataclass(frozen=True)
@@ -74,6 +95,20 @@ class Module:
     aliases: tuple[Alias, ...] = field(default_factory=tuple)
     assembly: str = ""  # At file scope.
     debug_nodes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Each definition's `!dbg`.
+
+
+def is_final(symbol: Symbol) -> bool:
+    """Whether each use of the symbol is sure to reach the definition that rvopt makes."""
+    # Finished code is checked against these, and clang may then compile the function instead.
+    if any(name.startswith(("probe-stack", "dontcall")) for name in symbol.attributes):
+        return False
+    is_shared = symbol.comdat and symbol.comdat.deduplicates
+    return (
+        symbol.defined
+        and symbol.binding not in ("weak", "common")
+        and not symbol.preemptible
+        and not is_shared
+    )
 
 
 def tls_model(symbol: Symbol | None, target: Target) -> str:

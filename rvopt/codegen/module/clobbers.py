@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from rvopt.ir.module import Symbol
 from rvopt.isel.riscv.op import RA, T0, T1, Register
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import Callee
@@ -19,23 +18,8 @@ _MOST_WAVES = 12
 # A later pass or the linker may use these in any function, and vector state is not followed.
 _ALWAYS = frozenset((RA, T0, T1, *BANKS["v"]))
 
-# The finished code is checked for these, and clang may then compile the function instead.
-_CHECKED_LATE = ("probe-stack", "dontcall")
 
 Clobbers = frozenset[Register]
-
-
-def is_final(symbol: Symbol) -> bool:
-    """Whether a call of the symbol is sure to reach this definition."""
-    is_shared = symbol.comdat and symbol.comdat.deduplicates
-    if any(name.startswith(_CHECKED_LATE) for name in symbol.attributes):
-        return False
-    return (
-        symbol.defined
-        and symbol.binding not in ("weak", "common")
-        and not symbol.preemptible
-        and not is_shared
-    )
 
 
 def callees(function: MachineFunction) -> list[str]:

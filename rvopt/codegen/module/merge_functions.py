@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
-from rvopt.codegen.module.clobbers import is_final
 from rvopt.codegen.module.program import MachineModule
-from rvopt.ir.module import Alias
+from rvopt.ir.module import Alias, is_final
 from rvopt.isel.riscv.op import SymbolPart
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import Callee, JumpTable

@@ -120,7 +120,7 @@ class DebugInfo:
             node: at_symbol(
                 self._spell(data.name), bool(self._module.symbols[data.name].tls), self._word_bytes
             )
-            for data in self._module.data
+            for data in (*self._module.data, *(each for each in self._module.aliases if each.size))
             for node in self._attached(data.name)
         }
         places: dict[Node, list[Part]] = {}

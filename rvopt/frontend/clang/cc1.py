@@ -26,6 +26,10 @@ UNREAD_ASSEMBLY, AS_TEXT = b"<inline asm>:", "-emit-llvm"
 DECLARED_VARIABLES = "-fexperimental-assignment-tracking=disabled"
 GENERATING = ("-emit-obj", "-S")
 _VECTORIZING = ("-vectorize-loops", "-vectorize-slp")
+_DECLINING = {
+    "-mno-outline": "outline", "-mllvm=-enable-machine-outliner=never": "outline",
+    "-mno-global-merge": "global-merge", "-mllvm=-enable-global-merge=false": "global-merge",
+}  # fmt: skip
 # The driver's names for options that it renames.
 _SPELLINGS = {"-split-dwarf-file": "-gsplit-dwarf", "-split-dwarf-output": "-gsplit-dwarf"}
 
@@ -87,6 +91,21 @@ class Cc1:
             known.require_all("target feature", self.features)
         except UnsupportedError as error:
             raise UnsupportedError(f"{self.input}: {error}") from error
+
+    @property
+    def declined(self) -> frozenset[str]:
+        """The passes that the command turns off."""
+        given = {f"{name}={value}".strip("=") for name, value in self._options}
+        return frozenset(name for option, name in _DECLINING.items() if option in given)
+
+    @property
+    def may_be_linked_as_ir(self) -> bool:
+        """Whether the IR holds all that the command asks of the code generator."""
+        try:
+            self.require_known()
+        except UnsupportedError:
+            return False
+        return not self.has("-fno-zero-initialized-in-bss")
 
     @property
     def reads_ir(self) -> bool:

@@ -39,6 +39,14 @@ def find_clang() -> str:
     raise InputError("C needs clang, and there is none on the path: install it, or name it in RVOPT_CLANG")
 
 
+def find_tool(name: str) -> str:
+    """One of LLVM's, best of clang's own version."""
+    beside = str(Path(find_clang()).resolve().parent)
+    if path := shutil.which(name, path=beside) or shutil.which(f"{name}-{_READABLE}") or shutil.which(name):
+        return path
+    raise InputError(f"-flto needs {name}, and there is none beside clang or on the path")
+
+
 def library_headers() -> list[str]:
     """Debian's bare-metal C library, if it is there, and with it the host's portable libraries."""
     return [f"-idirafter{_PICOLIBC}", "-idirafter/usr/include"] if os.path.isdir(_PICOLIBC) else []

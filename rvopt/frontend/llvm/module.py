@@ -129,6 +129,11 @@ class LazyBody:
         return replace(function, attributes=function.attributes | wanted)
 
     @property
+    def references(self) -> list[str]:
+        """The names of the symbols that it mentions."""
+        return [self.scope.names[token] for token in self.head.entity.references()]
+
+    @property
     def size(self) -> int:
         return len(self.head.entity.body)
 

@@ -136,6 +136,10 @@ class Unit:
         return [token for token in units if re.search("emissionKind: (?!NoDebug)", self.definitions[token])]
 
     @property
+    def small_data_limit(self) -> int:
+        return int(self._flags.get("SmallDataLimit", 0))
+
+    @property
     def dwarf_version(self) -> int:
         return min(max(int(self._flags.get("Dwarf Version", 4)), 2), 5)
 
