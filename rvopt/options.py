@@ -19,7 +19,13 @@ def choose_options(settings: Settings, target: Target) -> Options:
         )
     rules = _proved_rules([Path(path) for path in settings.rules], target) if settings.rules else ()
     return Options(
-        settings.objective, settings.level, latencies, rules, settings.constant_time, settings.explain
+        settings.objective,
+        settings.level,
+        latencies,
+        rules,
+        settings.constant_time,
+        settings.explain,
+        settings.verify,
     )
 
 

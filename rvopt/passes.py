@@ -24,6 +24,7 @@ from rvopt.codegen.frame import lay_out_frame
 from rvopt.codegen.insert_vsetvli import insert_vsetvli
 from rvopt.codegen.licm import hoist_loop_invariants
 from rvopt.codegen.loop_frequencies import raise_loop_frequencies
+from rvopt.codegen.make_compressible import make_compressible
 from rvopt.codegen.module.merge_functions import merge_functions
 from rvopt.codegen.module.order_functions import order_functions
 from rvopt.codegen.module.outline import outline
@@ -43,6 +44,7 @@ from rvopt.ir.module import Symbol
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.lower.atomics import lower_atomics
 from rvopt.lower.bulk_memory import lower_bulk_memory
+from rvopt.lower.comparisons import lower_memcmp
 from rvopt.lower.constant_time import expand_products, pin_arithmetic
 from rvopt.lower.data_layout import use_anchors
 from rvopt.lower.division import lower_wide_division
@@ -84,6 +86,7 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "duplicate-returns": duplicate_returns,
     "lower-indirect-arguments": lower_indirect_arguments,
     "lower-memcpy": lower_bulk_memory,
+    "lower-memcmp": lower_memcmp,
     "lower-division": lower_wide_division,
     "lower-multiplication": lower_wide_products,
     "select-vectors": select_vectors,
@@ -135,6 +138,7 @@ MACHINE_PASSES: dict[str, Callable[[MachineFunction, CodegenContext], MachineFun
     "late-dead-code": eliminate_dead_code,
     "branch-folding": fold_branches,
     "block-layout": lay_out_blocks,
+    "make-compressible": make_compressible,
     "pair-moves": pair_moves,
     "frame": lay_out_frame,
 }

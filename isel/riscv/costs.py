@@ -89,7 +89,9 @@ class Costs:
         self.save_cycles = self.store_cycles + self.load_cycles  # To save and restore a register.
         self.reload_cost = 1 if self.for_size else self.load_cycles
         self.spill_cost = 1 if self.for_size else self.store_cycles
-        self.save_cost = self.spill_cost + self.reload_cost
+        # For size, one instruction or call mostly saves all the registers.
+        self.save_cost = 0.5 if self.for_size else self.spill_cost + self.reload_cost
+        self.most_inline_comparisons = 1 if self.for_size else 8  # Of memcmp.
         self.most_table_entries_per_range = 3 if self.for_size else 10
 
     # Instructions with their operands.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -13,7 +14,7 @@ from rvopt.mir.instruction import MachineInstr
 from rvopt.mir.liveness import live_out, max_pressure, other_banks
 from rvopt.mir.registers import FIRST_VIRTUAL, INTEGER, RegisterClass
 
-_MOST_HOISTED = 24
+_MOST_HOISTED, _MOST_LOCAL = 24, 1000  # Across blocks, and in all.
 _LONGEST = 8  # Instructions.
 
 _Sequence = tuple[MachineInstr, ...]  # With no results. FIRST_VIRTUAL stands for that of the one before.
@@ -53,16 +54,31 @@ def hoist_constants(function: MachineFunction, context: CodegenContext) -> Machi
     calling = {label for label, block in blocks.items() if block.calls}
     names: dict[Register, Register] = {}
     made: dict[tuple[int, int], list[MachineInstr]] = {}  # By the block and the place before which they go.
-    for constant in sorted(repeated, key=saving, reverse=True)[:_MOST_HOISTED]:
+    local: dict[
+        tuple[str, int], list[tuple[int, int]]
+    ] = {}  # By bank and block: where one that stays there lives.
+    budget = _MOST_HOISTED
+    for constant in sorted(repeated, key=saving, reverse=True)[:_MOST_LOCAL]:
+        is_local = len({label for label, _, _ in constant.copies}) == 1
+        if not is_local and (budget := budget - 1) < 0:
+            continue
         top, load = home(constant), loads[constant.kind.bank]
         registers, kept, free = function.convention.capacity_of(constant.kind.bank)
         span = _live_blocks(top, [label for label, _, _ in constant.copies], dominators)
-        most, across = (max(load[label][kind] for label in span) for kind in (0, 1))
+        start, end = (constant.copies[0][1], constant.copies[-1][1]) if is_local else (0, sys.maxsize)
+        beside = {
+            label: sum(a <= end and start <= b for a, b in local.get((constant.kind.bank, label), ()))
+            for label in span
+        }
+        most, across = (max(load[label][kind] + beside[label] for label in span) for kind in (0, 1))
         crosses = not calling.isdisjoint(span)
         toll = costs.save_cost if crosses or most >= free else 0
         if saving(constant) <= toll or most >= registers - 2 or (crosses and across >= kept):
             continue
-        load.update((label, (load[label][0] + 1, load[label][1] + 1)) for label in span)
+        if is_local:
+            local.setdefault((constant.kind.bank, top), []).append((start, end))
+        else:
+            load.update((label, (load[label][0] + 1, load[label][1] + 1)) for label in span)
         place = min((at for label, at, _ in constant.copies if label == top), default=len(blocks[top].instrs))
         number = ZERO
         for count, instr in enumerate(constant.sequence, 1):

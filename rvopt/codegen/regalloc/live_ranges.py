@@ -164,4 +164,4 @@ class Allocation:
         """The weight of saving and restoring one register."""
         edges = [edge for block in self.blocks if not block.framed for edge in block.successors]
         frames = sum(edge.weight for edge in edges if edge.target.framed) or self.blocks[0].weight
-        return frames * self.costs.save_cost
+        return int(frames * self.costs.save_cost)

@@ -116,12 +116,12 @@ class DebugInfo:
         return declarations.name(entry, variable).set(type=declarations.reference(variable, "type"))
 
     def _add_globals(self) -> None:
+        variables = [each.name for each in self._module.data]
+        variables += (each.name for each in self._module.aliases if each.size)  # The merged ones.
         starts = {
-            node: at_symbol(
-                self._spell(data.name), bool(self._module.symbols[data.name].tls), self._word_bytes
-            )
-            for data in (*self._module.data, *(each for each in self._module.aliases if each.size))
-            for node in self._attached(data.name)
+            node: at_symbol(self._spell(name), bool(self._module.symbols[name].tls), self._word_bytes)
+            for name in variables
+            for node in self._attached(name)
         }
         places: dict[Node, list[Part]] = {}
         for node in dict.fromkeys(

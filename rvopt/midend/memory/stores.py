@@ -14,7 +14,7 @@ from rvopt.midend.addresses import split_offset, usable_alignment
 from rvopt.midend.context import Context
 from rvopt.midend.memory.adjacent_loads import count_uses
 from rvopt.midend.memory.overlap import Overlaps
-from rvopt.rewrite.term import Term, apply, mask, signed
+from rvopt.rewrite.term import Term, apply, const, mask, signed
 
 _LONGEST_RUN = 16  # Of the stores that may pass a load.
 
@@ -54,6 +54,14 @@ class _Merger:
             if not isinstance(effect, Store) or effect.volatile:
                 base, kept[index], self._loaded = None, effect, {}
                 continue
+            if effect.value.is_const:  # The shortest with these low bits.
+                effect = replace(
+                    effect,
+                    value=const(
+                        signed(effect.value.value, min(8 * effect.size, effect.value.width)),
+                        effect.value.width,
+                    ),
+                )
             here, offset = split_offset(effect.address)
             if here is not base or not written.isdisjoint(range(offset, offset + effect.size)):
                 base, run, written = here, {}, set()

@@ -1,0 +1,73 @@
+"""memcmp and bcmp of a few bytes: loads and branches in the place of the call."""
+
+from __future__ import annotations
+
+from rvopt.ir.builder import BlockBuilder, expand_effects
+from rvopt.ir.effects import Call, Effect, Load
+from rvopt.ir.function import Branch, Edge, Function, Jump
+from rvopt.midend.addresses import best_alignment, displaced, pieces, usable_alignment
+from rvopt.midend.context import Context
+from rvopt.rewrite.term import compare, resize
+
+_NAMES = ("memcmp", "bcmp")
+
+
+def lower_memcmp(function: Function, context: Context) -> Function:
+    own = context.symbols.get(function.name)
+    is_declined = own and not own.attributes.keys().isdisjoint(
+        ("no-builtins", *(f"no-builtin-{each}" for each in _NAMES))
+    )
+    options = context.options
+    if (
+        is_declined
+        or not options.level
+        or options.constant_time
+        or options.verify
+        or not any(map(context.symbols.get, _NAMES))
+    ):
+        return function
+
+    def expand(effect: Effect, builder: BlockBuilder) -> None:
+        if not (
+            isinstance(effect, Call) and _is_builtin(effect, context) and _inline(effect, builder, context)
+        ):
+            builder.add(effect)
+
+    return expand_effects(function, expand)
+
+
+def _is_builtin(call: Call, context: Context) -> bool:
+    if (
+        call.callee.op != "symbol"
+        or call.callee.name not in _NAMES
+        or context.symbols[call.callee.name].defined
+    ):
+        return False
+    widths = [each.term.width for each in (*call.results, *call.arguments)]
+    return widths == [32, *[context.xlen] * 3] and call.arguments[2].term.is_const and call.tail != "must"
+
+
+def _inline(call: Call, builder: BlockBuilder, context: Context) -> bool:
+    """Only bytes have a difference whose sign is memcmp's."""
+    *pointers, size = (each.term for each in call.arguments)
+    align = usable_alignment(min(best_alignment(each, 1, context) for each in pointers), context)
+    most, result = context.costs.most_inline_comparisons, call.results[0].term
+    if not 0 < size.value <= 4 * most:
+        return False
+    parts = pieces(size.value, align if call.callee.name == "bcmp" else 1, 4)
+    if len(parts) > most:
+        return False
+    done = context.label()
+    for number, (offset, length) in enumerate(parts, 1):
+        values = [context.variable(8 * length) for _ in pointers]
+        builder.add(
+            *(Load(v, displaced(p, offset), length, length) for v, p in zip(values, pointers, strict=True))
+        )
+        leaving = Edge(done, (resize(values[0], 32) - resize(values[1], 32),))
+        if number == len(parts):
+            builder.end(Jump(leaving))
+        else:
+            builder.end(Branch(compare("eq", values[0], values[1]), Edge(onward := context.label()), leaving))
+            builder.start(onward)
+    builder.start(done, result)
+    return True
