@@ -49,6 +49,7 @@ from rvopt.lower.constant_time import expand_products, pin_arithmetic
 from rvopt.lower.data_layout import use_anchors
 from rvopt.lower.division import lower_wide_division
 from rvopt.lower.floats import lower_floats
+from rvopt.lower.halving import halve_sums
 from rvopt.lower.indirect_arguments import lower_indirect_arguments
 from rvopt.lower.jump_tables import lower_jump_tables
 from rvopt.lower.legalize_types import legalize_types
@@ -87,6 +88,7 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "lower-indirect-arguments": lower_indirect_arguments,
     "lower-memcpy": lower_bulk_memory,
     "lower-memcmp": lower_memcmp,
+    "halve-sums": halve_sums,
     "lower-division": lower_wide_division,
     "lower-multiplication": lower_wide_products,
     "select-vectors": select_vectors,

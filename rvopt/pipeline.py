@@ -85,7 +85,9 @@ def with_data_placed(job: Job) -> Job:
         module = with_small_data(module, source.unit.small_data_limit)
     if job.options.level and not job.settings.verify and "global-merge" not in job.declined:
         bodies = (body for body in module.functions.values() if isinstance(body, LazyBody))
-        module = with_merged_globals(module, (body.references for body in bodies))
+        module = with_merged_globals(
+            module, (body.references for body in bodies), source.target.code_model == "pic"
+        )
     return replace(job, source=replace(source, module=module))
 
 

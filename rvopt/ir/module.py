@@ -36,6 +36,7 @@ class Symbol:
     tls: Literal["", "dynamic", "initial-exec", "local-exec"] = ""  # The model that the IR allows.
     unnamed_address: bool = False  # It may have the address of another with the same contents.
     is_small: bool = False  # It is in small data, which the linker may reach from GP.
+    text: bytes = b""  # The contents of a short private constant.
     anchor: tuple[str, int] | None = None  # The merged variable of which it is a part, and its offset.
     # The source's requests that are met after code generation, such as "bss-section" and "dontcall-error".
     attributes: Mapping[str, str] = field(default_factory=dict)
@@ -63,6 +64,12 @@ class Data:
     @property
     def size(self) -> int:
         return size_of(self.contents)
+
+    @property
+    def short_text(self) -> bytes:
+        """Its bytes, if they are few and hold no address."""
+        plain = [part for part in self.contents if not isinstance(part, Address)]
+        return b"".join(map(bytes, plain)) if self.size <= 16 and len(plain) == len(self.contents) else b""
 
     @property
     def is_zero(self) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from rvopt.ir.builder import BlockBuilder, expand_effects
 from rvopt.ir.effects import Call, Effect, Load
 from rvopt.ir.function import Branch, Edge, Function, Jump
-from rvopt.midend.addresses import best_alignment, displaced, pieces, usable_alignment
+from rvopt.midend.addresses import best_alignment, displaced, pieces, split_offset, usable_alignment
 from rvopt.midend.context import Context
-from rvopt.rewrite.term import compare, resize
+from rvopt.rewrite.term import Term, compare, const, resize
 
 _NAMES = ("memcmp", "bcmp")
 
@@ -47,6 +47,15 @@ def _is_builtin(call: Call, context: Context) -> bool:
     return widths == [32, *[context.xlen] * 3] and call.arguments[2].term.is_const and call.tail != "must"
 
 
+def _read(address: Term, size: int, builder: BlockBuilder, context: Context) -> Term:
+    base, offset = split_offset(address)
+    found = context.symbols.get(base.name) if base.op == "symbol" else None
+    if found and 0 <= offset <= len(found.text) - size:
+        return const(int.from_bytes(found.text[offset : offset + size], "little"), 8 * size)
+    builder.add(Load(value := context.variable(8 * size), address, size, size))
+    return value
+
+
 def _inline(call: Call, builder: BlockBuilder, context: Context) -> bool:
     """Only bytes have a difference whose sign is memcmp's."""
     *pointers, size = (each.term for each in call.arguments)
@@ -59,10 +68,7 @@ def _inline(call: Call, builder: BlockBuilder, context: Context) -> bool:
         return False
     done = context.label()
     for number, (offset, length) in enumerate(parts, 1):
-        values = [context.variable(8 * length) for _ in pointers]
-        builder.add(
-            *(Load(v, displaced(p, offset), length, length) for v, p in zip(values, pointers, strict=True))
-        )
+        values = [_read(displaced(each, offset), length, builder, context) for each in pointers]
         leaving = Edge(done, (resize(values[0], 32) - resize(values[1], 32),))
         if number == len(parts):
             builder.end(Jump(leaving))

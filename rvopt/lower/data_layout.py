@@ -32,13 +32,14 @@ def with_small_data(module: Module, limit: int) -> Module:
     )
 
 
-def with_merged_globals(module: Module, references: Iterable[Collection[str]]) -> Module:
+def with_merged_globals(module: Module, references: Iterable[Collection[str]], is_pic: bool) -> Module:
     """Small variables that are used together become parts of one. Each function has its `references`."""
     free = {
         each.name: each
         for each in module.data
         if _is_ordinary(each, found := module.symbols[each.name]) and each.size <= _LARGEST_MERGED
-        if is_final(found) and not (found.is_small or found.retained or found.comdat or found.binds_locally)
+        if is_final(found)
+        and not (found.is_small or found.retained or found.comdat or (is_pic and found.binds_locally))
     }
     groups = {name: [name] for name in free}
     for names in references:

@@ -49,7 +49,9 @@ class Plan:
         if self.bank.compresses:
             self._find_compressibles()
         price = state.saving_cost() * SCALE
-        self.prices = dict.fromkeys(self.bank.saved, price)  # Of saving a register, for its first use.
+        # Of saving a register, for its first use. What saves several at once saves all before the last.
+        step = price // 8 * (self.costs.for_size or self.costs.target.has("zcmp"))
+        self.prices = {register: price + step * place for place, register in enumerate(self.bank.saved)}
         if not self.occupancy.calls:
             self.prices[RA] = price
 

@@ -105,8 +105,16 @@ def _saved_registers(state: Allocation, variables: list[Web], calls: list[int]) 
                 worth[index] += max(gain, 0)
                 occupants[index].append(variable)
                 break
-    price = state.saving_cost()
-    return [group for group, gain in zip(occupants, worth, strict=True) if gain > price]
+    price, function = state.saving_cost(), state.function
+    if state.costs.for_size and not (function.slots or function.spill_slots or function.outgoing_bytes):
+        # With no spill at all, what saves the registers is all that moves SP.
+        used = [gain for group, gain in zip(occupants, worth, strict=True) if group]
+        if (
+            len(used) < len(worth)
+            and sum(max(price - gain, 0) for gain in used) <= 2 * state.blocks[0].weight
+        ):
+            price = -1
+    return [group for group, gain in zip(occupants, worth, strict=True) if group and gain > price]
 
 
 def _gain(state: Allocation, variable: Web, calls_before: list[int]) -> int:

@@ -86,6 +86,8 @@ def read(
                 kind, contents = read_contents(scope.operands(), head.cursor)
                 symbols[name] = replace(symbols[name], align=int(head.cursor.after("align") or kind.align))
                 data.append(Data(name, contents, "constant" in head.words))
+                if head.words >= {"constant", "private"} and "externally_initialized" not in head.words:
+                    symbols[name] = replace(symbols[name], text=data[-1].short_text)
         except InputError as error:
             what = f"function '{name}'" if head.entity.body else f"'{name}'"
             raise type(error)(f"{unit.name}: in {what}: {error}") from error

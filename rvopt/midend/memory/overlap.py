@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rvopt.ir.effects import Effect, Load, Store
-from rvopt.midend.addresses import split_offset
+from rvopt.midend.addresses import alignment_at, split_offset
 from rvopt.rewrite.term import Term
 
 
@@ -29,6 +29,11 @@ class Overlaps:
         if isinstance(effect, Load | Store):
             base, offset = split_offset(effect.address)
             self._aligned[base] = max(self._aligned.get(base, (1, 0)), (effect.align, offset))
+
+    def alignment(self, access: Load | Store) -> int:
+        base, offset = split_offset(access.address)
+        align, start = self._aligned[base]
+        return max(access.align, alignment_at(align, offset - start))
 
     def may(self, first: Load | Store, second: Load | Store) -> bool:
         places = split_offset(first.address), split_offset(second.address)

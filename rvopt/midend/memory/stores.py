@@ -62,6 +62,7 @@ class _Merger:
                         effect.value.width,
                     ),
                 )
+            effect = replace(effect, align=overlaps.alignment(effect))
             here, offset = split_offset(effect.address)
             if here is not base or not written.isdisjoint(range(offset, offset + effect.size)):
                 base, run, written = here, {}, set()
