@@ -193,7 +193,7 @@ class _Assembler:
 
     def _pc_relative(self, op: Op, symbol: str, offset: int) -> Iterator[_Item]:
         if op.name in ("call", "tail"):
-            base, link = op.result or T1, op.result or ZERO
+            base, link = (op.result or RA,) * 2 if op.name == "call" else (T1, ZERO)
             yield self._encode(Op("auipc", base, (), 0), Reference("call_plt", symbol, offset))
             yield self._encode(Op("jalr", link, (base,), 0))
             return

@@ -37,6 +37,7 @@ def checked(monkeypatch):
 
     monkeypatch.setattr(pipeline, "assemble", check_and_assemble)
     monkeypatch.setattr(CodegenContext, "verify", property(lambda _: True, lambda *_: None))
+    monkeypatch.setattr(CodegenContext, "shares_code", False)
     return names
 
 

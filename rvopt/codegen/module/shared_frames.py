@@ -23,7 +23,7 @@ from rvopt.mir.immediates import Callee, SaveRoutine
 from rvopt.mir.instruction import EPILOGUE, MachineInstr, load_word, store_word, transfer
 
 _OWN_SHARE = 0.6  # Of a routine's bytes, what this module is charged. Others may need it too.
-_STACK_WEIGHT = 0.15  # Bytes of code that a byte of stack is worth.
+_STACK_WEIGHT = 0.4  # Bytes of code that a byte of stack is worth.
 
 
 def share_frames(module: MachineModule) -> None:
