@@ -14,7 +14,7 @@ from rvopt.ir.module import Symbol, needs_got
 from rvopt.isel.riscv import zcmp
 from rvopt.isel.riscv.compressed import compress
 from rvopt.isel.riscv.encoding import encode
-from rvopt.isel.riscv.op import T1, ZERO, Op, SymbolPart, VectorFields
+from rvopt.isel.riscv.op import RA, T1, ZERO, Op, SymbolPart, VectorFields
 from rvopt.isel.riscv.table import instructions
 from rvopt.isel.riscv.target import Target
 from rvopt.isel.riscv.vector import forms
