@@ -27,7 +27,7 @@ class ModuleCache:
 
     def __init__(self, source: Source, options: Options, settings: Settings) -> None:
         self.module = module = source.module
-        effort = options.latencies, settings.verify
+        effort = options.latencies, options.pipeline, settings.verify
         # Lowering adds calls of these, which the module may declare or define.
         routines = [
             each

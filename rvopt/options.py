@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from rvopt.isel.riscv.pipeline import Pipeline
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.rewrite.rule import Rule
 from rvopt.settings import Settings
@@ -11,10 +12,11 @@ from rvopt.settings import Settings
 
 def choose_options(settings: Settings, target: Target) -> Options:
     latencies: tuple[tuple[str, int], ...] = ()
+    pipeline = Pipeline()
     if settings.tune is not None:
         from rvopt.isel.riscv import tuning
 
-        latencies = tuning.read(
+        latencies, pipeline = tuning.read(
             settings.tune if isinstance(settings.tune, str) else Path(settings.tune), target
         )
     rules = _proved_rules([Path(path) for path in settings.rules], target) if settings.rules else ()
@@ -26,6 +28,7 @@ def choose_options(settings: Settings, target: Target) -> Options:
         settings.constant_time,
         settings.explain,
         settings.verify,
+        pipeline,
     )
 
 

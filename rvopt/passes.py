@@ -13,6 +13,7 @@ from functools import partial
 
 from rvopt.codegen.block_layout import lay_out_blocks
 from rvopt.codegen.branch_folding import fold_branches
+from rvopt.codegen.carries import choose_carries
 from rvopt.codegen.constant_hoisting import hoist_constants
 from rvopt.codegen.context import CodegenContext
 from rvopt.codegen.copy_propagation import propagate_copies, propagate_vector_copies, remove_redundant_copies
@@ -22,6 +23,7 @@ from rvopt.codegen.dead_code import eliminate_dead_code
 from rvopt.codegen.expand_selects import expand_selects
 from rvopt.codegen.frame import lay_out_frame
 from rvopt.codegen.insert_vsetvli import insert_vsetvli
+from rvopt.codegen.late_schedule import fill_stalls
 from rvopt.codegen.licm import hoist_loop_invariants
 from rvopt.codegen.loop_frequencies import raise_loop_frequencies
 from rvopt.codegen.make_compressible import make_compressible
@@ -33,6 +35,7 @@ from rvopt.codegen.module.shared_frames import share_frames
 from rvopt.codegen.paired_moves import pair_moves
 from rvopt.codegen.regalloc import allocate_float_registers, allocate_registers, allocate_vector_registers
 from rvopt.codegen.reorder import reorder_for_coalescing
+from rvopt.codegen.replicate_loops import replicate_loops
 from rvopt.codegen.schedule import schedule
 from rvopt.codegen.select_banks import select_banks
 from rvopt.codegen.shrink_wrap import shrink_wrap
@@ -129,6 +132,7 @@ MACHINE_PASSES: dict[str, Callable[[MachineFunction, CodegenContext], MachineFun
     "cut-points": mark_cut_points,
     "copy-propagation": propagate_copies,
     "dead-code": eliminate_dead_code,
+    "choose-carries": choose_carries,
     "loop-frequencies": raise_loop_frequencies,
     "machine-sink": sink_loop_updates,
     "reorder": reorder_for_coalescing,
@@ -139,10 +143,12 @@ MACHINE_PASSES: dict[str, Callable[[MachineFunction, CodegenContext], MachineFun
     "late-copy-propagation": remove_redundant_copies,
     "late-dead-code": eliminate_dead_code,
     "branch-folding": fold_branches,
+    "replicate-loops": replicate_loops,
     "block-layout": lay_out_blocks,
     "make-compressible": make_compressible,
     "pair-moves": pair_moves,
     "frame": lay_out_frame,
+    "fill-stalls": fill_stalls,
 }
 MODULE_PASSES: dict[str, Callable[[MachineModule], None]] = {
     "share-frames": share_frames,
@@ -187,7 +193,7 @@ def generate_code(
     function: MachineFunction,
     context: CodegenContext,
     after: str = "isel",
-    until: str = "frame",
+    until: str = "fill-stalls",
     dumps: Sequence[str] = (),
 ) -> MachineFunction:
     """The machine passes that follow one, up to and with another."""

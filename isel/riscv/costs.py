@@ -50,8 +50,6 @@ _RETURN = Op("jalr", ZERO, (RA,), 0)
 
 class Costs:
     # Control flow.
-    jump_cost = 1
-    taken_branch_cost = 0.05  # Beyond that of a branch that is not taken.
     misprediction_cycles = 3  # Charged for each branch that the source did not have.
     call_cycles = 6  # A call with the moves around it, without the callee.
     callee_cycles = 30  # Stands for the callee, where a function is priced without running it.
@@ -85,6 +83,8 @@ class Costs:
         self._latencies |= dict.fromkeys(("float.low", "float.high", "float.pair"), 2 + self._latencies["lw"])
         self._compressed = target.has("zca")
 
+        self.taken_branch_cycles = options.pipeline.taken_branch  # Beyond those of one that is not taken.
+        self.jump_cycles = self._latencies["jal"] + options.pipeline.jump
         self.load_cycles, self.store_cycles = self._latencies["lw"], self._latencies["sw"]
         self.save_cycles = self.store_cycles + self.load_cycles  # To save and restore a register.
         self.reload_cost = 1 if self.for_size else self.load_cycles
@@ -99,6 +99,13 @@ class Costs:
     def latency(self, name: str) -> int:
         """Of a scalar instruction, or of a libgcc routine."""
         return self._latencies.get(name, self.libcall_cycles if name.startswith("__") else 1)
+
+    def result_delay(self, name: str) -> int:
+        """How many cycles of an instruction's latency independent instructions can fill."""
+        stall, row = self.options.pipeline.load_use, self.rows.get(name)
+        if stall is None or name in self.floating:
+            return self.latency(name) - 1
+        return stall if row and row.kind == "load" else 0
 
     def vector_cycles(self, name: str, accesses_memory: bool = False) -> int:
         """With `accesses_memory`, it includes the instruction that makes the address."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from rvopt.isel.riscv.extensions import VECTOR_LENGTHS, in_canonical_order, without_implied
 from rvopt.isel.riscv.isa_string import parse_isa
+from rvopt.isel.riscv.pipeline import Pipeline
 from rvopt.rewrite.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class Options:
     constant_time: bool = False
     explain: bool = False
     verify: bool = False  # Leaves out what the proofs of functions do not cover.
+    pipeline: Pipeline = Pipeline()  # noqa: RUF009 (It is frozen.)
     mining: bool = False  # Leaves out the search and the mined rules, to show what the other rules reach.
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 from rvopt.codegen.branch_folding import absorb_target, only_returns, thread_jumps
 from rvopt.codegen.context import CodegenContext
@@ -16,6 +16,8 @@ from rvopt.mir.instruction import OPPOSITE
 _COLD = 1 / 200
 _IN_LOOP = 1.5
 _LONGEST_COPY = 8
+_LEAST_TAKEN = 0.05  # Breaks ties where a taken branch costs nothing.
+_BACKWARD = 0.9  # Of equal ways to open a cycle, at the branch back.
 
 
 def lay_out_blocks(function: MachineFunction, context: CodegenContext) -> MachineFunction:
@@ -46,22 +48,9 @@ def lay_out_blocks(function: MachineFunction, context: CodegenContext) -> Machin
 
 def _order(function: MachineFunction, costs: Costs) -> list[MachineBlock]:
     """Greedily makes chains of the edges on which falling through saves most (Pettis and Hansen)."""
-    blocks, sources, taken = function.blocks, function.predecessors(), costs.taken_branch_cost
+    blocks = function.blocks
     place = {block: index for index, block in enumerate(blocks)}
-    edges = []
-    for block in blocks:
-        runs = 1 if costs.for_size else block.frequency
-        if block.jumps:
-            target = block.targets[0]
-            edges.append((runs * (taken if only_returns(target) else costs.jump_cost + taken), block, target))
-        elif block.branches:
-            rarer = min(edge.probability for edge in block.successors)
-            for edge, other in zip(block.successors, block.targets[::-1], strict=True):
-                # If neither side follows, the rarer takes a jump. But leave a join to others that need it.
-                target = edge.target
-                gain = 0 if len(sources[target]) > len(sources[other]) == 1 else rarer * costs.jump_cost
-                forward = place[target] > place[block]
-                edges.append((runs * (gain + edge.probability * taken * forward), block, target))
+    edges = _gains(function, place, costs)
     following: dict[MachineBlock, MachineBlock] = {}
     followers = {blocks[0]}
     other_end = {block: block for block in blocks}
@@ -81,6 +70,36 @@ def _order(function: MachineFunction, costs: Costs) -> list[MachineBlock]:
         return cold, min(place[block] for block in chain)
 
     return [block for chain in sorted(chains, key=rank) for block in chain]
+
+
+def _gains(
+    function: MachineFunction, place: dict[MachineBlock, int], costs: Costs
+) -> list[tuple[float, MachineBlock, MachineBlock]]:
+    """What each edge saves by falling through."""
+    sources = function.predecessors()
+    jump, taken = (1, 0.0) if costs.for_size else (costs.jump_cycles, costs.taken_branch_cycles)
+    taken, gains = max(taken, _LEAST_TAKEN), {}
+    for block in function.blocks:
+        runs = 1 if costs.for_size else block.frequency
+        if block.jumps:
+            target = block.targets[0]
+            gains[block, target] = runs * (_LEAST_TAKEN if only_returns(target) else jump + _LEAST_TAKEN)
+        elif block.branches:
+            # If neither side follows, the better of them takes a jump.
+            neither = min(e.probability * jump + (1 - e.probability) * taken for e in block.successors)
+            for edge in block.successors:
+                gain = neither - (1 - edge.probability) * taken
+                gains[block, edge.target] = (
+                    runs * gain * (1 if place[edge.target] > place[block] else _BACKWARD)
+                )
+    # An edge to a join gives way to two that cannot be had otherwise: to the other side, and into the join.
+    for block in function.blocks:
+        for target, other in permutations(block.targets) if block.branches else ():
+            if len(sources[target]) > len(sources[other]) == 1:
+                rivals = (gains[each.source, target] for each in sources[target] if each.source.jumps)
+                if gains[block, other] + max(rivals, default=0) >= gains[block, target] or costs.for_size:
+                    gains[block, target] = min(gains[block, target], gains[block, other] * _LEAST_TAKEN)
+    return [(gain, *edge) for edge, gain in gains.items()]
 
 
 def _duplicate_target(block: MachineBlock) -> None:

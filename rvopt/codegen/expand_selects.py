@@ -18,6 +18,7 @@ from rvopt.mir.registers import FIRST_VIRTUAL
 
 _SMALL = 80  # Instructions.
 _MOST_SUNK = 16
+_RARE = 0.125
 _DEEPEST = 3  # Selects within selects.
 
 
@@ -157,6 +158,8 @@ class _Expansion:
         sides = [self._side([choice[place] for choice in select.choices], index) for place in (1, 2)]
         costs = [(len(idle.copies) + busy.moves, -len(busy.sunk)) for idle, busy in (sides, sides[::-1])]
         idle, busy = sides if (costs[0] <= costs[1]) != self.style.flips else sides[::-1]
+        if (taken := self._probability(select)) in (_RARE, 1 - _RARE):
+            idle, busy = sides if taken > 0.5 else sides[::-1]
         busy.copies = []
         if both_work or not self.style.copies:
             idle.copies = []
@@ -169,6 +172,18 @@ class _Expansion:
             for value in self.instrs[each].uses:
                 self.last_use[value] = max(self.last_use[value], index)
         return sides
+
+    def _probability(self, select: MachineInstr) -> float:
+        """That its branch is taken. In a loop, a comparison that picks a constant limit seldom does."""
+        limits = [each for each in select.uses[:2] if each in self.remats]
+        if self.for_size or self.block.frequency < 2 or len(limits) != 1:
+            return 0.5
+        if select.immediate in ("beq", "bne"):
+            return 0.5
+        _, taken, otherwise = select.choices[0]
+        if (taken in self.remats) == (otherwise in self.remats):
+            return 0.5
+        return _RARE if taken in self.remats else 1 - _RARE
 
     def _side(self, arms: list[Register], index: int) -> _Side:
         seen: Counter[Register] = Counter()
@@ -193,17 +208,18 @@ class _Expansion:
         block.terminator = MachineInstr(
             str(select.immediate), (), select.uses[:2], None, ORDERED, location=select.location
         )
-        for side in sides:
+        taken = self._probability(select)
+        for side, share in zip(sides, (taken, 1 - taken), strict=True):
             for place in side.copies:
                 arm, side.arms[place] = side.arms[place], function.new_register_like(select.defs[place])
                 block.instrs.append(self._copy(side.arms[place], arm))
             if side.sunk:
-                self.blocks.append(function.new_block(block.frequency / 2))
-                block.connect(self.blocks[-1], (), 0.5)
+                self.blocks.append(function.new_block(block.frequency * share))
+                block.connect(self.blocks[-1], (), share)
                 self._write(side.sunk)
                 self.blocks[-1].jump_to(join, side.arms)
             else:
-                block.connect(join, side.arms, 0.5)
+                block.connect(join, side.arms, share)
         self.blocks.append(join)
 
     def _copy(self, result: Register, source: Register) -> MachineInstr:

@@ -54,7 +54,7 @@ class _DependenceGraph:
         self.end, code = len(self.instrs), block.code[first:]
         self.reads = [[each for each in dict.fromkeys(instr.uses) if each >= FIRST_VIRTUAL] for instr in code]
         self.writes = [[each for each in instr.defs if each >= FIRST_VIRTUAL] for instr in self.instrs]
-        self.latency = [costs.latency(instr.name) for instr in self.instrs]
+        self.latency = [1 + costs.result_delay(instr.name) for instr in self.instrs]
         self.writer = {result: index for index, results in enumerate(self.writes) for result in results}
         self.readers: dict[Register, list[int]] = defaultdict(list)
         for index, sources in enumerate(self.reads):
