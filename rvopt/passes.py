@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from rvopt.codegen.align_targets import align_targets
 from rvopt.codegen.block_layout import lay_out_blocks
 from rvopt.codegen.branch_folding import fold_branches
 from rvopt.codegen.carries import choose_carries
@@ -65,6 +66,7 @@ from rvopt.lower.thread_locals import lower_thread_locals
 from rvopt.midend.context import Context
 from rvopt.midend.known_bits import simplify_known_bits
 from rvopt.midend.loops import reduce_loop_strength, simplify_loops, unroll_loops, version_loops
+from rvopt.midend.loops.reassociation import reassociate_invariants
 from rvopt.midend.mem2reg import mem2reg
 from rvopt.midend.memory.adjacent_loads import merge_loads
 from rvopt.midend.memory.bases import share_bases
@@ -104,6 +106,7 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "merge-stores": merge_stores,
     "merge-loads": merge_loads,
     "split-branches": split_branches,
+    "reassociate": reassociate_invariants,
     "loop-strength-reduction": reduce_loop_strength,
     "loop-unroll": unroll_loops,
     "loop-cleanup": simplify_loops,
@@ -149,6 +152,7 @@ MACHINE_PASSES: dict[str, Callable[[MachineFunction, CodegenContext], MachineFun
     "pair-moves": pair_moves,
     "frame": lay_out_frame,
     "fill-stalls": fill_stalls,
+    "align-targets": align_targets,
 }
 MODULE_PASSES: dict[str, Callable[[MachineModule], None]] = {
     "share-frames": share_frames,
@@ -193,7 +197,7 @@ def generate_code(
     function: MachineFunction,
     context: CodegenContext,
     after: str = "isel",
-    until: str = "fill-stalls",
+    until: str = "align-targets",
     dumps: Sequence[str] = (),
 ) -> MachineFunction:
     """The machine passes that follow one, up to and with another."""

@@ -84,6 +84,7 @@ class Costs:
         self._compressed = target.has("zca")
 
         self.taken_branch_cycles = options.pipeline.taken_branch  # Beyond those of one that is not taken.
+        self.straddle_cycles = options.pipeline.straddled_target * target.has("zca")
         self.jump_cycles = self._latencies["jal"] + options.pipeline.jump
         self.load_cycles, self.store_cycles = self._latencies["lw"], self._latencies["sw"]
         self.save_cycles = self.store_cycles + self.load_cycles  # To save and restore a register.

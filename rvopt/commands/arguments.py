@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import re
 from typing import NoReturn, get_args
 
 from rvopt.rewrite.errors import InputError
 from rvopt.settings import CodeModel, Objective, Settings
 from rvopt.support.workers import default_jobs
+
+_SEPARATE = ("-include", "-imacros", "-isystem", "-iquote", "-idirafter", "-U", "--sysroot")
+_C_FLAG = re.compile(rf"-[fWU].+|-w|-std=.+|-ansi|-nostd\w+|--sysroot=.+|(?:{'|'.join(_SEPARATE)}).*")
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,6 +24,16 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+
+    def parse_with_c_flags(self, words: list[str]) -> argparse.Namespace:
+        """Those that a C file may need, and that have no option here, go to the C compilers."""
+        flags, own = list[str](), list[str]()
+        for before, word in zip(["", *words], words, strict=False):
+            is_flag = _C_FLAG.fullmatch(word) and "--" not in own and word not in self._option_string_actions
+            (flags if is_flag or (before in _SEPARATE and flags[-1:] == [before]) else own).append(word)
+        given = self.parse_intermixed_args(own)
+        given.clang_flags = [*given.clang_flags, *flags]
+        return given
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
@@ -68,7 +82,7 @@ def add_search_options(parser: Parser) -> None:
         choices="0123sz",
         help="effort (default: 2); s and z mean --objective size",
     )
-    add("--tune", "-mtune", metavar="CORE", help="latencies: a core's name, or a TOML file")
+    add("--tune", "-mtune", metavar="CORE", help="a core's name, or a TOML file")
     add(
         "--rules", action="append", default=[], metavar="FILE", help="more rules, which are proved before use"
     )

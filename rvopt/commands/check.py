@@ -30,7 +30,7 @@ def main(words: list[str]) -> int:
     arguments.add_source_options(parser)
     parser.add_argument("--json", action="store_true", help="write JSON")
     arguments.add_jobs(parser)
-    given = parser.parse_args(words)
+    given = parser.parse_with_c_flags(words)
     file = ObjectFile(given.object)
     settings = settings_for(file, arguments.settings_from(given))
     source = from_argument(given.source, settings, exact=True)

@@ -35,7 +35,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     add("--no-verify", action="store_false", dest="verify", help="do not prove rvopt's code")
     arguments.add_source_options(parser)
     arguments.add_search_options(parser)
-    return parser.parse_intermixed_args(words)
+    return parser.parse_with_c_flags(words)
 
 
 def main(words: list[str]) -> int:

@@ -15,7 +15,6 @@ from rvopt.emit import write_object
 from rvopt.frontend.llvm.module import heads
 from rvopt.frontend.source import Source
 from rvopt.ir.cfg import Dominators, Loops, successors
-from rvopt.ir.function import Function
 from rvopt.ir.module import Module
 from rvopt.isel.riscv.target import Options
 from rvopt.pipeline import Compiled, compile_function
@@ -58,30 +57,30 @@ def _compile(
 
 def _price(results: Iterable[Compiled | str], source: Source, options: Options) -> dict[str, Priced]:
     codes = [each.code for each in results if isinstance(each, Compiled)]
-    return price_object(
-        write_object(Module(source.name, {}, {}), codes, source.target), source.target, options
-    )
+    contents = write_object(Module(source.name, {}, {}), codes, source.target)
+    return price_object(contents, source.target, options, _looping(source, [code.name for code in codes]))
 
 
-def _has_loops(function: Function) -> bool:
-    return bool(Loops(Dominators(successors(function))).all)
+def _looping(source: Source, names: Iterable[str]) -> set[str]:
+    return {name for name in names if Loops(Dominators(successors(source.module.functions[name]()))).all}
 
 
 def measure(
     source: Source, options: Options, settings: Settings, peers: Sequence[str], c_file: Path | None = None
 ) -> Measured:
     assert source.unit
-    measured, theirs = Measured(), {}
+    measured, objects = Measured(), {}
     for peer in peers:
         try:
-            contents = PEERS[peer].compile(PeerJob(source.unit.text, c_file, source.target, settings))
-            theirs[peer] = price_object(contents, source.target, options)
+            objects[peer] = PEERS[peer].compile(PeerJob(source.unit.text, c_file, source.target, settings))
         except InputError as error:
-            if peer == peers[-1] and not theirs:
+            if peer == peers[-1] and not objects:
                 raise InputError(f"{source.name}: {error}") from error
             measured.warnings.append(f"{source.name}: warning: {error}")
 
     results = _compile(source.module.functions, source, options, settings)
+    looping = _looping(source, [name for name, each in results.items() if isinstance(each, Compiled)])
+    theirs = {peer: price_object(each, source.target, options, looping) for peer, each in objects.items()}
     ours, ir = _price(results.values(), source, options), heads(source.module)
     c_text = c_definitions(c_file.read_text(encoding="utf-8-sig", errors="replace")) if c_file else {}
     for name, result in results.items():
@@ -101,7 +100,7 @@ def measure(
                 c_text.get(name, ""),
                 result.proof.status if result.proof else "not run",
                 result.rules,
-                _has_loops(source.module.functions[name]()),
+                name in looping,
             )
         )
     return measured

@@ -14,8 +14,9 @@ from rvopt.isel.riscv.costs import Costs
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 MODELS = {
-    "speed": "Costs are a model's, not a real core's: each instruction's latency, counted once however "
-    f"often it runs. rvopt pays {Costs.misprediction_cycles} more for each branch that its peers do without.",
+    "speed": "Costs are a model's, not a real core's: each instruction's latency. With no loop, each "
+    f"counts once, and rvopt pays {Costs.misprediction_cycles} more for each branch that its peers lack. "
+    "With loops, each block is weighed by its estimated frequency, and taken branches cost more.",
     "size": "Costs are bytes before linker relaxation, with the constants that the code loads.",
 }
 

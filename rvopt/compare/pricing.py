@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import io
 from bisect import bisect_left
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rvopt.compare.frequencies import Step, estimate
 from rvopt.compare.report import Priced
 from rvopt.emit.elf_file import RELOCATIONS
 from rvopt.emit.syntax import MODIFIERS, op_text, plus
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.encoding import decode
-from rvopt.isel.riscv.op import RA, REGISTER_NAMES
+from rvopt.isel.riscv.op import RA, REGISTER_NAMES, SP, ZERO, Op
 from rvopt.isel.riscv.pool import POOL_ENTRY_BYTES
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.riscv.vector import forms
@@ -30,7 +32,10 @@ class _Relocation:
     is_pooled: bool
 
 
-def price_object(contents: bytes, target: Target, options: Options) -> dict[str, Priced]:
+def price_object(
+    contents: bytes, target: Target, options: Options, looping: Container[str] = ()
+) -> dict[str, Priced]:
+    """The instructions of the `looping` functions are weighed by how often they run."""
     from elftools.elf.elffile import ELFFile
 
     sections: list[Any] = list(ELFFile(io.BytesIO(contents)).iter_sections())
@@ -51,7 +56,9 @@ def price_object(contents: bytes, target: Target, options: Options) -> dict[str,
             listed = relocations.get(symbol["st_shndx"], [])
             first, last = (bisect_left(listed, at, key=lambda each: each.offset) for at in (start, end))
             own = {each.offset: each for each in listed[first:last]}
-            prices[symbol.name] = _price(code[symbol["st_shndx"]], start, end, own, target, options)
+            prices[symbol.name] = _price(
+                code[symbol["st_shndx"]], start, end, own, Costs(target, options), symbol.name in looping
+            )
     return prices
 
 
@@ -69,25 +76,29 @@ def _relocations(section: Any, symbols: list[Any], pools: dict[int, bytes]) -> l
 
 
 def _price(
-    data: bytes, start: int, end: int, relocations: dict[int, _Relocation], target: Target, options: Options
+    data: bytes, start: int, end: int, relocations: dict[int, _Relocation], costs: Costs, is_weighed: bool
 ) -> Priced:
     lines: dict[int, str] = {}
     jumps: dict[int, int] = {}  # By where each is, where it goes.
-    costs, ops, calls, unknown, branches = Costs(target, options), [], 0, 0, 0
-    offset = start
+    cycles: dict[int, int] = {}
+    steps: dict[int, Step] = {}
+    target, offset, branches = costs.target, start, 0
     while offset < end:
         decoded, relocation = decode(data, target, offset), relocations.get(offset)
         size = 4 if data[offset] & 3 == 3 else 2
         word = int.from_bytes(data[offset : offset + size], "little")
+        steps[offset] = Step("other", False, None, True)
         if decoded is None and size == 4 and (op := forms.decode(word)):
             lines[offset] = forms.text(op, REGISTER_NAMES)
-            ops.append(op)
+            cycles[offset] = costs.code_cycles([op])
         elif decoded is None:  # One of an extension that rvopt has no table for.
             lines[offset] = f".insn {size}, {word:#x}"
-            unknown += 1
+            cycles[offset] = 1
         elif relocation and relocation.kind == "call_plt":
-            lines[offset] = f"{'call' if decoded.op.result == RA else 'tail'} {relocation.text}"
-            calls, size = calls + 1, 8
+            is_call = decoded.op.result == RA
+            lines[offset] = f"{'call' if is_call else 'tail'} {relocation.text}"
+            steps[offset] = Step("call", True, None, is_call)
+            cycles[offset], size = costs.callee_cycles + 2, 8  # It is two instructions.
         else:
             immediate = None
             if relocation and relocation.kind in _MODIFIERS:
@@ -98,7 +109,10 @@ def _price(
                 jumps[offset] = relocation.destination if relocation else offset + decoded.op.immediate
                 immediate = ""
             lines[offset] = op_text(decoded.instruction, decoded.op, immediate)
-            ops.append(decoded.op)
+            cycles[offset], steps[offset] = (
+                costs.code_cycles([decoded.op]),
+                _step(decoded.op, decoded.instruction.kind, jumps.get(offset)),
+            )
             branches += decoded.instruction.kind == "branch"
         offset += size
 
@@ -110,8 +124,22 @@ def _price(
     )
     pooled = {each.text for each in relocations.values() if each.is_pooled}
     space = end - start + POOL_ENTRY_BYTES * len(pooled)
-    time = costs.code_cycles(ops) + calls * (costs.callee_cycles + 2) + unknown  # A call is two instructions.
-    return Priced(texts, space if costs.for_size else time, end - start, branches)
+    if costs.for_size or not is_weighed:
+        return Priced(texts, space if costs.for_size else sum(cycles.values()), end - start, branches)
+    runs, taken = estimate(steps)
+    time = sum(runs.get(at, 0) * cycles[at] for at in steps)
+    for at, step in steps.items():
+        time += taken[at] * (costs.taken_branch_cycles if step.goes_on else costs.options.pipeline.jump)
+    return Priced(texts, round(time), end - start, 0)
+
+
+def _step(op: Op, kind: str, destination: int | None) -> Step:
+    leaves = op.name in ("jal", "jalr") and op.result == ZERO
+    is_overhead = op.name in ("addi", "addiw", "jal") or kind == "branch" or SP in op.sources
+    is_indirect = leaves and op.name == "jalr" and op.sources != (RA,)
+    return Step(
+        "" if is_overhead else op.name, kind in ("load", "store"), destination, not leaves, is_indirect
+    )
 
 
 def charge_branches(ours: Priced, peers: dict[str, Priced], options: Options) -> Priced:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-LOOP_NOTE = "* It has loops, and each instruction counts once: the cheaper code may not be the faster."
+LOOP_NOTE = "* It has loops: each block is weighed by an estimate of how often it runs, at 16 trips a loop."
 
 
 @dataclass(frozen=True)

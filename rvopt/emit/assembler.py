@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate, count
+from itertools import accumulate, count, islice
 
 from rvopt.emit.code import Code, Placed, Reference, ReferenceKind, Statement
 from rvopt.emit.source_places import instruction_locations, slot_variables
@@ -31,6 +31,7 @@ REACH: dict[ReferenceKind, int] = {
 }
 
 
+_NOP = Op("addi", ZERO, (ZERO,), 0)
 # The relocation for each part of a symbol: in general, and in a store.
 _PARTS: dict[str, tuple[ReferenceKind, ReferenceKind]] = {
     "hi": ("hi20", "hi20"),
@@ -63,7 +64,13 @@ class _Label:
     number: int
 
 
-_Item = _Encoded | _Branch | _Label | FrameNote | CutPoint
+@dataclass(frozen=True)
+class _Align:
+    label: int
+    may_pad: bool
+
+
+_Item = _Encoded | _Branch | _Label | _Align | FrameNote | CutPoint
 
 
 def word_load(target: Target) -> str:
@@ -96,8 +103,13 @@ class _Assembler:
         named = {target.label for closing in closings.values() for _, target in closing if target}
         named.update(*self.tables.values())
         for block, closing in closings.items():
+            yield from (
+                _Align(block.label, bool(each.immediate))
+                for each in block.instrs[:1]
+                if each.name == "align" and block.label in named
+            )
             yield from [_Label(block.label)] * (block.label in named)
-            steps = [*((instr, None) for instr in block.instrs), *closing]
+            steps = [*((instr, None) for instr in block.instrs if instr.name != "align"), *closing]
             locations = instruction_locations([instr for instr, _ in steps], block, self.function)
             for (instr, target), location in zip(steps, locations, strict=True):
                 for item in [self._branch(instr.to_op(), target.label)] if target else self._expand(instr):
@@ -106,14 +118,15 @@ class _Assembler:
                     yield item
 
     def run(self) -> Code:
-        items = list(self._items())
-        settled = False
+        items, settled, may_align = list(self._items()), False, "aligned" in self.function.attributes
         while not settled:  # Branches only ever grow, so this ends.
             offsets = list(accumulate(map(_size, items), initial=0))
             labels = {
                 item.number: at for item, at in zip(items, offsets, strict=False) if isinstance(item, _Label)
             }
             items, settled = self._lengthen(items, offsets, labels)
+            if settled and may_align:  # A branch that grows after this costs a cycle at most.
+                items, settled, may_align = self._aligned(items), False, False
 
         data, placed, notes, cuts = bytearray(), [], [], {}
         for item in items:
@@ -142,7 +155,42 @@ class _Assembler:
             cuts,
             self.target,
             slot_variables(self.function),
+            4 if "aligned" in self.function.attributes else 2,
         )
+
+    def _aligned(self, items: list[_Item]) -> list[_Item]:
+        """Best by the long form of an earlier instruction. Past a call, only the linker knows the offset."""
+        done: list[_Item] = []
+        offset, is_known, short = 0, True, None
+        sizes = [_size(item) for item in items]
+        for index, item in enumerate(items):
+            if isinstance(item, _Align) and next(filter(None, islice(sizes, index, None)), 0) == 4:
+                if not is_known and item.may_pad:
+                    done.append(
+                        replace(self._encode(_NOP, short=True), reference=Reference("align", item.label))
+                    )
+                elif is_known and offset % 4 and short is not None:
+                    widened = done[short]
+                    assert isinstance(widened, _Encoded)
+                    done[short] = replace(self._encode(widened.op), location=widened.location)
+                elif is_known and offset % 4 and item.may_pad:
+                    done.append(self._encode(_NOP, short=True))
+                elif not is_known or offset % 4:
+                    continue
+                offset, is_known, short = 0, True, None
+            elif isinstance(item, _Encoded):
+                is_call = item.reference and item.reference.kind == "call_plt"
+                may_be_short = is_call and (self.target.xlen == 32 or item.op.result != RA)
+                is_known &= not (item.statement or (may_be_short and self.target.relax))
+                is_target = bool(done) and isinstance(done[-1], _Label)
+                short = (
+                    len(done)
+                    if len(item.data) == 2 and item.op.name in self.table and not is_target
+                    else short
+                )
+            offset += sizes[index]
+            done.append(item)
+        return done
 
     def _encode(self, op: Op, reference: Reference | None = None, short: bool = False) -> _Encoded:
         if isinstance(op.immediate, VectorFields):

@@ -271,6 +271,8 @@ class _AssemblyWriter:
             yield from before.get(placed.offset, ())
             if placed.statement:
                 yield from enclosed(text, placed.statement.text.cookie, _section(section))
+            elif placed.reference and placed.reference.kind == "align":
+                yield _line(".p2align 2")
             elif text.startswith(('call "', 'tail "')):
                 yield from self._quoted_call(placed, code)
             elif directive := self._directive(placed, code):
@@ -321,6 +323,8 @@ class _AssemblyWriter:
         if placed.size == 2:
             compressed = compress(placed.op, target) if target.has("zcb") else None
             return f".insn 2, {word:#06x}" if compressed and compressed[0].extension == "zcb" else None
+        if not placed.reference and compress(placed.op, target):
+            return f".insn 4, {word:#010x}"  # It is long so as to align what follows.
         if instruction.format in ("atomic", "load-reserved"):  # GNU as 2.40 knows only A, not its parts.
             return None if target.has("a") else f".insn 4, {word:#010x}"
         if instruction.custom or (

@@ -18,7 +18,7 @@ from rvopt.mir.immediates import CutPoint, FrameNote
 # As the psABI names relocations, less R_RISCV_.
 ReferenceKind = Literal[
     "hi20", "lo12_i", "lo12_s", "pcrel_hi20", "got_hi20", "pcrel_lo12_i", "call_plt",
-    "branch", "jal", "rvc_branch", "rvc_jump",
+    "branch", "jal", "rvc_branch", "rvc_jump", "align",
     "tprel_hi20", "tprel_add", "tprel_lo12_i", "tprel_lo12_s", "tls_got_hi20", "tls_gd_hi20",
 ]  # fmt: skip
 BRANCH_KINDS = frozenset({"branch", "jal", "rvc_branch", "rvc_jump"})
@@ -26,7 +26,10 @@ BRANCH_KINDS = frozenset({"branch", "jal", "rvc_branch", "rvc_jump"})
 
 @dataclass(frozen=True)
 class Reference:
-    """What an immediate refers to. That of `pcrel_lo12_i` is the label on its auipc."""
+    """What an immediate refers to. That of `pcrel_lo12_i` is the label on its auipc.
+
+    `align` marks a nop that the linker keeps only if its label would not start a word without it.
+    """
 
     kind: ReferenceKind
     symbol: str | int  # An integer is one of the function's labels.
@@ -79,6 +82,7 @@ class Code:
     cut_points: dict[int, CutPoint]  # By offset, if the function is to be verified.
     target: Target  # The file's, unless the function has its own.
     variables: tuple[SlotVariable, ...] = ()
+    best_alignment: int = 2  # For speed.
 
     @cached_property
     def _relaxable_offsets(self) -> list[int]:

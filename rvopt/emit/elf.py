@@ -147,6 +147,9 @@ class _ObjectWriter:
             reference = placed.reference
             if reference is None:
                 continue
+            if reference.kind == "align":
+                out.relocations.append((out.size + placed.offset, "align", "", placed.size))
+                continue
             name = self.image.referent(reference.symbol, code)
             if isinstance(reference.symbol, int):
                 destination = code.labels[reference.symbol]

@@ -36,6 +36,7 @@ class _Linker:
                 "use --emit obj or --emit asm, and link"
             )
         self.source_name, self.table = module.source_name, instructions(target)
+        codes = [replace(code, best_alignment=2) for code in codes]  # One follows another.
         self.image = image = Image(module, codes, target, SectionOptions())
         self.aliases = {alias.name: alias for _, alias in image.aliases}
         known = image.definitions | {each.symbol.name: each for each in image.commons}
@@ -98,7 +99,7 @@ class _Linker:
             if low is not None:
                 pieces.append(self._with_immediate(placed, low))
                 low = None
-            elif reference and reference.relaxable:
+            elif reference and reference.relaxable and reference.kind != "align":
                 name = self.image.name(reference.symbol, code)
                 address = self._address(name, code.name, reference.kind in ("call_plt", "pcrel_hi20"))
                 distance = address + reference.addend - start - placed.offset

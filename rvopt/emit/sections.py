@@ -175,7 +175,9 @@ class Image:
 
     def _add_function(self, code: Code) -> None:
         symbol = self._symbol(code.name)
-        symbol = replace(symbol, align=max(symbol.align, instruction_alignment(self._target)))
+        symbol = replace(
+            symbol, align=max(symbol.align, code.best_alignment, instruction_alignment(self._target))
+        )
         suffix = f".{symbol.name}" if self.layout.function_sections or _needs_own_section(symbol) else ""
         chosen = symbol.section or symbol.attributes.get("implicit-section-name")
         self._place(chosen or ".text" + suffix, "ax", symbol, code)

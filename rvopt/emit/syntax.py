@@ -150,7 +150,7 @@ def statements(
         if op.name in zcmp.NAMES:
             yield placed, zcmp.text(op)
             continue
-        if reference is None:
+        if reference is None or reference.kind == "align":
             is_vector = isinstance(op.immediate, VectorFields)
             yield placed, forms.text(op, REGISTER_NAMES) if is_vector else op_text(table[op.name], op)
             continue

@@ -17,6 +17,7 @@ Its name is a row of an instruction table, or one of these:
     alloca                    takes a multiple of 16; the immediate is the alignment
     stacksave, stackrestore, prologue, epilogue      expanded with the frame
     cfi, cut_point            notes that take no bytes
+    align                     its block should not start across two words; with 1, even at the price of a nop
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bge
 RETURNS = ("ret", "cm.popret", "cm.popretz")
 TERMINATORS = frozenset({"jump", "jump_table", "tail", "unreachable", *RETURNS, *OPPOSITE})
 COMPARE_EXCHANGES = ("cmpxchg.w", "cmpxchg.d")
-NOTES = ("cfi", "cut_point")
+NOTES = ("cfi", "cut_point", "align")
 _TRANSFERS = frozenset(("entry", "tail", *RETURNS))
 
 
