@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -39,6 +40,8 @@ _SWITCHES = {
     "--verify": "prove the emitted bytes; implies --no-fallback",
 }
 _WITH_VALUE = ("--isa", "--rules", "--tune", "--jobs")
+_NO_MERGING = "-mno-global-merge"
+_CLAIMED = {_NO_MERGING: ("-Xclang", _NO_MERGING), "-fstack-usage": ("-fstack-usage",)}
 _DATABASES = ("-MJ", "-gen-cdb-fragment-path")  # The driver writes these itself, but not when it only plans.
 
 
@@ -70,6 +73,7 @@ def main(words: list[str]) -> int:
     given, words = _parse(words)
     given.no_fallback |= given.constant_time or given.verify
     words = [word.lower() if word.startswith(("-march=", "-mabi=")) else word for word in words]
+    words = _claimed(words)
     clang = [find_clang(), *default_target(expand_response_files(words)), *words]
     with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
         clang, plan, for_lto = _plan_without_lto(clang, folder)
@@ -84,13 +88,35 @@ def main(words: list[str]) -> int:
             return _run(clang, text)
         sys.stderr.write(plan.notes)
         if for_lto and not any(map(_links, plan.commands)):
-            waiting = ["--verify"] * given.verify + ["-fstack-usage"] * any(
-                "-stack-usage-file" in each for each in plan.commands
-            )
-            warn(f"rvopt: warning: under -flto, {each} acts when it is given to the link" for each in waiting)
+            _warn_of_link_options(plan, given)
         if any(word.startswith(_DATABASES) for word in expand_response_files(words)):
             _run([clang[0], "-fdriver-only", "-w", *clang[1:]])
         return _carry_out(plan.commands, given, clang, for_lto)
+
+
+def _claimed(words: list[str]) -> list[str]:
+    """The driver would call these unused, and drop them: one for RISC-V, and the other at a link."""
+    given = expand_response_files(words)
+    claimed = [word for option, spelled in _CLAIMED.items() if option in given for word in spelled]
+    kept = [
+        word for before, word in pairwise(["", *words]) if word not in _CLAIMED or before.startswith("-X")
+    ]
+    return ["--start-no-unused-arguments", *claimed, "--end-no-unused-arguments", *kept] if claimed else words
+
+
+def _warn_of_link_options(plan: BuildPlan, given: argparse.Namespace) -> None:
+    """Of those that bitcode cannot record."""
+    words = {word for command in plan.commands for word in command}
+    asked = {
+        "--verify": given.verify,
+        "-fstack-usage": "-stack-usage-file" in words,
+        _NO_MERGING: _NO_MERGING in words,
+    }
+    warn(
+        f"rvopt: warning: under -flto, {option} acts when it is given to the link"
+        for option, is_given in asked.items()
+        if is_given
+    )
 
 
 def _carry_out(commands: list[list[str]], given: argparse.Namespace, clang: list[str], for_lto: bool) -> int:
@@ -130,11 +156,13 @@ def _with_option(clang: list[str], option: str) -> list[str]:
 def _plan_without_lto(clang: list[str], folder: str) -> tuple[list[str], BuildPlan, bool]:
     """The driver's command, its plan, and whether it had -flto, which may come from a configuration file."""
     plan = make_plan(clang, folder)
-    if not any(word.startswith(("-flto", "-plugin-opt")) for command in plan.commands for word in command):
+    words = [word for command in plan.commands for word in command]
+    if plan.failed or not any(word.startswith(("-flto", "-plugin-opt")) for word in words):
         return clang, plan, False
-    for_lto = any(word.startswith("-flto") for command in plan.commands for word in command)
+    for_lto = any(word.startswith("-flto") for word in words)
     clang = _with_option([word for word in clang if not word.startswith("-flto")], "-fno-lto")
-    return clang, make_plan(clang, folder), for_lto
+    clang = _with_option(clang, "-Qunused-arguments")  # Some only serve a link with -flto.
+    return clang, replace(make_plan(clang, folder), notes=plan.notes), for_lto
 
 
 def _links(command: list[str]) -> bool:
@@ -160,7 +188,7 @@ def _link(command: list[str], given: argparse.Namespace, clang: list[str]) -> in
             program = WholeProgram(
                 bitcode,
                 clang,
-                LinkCommand(with_lto).llvm_options,
+                LinkCommand(with_lto).llvm_options + ["-enable-global-merge=false"] * (_NO_MERGING in clang),
                 (link.output, os.path.join(folder, "program.lto.o"), usage),
                 arguments.settings_from(given),
                 not given.no_fallback,

@@ -52,7 +52,7 @@ def _read(address: Term, size: int, builder: BlockBuilder, context: Context) -> 
     found = context.symbols.get(base.name) if base.op == "symbol" else None
     if found and 0 <= offset <= len(found.text) - size:
         return const(int.from_bytes(found.text[offset : offset + size], "little"), 8 * size)
-    builder.add(Load(value := context.variable(8 * size), address, size, size))
+    builder.add(Load(value := context.variable(8 * size), address, size, best_alignment(address, 1, context)))
     return value
 
 

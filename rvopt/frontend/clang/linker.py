@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from rvopt.frontend.clang.driver import find_tool
+from rvopt.frontend.clang.driver import expand_response_files, find_tool
 from rvopt.frontend.llvm.canonical import is_bitcode
 from rvopt.rewrite.errors import InputError, UnsupportedError
 
@@ -66,7 +66,7 @@ def _is_thin(bitcode: bytes) -> bool:
 
 class LinkCommand:
     def __init__(self, words: list[str]) -> None:
-        self.linker, rest = words[0], iter(words[1:])
+        self.linker, rest = words[0], iter(expand_response_files(words[1:]))
         self._words: list[str] = []  # With each option that is looked at joined to its value.
         self.output = "a.out"
         for word in rest:

@@ -106,7 +106,9 @@ def read(
     for alias in aliases:
         symbols[alias.name] = replace(symbols[alias.name], kind=symbols[alias.target].kind)
     nodes = {names[token]: heads[token].debug_nodes for token in kept} if unit.debug_units else {}
-    return Module(unit.name, symbols, dict(functions), tuple(data), tuple(aliases), unit.assembly, nodes)
+    # LTO lists the names that the text must not define. An empty list ends that before the module's own code.
+    assembly = unit.assembly + ".lto_discard\n" * (".lto_discard" in unit.assembly)
+    return Module(unit.name, symbols, dict(functions), tuple(data), tuple(aliases), assembly, nodes)
 
 
 @dataclass(frozen=True)
