@@ -42,6 +42,8 @@ def test_pass(case):
     validate(function)
     target = replace(parse_target(given.pop("march", "rv32im")), code_model=given.pop("code_model", "medlow"))
     symbols = {name: Symbol(name, "object", tls="dynamic") for name in given.pop("thread_local", "").split()}
+    symbols |= {name: Symbol(name, "function", defined=False) for name in given.pop("library", "").split()}
+    symbols |= {name: Symbol(name, "object", anchor=("all", at)) for name, at in given.pop("merged", ())}
     context = Context(function, symbols, target, Options(**given))
     for name in filter(None, [*earlier, case.parent.name]):
         before, function = function, passes.IR_PASSES[name](function, context)
@@ -81,8 +83,9 @@ def test_one_pass_is_printed_and_the_code_is_the_same():
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_the_module_stage_sees_every_function_and_decides_what_is_assembled(monkeypatch, jobs):
-    def exchange(functions, source):
-        return [
+    def exchange(module):
+        functions = module.functions
+        module.functions = [
             replace(other, name=each.name) for each, other in zip(functions, functions[::-1], strict=True)
         ]
 

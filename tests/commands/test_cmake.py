@@ -20,14 +20,15 @@ def rvopt_cc(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.mark.parametrize("build_type", ["Debug", "MinSizeRel"])
-def test_tasks_run_on_the_virt_machine(rvopt_cc, tmp_path, build_type):
+@pytest.mark.parametrize(
+    ("build_type", "flags"), [("Debug", "-g"), ("MinSizeRel", "-Os"), ("MinSizeRel", "-Oz -flto")]
+)
+def test_tasks_run_on_the_virt_machine(rvopt_cc, tmp_path, build_type, flags):
     for name in "clang", "ld.lld", "make", "qemu-system-riscv32":
         tools.tool(name)
     source, build = tools.ROOT / "examples" / "tasks", tmp_path / "build"
-    said = tools.run(
-        "cmake", "-S", source, "-B", build, "--toolchain", "rvopt.cmake", f"-DCMAKE_BUILD_TYPE={build_type}"
-    )
+    options = f"-DCMAKE_BUILD_TYPE={build_type}", f"-DCMAKE_C_FLAGS_{build_type.upper()}={flags}"
+    said = tools.run("cmake", "-S", source, "-B", build, "--toolchain", "rvopt.cmake", *options)
     assert "The C compiler identification is Clang" in said
     assert "The ASM compiler identification is Clang" in said
     assert "Detecting C compiler ABI info - done" in said

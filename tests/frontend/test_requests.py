@@ -170,11 +170,11 @@ def test_pragma_section_places_things_as_in_clang(flags):
 
 
 @pytest.mark.parametrize("way", ["@words", "--config=./words"])
-def test_lto_from_a_file_still_gives_proved_code(way):
+def test_lto_may_come_from_a_file(way):
     write("-O2\r\n-flto\r\n", "words")
     done = cc("--verify", way, "-c", write("int g; int f(int x) { return x * g; }"))
-    assert (done.returncode, done.stderr.count("-flto is ignored")) == (0, 1)
-    assert not is_from_clang("f.o")
+    assert (done.returncode, done.stderr.count("--verify acts when it is given to the link")) == (0, 1)
+    assert Path("f.o").read_bytes().startswith(b"BC")
 
 
 def test_a_response_file_chooses_the_target():
@@ -183,12 +183,17 @@ def test_a_response_file_chooses_the_target():
     assert Path("f.o").read_bytes()[:5] == b"\x7fELF\x01"
 
 
-def test_linking_bitcode_is_a_fallback():
-    tools.run("clang", "--target=riscv64-linux-gnu", "-flto", "-c", write(PLAIN))
+def test_linking_bitcode_for_thin_lto_is_a_fallback():
+    tools.run("clang", "--target=riscv64-linux-gnu", "-flto=thin", "-c", write(PLAIN))
     tools.run("llvm-ar", "rc", "f.a", "f.o")
     for name in "f.o", "f.a":
         done = cc("--no-fallback", "-shared", f"--ld-path={tools.tool('ld.lld')}", name)
-        assert (done.returncode, f"{name}: linking LLVM bitcode" in done.stderr) == (2, True)
+        assert (done.returncode, f"{name}: bitcode for ThinLTO" in done.stderr) == (2, True)
+
+
+def test_semantic_interposition_may_be_asked_for():
+    done = cc("--no-fallback", "-fPIC", "-fsemantic-interposition", "-c", write(PLAIN))
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_calls_of_functions_with_error_and_warning_attributes():

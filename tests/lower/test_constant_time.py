@@ -160,7 +160,7 @@ def test_macros_and_builtins_see_an_optimizing_build():
 
 @pytest.mark.parametrize(
     ("rest", "flags"),
-    [("", ["-fembed-bitcode"]), ("", ["-g", "-gsplit-dwarf"])],
+    [("", ["-fno-use-init-array"]), ("", ["-g", "-gsplit-dwarf"])],
 )
 def test_a_file_with_a_marked_function_never_goes_to_clang(rest, flags):
     Path("f.c").write_text(f"{MARK} int f(int x) {{ return x; }}\n{rest}\n")

@@ -8,7 +8,7 @@ A value is a base and an offset. The base is None for a constant, and otherwise 
 """
 
 import random
-from itertools import pairwise
+from itertools import combinations
 
 from rvopt.isel.riscv.op import FP, GP, RA, SP, TP, ZERO, SymbolPart
 from rvopt.isel.riscv.table import instructions
@@ -95,9 +95,15 @@ class Checker:
         self.areas = [range(start, start + size) for start, size in zip(self.frame, sizes, strict=True)]
         self.variadic = variadic_registers(function)
         self.areas.append(range(-len(self.variadic) * target.word_bytes, 1 << 31))
-        ordered = sorted((area for area in self.areas if area), key=lambda area: area.start)
-        assert all(a.stop <= b.start for a, b in pairwise(ordered)), "slots overlap"
+        self.check_overlaps()
         assert all(at % slot.align == 0 for at, slot in zip(self.frame, function.slots, strict=False))
+
+    def check_overlaps(self):
+        """Only slots that are never live together may share bytes."""
+        slots = self.function.slots
+        for (first, one), (second, other) in combinations(enumerate(self.areas), 2):
+            if max(one.start, other.start) < min(one.stop, other.stop):
+                assert second < len(slots) and not slots[first].meets(slots[second]), "slots overlap"
 
     def describe_frame(self):
         """What the notes say before each line: the frame's base and offset, and the saved registers."""

@@ -67,6 +67,8 @@ def qemu(target: Target, vlen=128):
         cpu += f",{extension}={'on' if target.has(implied) or target.custom else 'off'}"
     if target.has("zfinx"):
         cpu += ",f=off,d=off,zfinx=on" + ",zdinx=on" * target.has("zdinx")
+    if target.has("zcmp"):  # Its encodings are those of c.fsdsp. programs/zcmp.c carries them out.
+        cpu += ",d=off"
     if target.has("zbkx"):
         cpu += ",zbkx=on"
     if target.has("zve32x"):

@@ -11,23 +11,26 @@ report:
 	addi	sp, sp, -16
 	.cfi_def_cfa_offset	16
 	sw	ra, 12(sp)
+	sw	s0, 8(sp)
 	.cfi_offset	ra, -4
-	mv	a6, a1
-	li	a1, 0
+	.cfi_offset	s0, -8
+	li	s0, 0
 .LB0_1:
 	lbu	a2, 0(a0)
-	add	a1, a1, a2
-	sw	a1, 0(sp)
+	add	s0, s0, a2
 	addi	a0, a0, 1
-	bne	a0, a6, .LB0_1
+	bne	a0, a1, .LB0_1
 	lui	a0, %hi(total)
-	sw	a1, %lo(total)(a0)
+	sw	s0, %lo(total)(a0)
 	lui	a0, %hi(.Lformat)
 	addi	a0, a0, %lo(.Lformat)
+	mv	a1, s0
 	call	printf
-	lw	a0, 0(sp)
+	mv	a0, s0
 	lw	ra, 12(sp)
+	lw	s0, 8(sp)
 	.cfi_restore	ra
+	.cfi_restore	s0
 	addi	sp, sp, 16
 	.cfi_def_cfa_offset	0
 	ret

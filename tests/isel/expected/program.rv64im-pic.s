@@ -30,12 +30,48 @@ report:
 	add	a1, a1, a5
 	add	a1, a6, a1
 	add	a1, a4, a1
+	beq	a0, a3, .LB0_6
+	lbu	a4, 2(a0)
+	lbu	a5, 3(a0)
+	lbu	a6, 1(a0)
+	add	a4, a4, a5
+	lbu	a5, 0(a0)
+	addi	a0, a0, 4
+	add	a1, a1, a5
+	add	a1, a6, a1
+	add	a1, a4, a1
+	beq	a0, a3, .LB0_6
+	lbu	a4, 2(a0)
+	lbu	a5, 3(a0)
+	lbu	a6, 1(a0)
+	add	a4, a4, a5
+	lbu	a5, 0(a0)
+	addi	a0, a0, 4
+	add	a1, a1, a5
+	add	a1, a6, a1
+	add	a1, a4, a1
 	bne	a0, a3, .LB0_2
-.LB0_3:
+	j	.LB0_6
+.LB0_5:
+	li	a1, 0
+.LB0_6:
 	lbu	a3, 0(a0)
 	addi	a0, a0, 1
 	addw	a1, a1, a3
-	bne	a0, a2, .LB0_3
+	beq	a0, a2, .LB0_10
+	lbu	a3, 0(a0)
+	addi	a0, a0, 1
+	addw	a1, a1, a3
+	beq	a0, a2, .LB0_10
+	lbu	a3, 0(a0)
+	addi	a0, a0, 1
+	addw	a1, a1, a3
+	beq	a0, a2, .LB0_10
+	lbu	a3, 0(a0)
+	addi	a0, a0, 1
+	addw	a1, a1, a3
+	bne	a0, a2, .LB0_6
+.LB0_10:
 	sd	a1, 0(sp)
 .LB0_x1:
 	auipc	a0, %got_pcrel_hi(total)
@@ -51,11 +87,6 @@ report:
 	addi	sp, sp, 16
 	.cfi_def_cfa_offset	0
 	ret
-.LB0_5:
-	.cfi_def_cfa	sp, 16
-	.cfi_offset	ra, -8
-	li	a1, 0
-	j	.LB0_3
 	.cfi_endproc
 	.size	report, .-report
 

@@ -11,14 +11,14 @@ RV32, RV64 = parse_target("rv32im", None), parse_target("rv64im_zba", None)
 
 def test_built_in_cores_set_their_published_latencies():
     def latencies(core, target, *names):
-        costs = Costs(target, Options(latencies=tuning.read(core, target)))
+        costs = Costs(target, Options(latencies=tuning.read(core, target)[0]))
         return [costs.latency(name) for name in names]
 
     assert latencies("generic", RV32, "mul", "mulhu", "div", "lw", "add") == [3, 3, 20, 2, 1]
     assert latencies("Ibex", RV32, "mul", "mulhu", "div", "lw", "sw") == [3, 4, 38, 2, 2]
     assert latencies("cv32e40p", RV32, "mul", "mulhsu", "remu", "lbu") == [1, 5, 35, 2]
     assert latencies("rocket", RV64, "mulw", "div", "remuw", "lb", "ld") == [4, 33, 34, 3, 2]
-    assert "divw" not in dict(tuning.read("rocket", RV32))
+    assert "divw" not in dict(tuning.read("rocket", RV32)[0])
 
 
 def test_a_name_overrides_its_group_in_any_order_case_and_line_ending(tmp_path):
@@ -27,7 +27,7 @@ def test_a_name_overrides_its_group_in_any_order_case_and_line_ending(tmp_path):
         b"\xef\xbb\xbf[Latency]\r\nMULH = 9\r\nmultiply-high = 7\r\nmultiply = 2\r\nadd.uw = 4\r\n"
     )
     expected = {"mul": 2, "mulw": 2, "mulh": 9, "mulhu": 7, "mulhsu": 7, "add.uw": 4}
-    assert dict(tuning.read(path, RV64)) == expected
+    assert dict(tuning.read(path, RV64)[0]) == expected
 
 
 @pytest.mark.parametrize(
@@ -61,11 +61,11 @@ def test_an_unknown_core_lists_the_known_ones(tmp_path):
 
 def test_what_the_passes_ask_follows_the_core_and_the_objective():
     def answers(core, objective):
-        costs = Costs(RV32, Options(objective, latencies=tuning.read(core, RV32)))
+        costs = Costs(RV32, Options(objective, latencies=tuning.read(core, RV32)[0]))
         product = var("x", 32) * var("y", 32)
         return costs.reload_cost, costs.save_cost, costs.scaling_cycles(12), costs.speculation_cycles(product)
 
     assert answers("generic", "speed") == (2, 3, 3, 3)
-    assert answers("generic", "size") == (1, 2, 3, 3)
+    assert answers("generic", "size") == (1, 0.5, 3, 3)
     assert answers("ibex", "speed") == (2, 4, 3, 3)
     assert answers("cv32e40p", "speed") == (2, 3, 1, 1)

@@ -33,8 +33,11 @@ void *memset(void *to, int byte, size_t size) {
   return to;
 }
 
+__attribute__((weak)) void prepare(void) {}
+
 void run(void);
 void _start(void) {
+  prepare();
   run();
   call_system(93, 0, 0, 0);
 }

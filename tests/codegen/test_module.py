@@ -1,0 +1,199 @@
+"""Code that relies on other functions' code: known clobbers, shared routines, merging and order."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import rvopt
+from rvopt.isel.riscv import zcmp
+from rvopt.isel.riscv.op import Op
+from rvopt.isel.riscv.target import parse_target
+from tests.emit.test_debug_info import debug
+from tests.support import tools
+from tests.support.in_process import cc, code_bytes, symbols
+from tests.support.native import SOURCES, Toolchain
+
+SHARING = SOURCES / "sharing.c"
+SMALL = ("--no-fallback", "-march=rv32imc", "-Oz", "-w")
+CALLER = """
+%s __attribute__((noinline)) int callee(int x) { return %s; }
+int caller(int x, int y) { return callee(x) + y; }
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(own_cache, shared_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("RVOPT_CACHE", shared_cache)
+    monkeypatch.chdir(tmp_path)
+
+
+def assembly(text, *flags):
+    Path("f.c").write_text(text)
+    cc("--no-fallback", "-march=rv32imc", *flags, "-S", "f.c")
+    return Path("f.s").read_text()
+
+
+def body(text, name):
+    return text.partition(f"\n{name}:")[2].partition("\t.size")[0]
+
+
+@pytest.mark.parametrize(
+    ("march", "flags", "shown"),
+    [
+        ("rv32imc", "", "__rvopt_save_ __rvopt_restore_ outlined."),
+        ("rv32emc", "-mno-relax -ffunction-sections", "outlined."),
+        ("rv64imc", "-msave-restore -fPIC", "__riscv_save_ __riscv_restore_"),
+        ("rv32imc_zcmp", "", "cm.push cm.popret cm.popretz cm.mvsa01 cm.mva01s"),
+        ("rv64imc_zcmp", "", "cm.push cm.popret"),
+    ],
+)
+def test_shared_code_runs(tmp_path, march, flags, shown):
+    toolchain = Toolchain(tmp_path, march.removesuffix("_zcmp"))
+    handler = [toolchain.clang(SOURCES / "zcmp.c")] if "zcmp" in march else []
+
+    def output(name):
+        return tools.run(*tools.qemu(parse_target(march)), toolchain.link(name, *handler), timeout=20)
+
+    expected = output(toolchain.clang(SHARING))
+    words = "--no-fallback", *toolchain.clang_flags, f"-march={march}", "-Oz", *flags.split(), SHARING
+    cc(*words, "-c", "-o", "f.o")
+    assert output("f.o") == expected
+    cc(*words, "-S", "-o", "f.s")
+    assert [each for each in shown.split() if each not in Path("f.s").read_text()] == []
+    tools.run("gnu-as", *toolchain.flags[:2], "f.s", "-o", "gnu.o")
+    assert output("gnu.o") == expected
+
+
+@pytest.mark.parametrize("xlen", [32, 64])
+def test_zcmp_is_encoded_as_llvm_does(xlen):
+    word = xlen // 8
+    ops = [
+        Op(name, None, (last,), zcmp.least_bytes(count, word) + extra)
+        for name in ("cm.push", "cm.pop", "cm.popret", "cm.popretz")
+        for count, last in enumerate(zcmp.SAVED, 1)
+        for extra in range(0, zcmp.MOST_EXTRA_BYTES + 1, 16)
+        if count == zcmp.list_length(count)
+    ]
+    pairs = [(first, second) for first in zcmp.MOVABLE for second in zcmp.MOVABLE if first != second]
+    ops += (Op(name, None, pair) for name in ("cm.mvsa01", "cm.mva01s") for pair in pairs)
+    text = "\n".join(map(zcmp.text, ops))
+    printed = tools.run("llvm-mc", f"-triple=riscv{xlen}", "-mattr=+zcmp", "-show-encoding", stdin=text)
+    found = [int(high + low, 16) for low, high in re.findall(r"\[0x(..),0x(..)\]", printed)]
+    assert found == [zcmp.encode(op, word) for op in ops]
+
+
+def test_only_functions_whose_addresses_mean_nothing_are_merged():
+    cc(*SMALL, "-c", SHARING)
+    found = symbols("sharing.o")
+    assert found["twin_one"] == found["twin_two"]
+    assert found["taken_one"] != found["taken_two"]
+    assert found["exported_one"] != found["exported_two"]
+
+
+def test_neither_processes_nor_debug_information_change_an_instruction(tmp_path, monkeypatch):
+    toolchain = Toolchain(tmp_path, "rv32imc")
+    cc(*SMALL, "-c", SHARING)
+    expected = code_bytes(toolchain.link("sharing.o"))
+    monkeypatch.setenv("RVOPT_CACHE", "")
+    cc(*SMALL, "--jobs", "2", "-g", "-c", SHARING)
+    assert code_bytes(toolchain.link("sharing.o")) == expected
+
+
+def test_a_debugger_walks_the_stack_through_the_routines(tmp_path):
+    cc(*SMALL, "-g", "-c", SHARING)
+    Toolchain(tmp_path, "rv32imc").link("sharing.o")
+    printed = debug(32, "break *step_one", "continue", *["stepi", "backtrace", "echo --\\n"] * 60)
+    stacks = [re.findall(r"(?m)^#\d+ +(?:\S+ in )?(\S+) ", each) for each in printed.split("--\n")[:-1]]
+    for stack in stacks:
+        # A routine's notes give t0 as ra, which hides the ra that its caller has yet to save.
+        callers = ["step_one"] if stack[0].startswith("__rvopt_save") else ["many", "run", "_start"]
+        assert stack[-len(callers) :] == callers
+    assert {"outlined", "__rvopt_save"} <= {re.sub(r"[._]\d+", "", stack[0]) for stack in stacks}
+
+
+@pytest.mark.parametrize(
+    ("flag", "absent"),
+    [
+        ("-mno-outline", "outlined"),
+        ("-O2", "outlined __rvopt"),
+        ("-O0", "outlined __rvopt merged"),
+    ],
+)
+def test_what_turns_sharing_off(flag, absent):
+    text = assembly(SHARING.read_text(), f"-I{SOURCES}", "-Oz", flag)
+    assert [each for each in absent.split() if each in text] == []
+
+
+def test_a_proved_function_stands_alone():
+    source = CALLER % ("static", "x + 1") + "int a, b; int sum(void) { return caller(a, b) + b; }"
+    text = assembly(source, "-Oz", "--verify", "-march=rv32imc_zcmp", "-msave-restore")
+    assert not re.search(r"cm\.p|__riscv_save|__rvopt|merged|outlined", text)
+    assert re.search(r"\bs0\b|a1, \d+\(sp\)", body(text, "caller"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "is_known"),
+    [
+        ("static", [], True),
+        ("", [], True),
+        ("__attribute__((weak))", [], False),
+        ("", ["-fPIC"], False),
+        ('__attribute__((visibility("hidden")))', ["-fPIC"], True),
+    ],
+)
+def test_a_call_clobbers_only_what_a_final_callee_writes(kind, flags, is_known):
+    caller = body(assembly(CALLER % (kind, "x + 1"), "-O1", *flags), "caller")
+    assert (caller.count("\tsw\t") == 1) == is_known  # That of ra.
+
+
+def test_a_cached_caller_follows_its_callee(monkeypatch):
+    before = assembly(CALLER % ("static", "x + 1"), "-O1")
+    changed = CALLER % ("static", '({ asm volatile("li a1, 0" ::: "a1"); x + 1; })')
+    after = assembly(changed, "-O1")
+    assert body(before, "caller") != body(after, "caller")
+    monkeypatch.setenv("RVOPT_CACHE", "")
+    assert assembly(changed, "-O1") == after
+
+
+@pytest.mark.xfail(reason="a callee without F is taken to keep the floating-point registers")
+def test_a_callee_without_floating_point_may_call_one_with_it():
+    source = """
+        void other(void);
+        __attribute__((noinline)) static void middle(void) { other(); other(); }
+        __attribute__((target("arch=+f"))) void top(volatile float *p) {
+            float x = *p * *p;
+            middle();
+            *p = x + *p;
+        }
+    """
+    after = body(assembly(source, "-O1"), "top").partition("call\tmiddle")[2]
+    written = set()
+    for name, result, rest in re.findall(r"\t(f\S+)\t(\w+), (.*)", after):
+        assert written.issuperset(re.findall(r"\bf[ast]\d+", rest + f" {result}" * (name == "fsw")))
+        written.add(result)
+
+
+def test_functions_move_near_their_callees_but_raw_bytes_keep_the_order():
+    filler = "".join(f"  store volatile i32 {100 * n}, ptr %p\n" for n in range(450))
+    ir = (
+        "define i32 @first(ptr %p) {\n %x = call i32 @last(ptr %p)\n %y = add i32 %x, 1\n ret i32 %y\n}\n"
+        f"define void @filler(ptr %p) {{\n{filler} ret void\n}}\n"
+        "define i32 @last(ptr %p) {\n %x = load i32, ptr %p\n ret i32 %x\n}\n"
+    )
+    made = rvopt.compile_ir(ir, rvopt.Settings(march="rv32imc", objective="size", level=1))
+    Path("f.o").write_bytes(made.to_object())
+    found = symbols("f.o")
+    assert abs(found["last"][1] - found["first"][1]) < 100
+    names = [each["name"] for each in json.loads(made.to_json())["functions"]]
+    assert names == [each.name for each in made.functions]
+    assert names[:3] == ["first", "filler", "last"]
+    raw = made.to_binary()
+    assert raw.index(made.functions[2].code) > len(made.functions[1].code)
+    assert tools.call(raw, parse_target("rv32imc"), [[tools.STACK_TOP + 0x100]])[0][0] == 1
