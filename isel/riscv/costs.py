@@ -17,7 +17,7 @@ from rvopt.isel.riscv.table import all_instructions, instructions
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.isel.riscv.vector.forms import forms
 from rvopt.rewrite import floats
-from rvopt.rewrite.term import Term, postorder
+from rvopt.rewrite.term import Term, mask, postorder, signed
 
 UNIT = 100
 
@@ -108,6 +108,31 @@ class Costs:
             return self.latency(name) - 1
         return stall if row and row.kind == "load" else 0
 
+    def latency_for(self, name: str, operand: int) -> int:
+        """Given the second operand, unsigned. Some multipliers and dividers finish early."""
+        pipeline, xlen, worst = self.options.pipeline, self.target.xlen, self.latency(name)
+        if pipeline.least_divide is not None and name.startswith(("div", "rem")):
+            magnitude = operand if name[3:4] == "u" else abs(signed(operand, xlen))
+            return min(pipeline.least_divide + xlen - magnitude.bit_length(), worst)
+        if pipeline.least_multiply is not None and name in ("mul", "mulw"):
+            return min(pipeline.least_multiply + operand.bit_length(), worst)
+        return worst
+
+    def issue_cycles(self, op: Op, before: Op | None) -> int:
+        """What an instruction takes after the one before it, unless it goes elsewhere or finishes early."""
+        cycles = self.latency(op.name) - self.result_delay(op.name)
+        if before and before.result and before.result in op.sources:
+            cycles += self.result_delay(before.name) + self.options.pipeline.jump_register * (
+                op.name == "jalr"
+            )
+        return cycles
+
+    def leaving_cycles(self, op: Op, straddles: bool) -> int:
+        """What a jump or a taken branch adds. `straddles` is of the instruction to which it goes."""
+        pipeline = self.options.pipeline
+        is_jump = op.name in ("jal", "jalr")
+        return (pipeline.jump if is_jump else pipeline.taken_branch) + pipeline.straddled_target * straddles
+
     def vector_cycles(self, name: str, accesses_memory: bool = False) -> int:
         """With `accesses_memory`, it includes the instruction that makes the address."""
         return forms()[name].latency + accesses_memory
@@ -139,7 +164,8 @@ class Costs:
     def operation_cycles(self, term: Term) -> int:
         """Roughly what a term's own operator takes."""
         if term.op in _MULTIPLIES:
-            return self.latency(MNEMONICS[term.op])
+            factor = term.args[1]
+            return self.latency_for(MNEMONICS[term.op], factor.value if factor.is_const else mask(term.width))
         if term.op in floats.OPERATORS:
             if floats.OPERATORS[term.op].action in (*floats.SIGN_ACTIONS, "low", "high"):
                 return 1

@@ -15,6 +15,7 @@ from pathlib import Path
 from rvopt.build import ClangError, TranslationUnit, compile_units
 from rvopt.commands import BAD_INPUT, DONE, UNDECIDED, arguments
 from rvopt.frontend.clang.cc1 import GENERATING, Cc1
+from rvopt.frontend.clang.cores import chosen_core
 from rvopt.frontend.clang.driver import (
     BuildPlan,
     default_target,
@@ -52,7 +53,7 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         parser.add_argument(switch, action="store_true", help=meaning)
     parser.add_argument("--isa", action="append", default=[], metavar="FILE", help="custom instructions")
     parser.add_argument("--rules", action="append", default=[], metavar="FILE", help="more rules")
-    parser.add_argument("--tune", metavar="CORE", help="latencies: a core's name, or a TOML file")
+    parser.add_argument("--tune", metavar="CORE", help="a core's name, or a TOML file")
     parser.add_argument(
         "--jobs", type=int, default=default_jobs(), metavar="N", help="processes (default: one a core)"
     )
@@ -73,7 +74,8 @@ def main(words: list[str]) -> int:
     given, words = _parse(words)
     given.no_fallback |= given.constant_time or given.verify
     words = [word.lower() if word.startswith(("-march=", "-mabi=")) else word for word in words]
-    words = _claimed(words)
+    words, core = chosen_core(_claimed(words))
+    given.tune = given.tune or core
     clang = [find_clang(), *default_target(expand_response_files(words)), *words]
     with tempfile.TemporaryDirectory(prefix="rvopt-") as folder:
         clang, plan, for_lto = _plan_without_lto(clang, folder)
@@ -109,6 +111,7 @@ def _warn_of_link_options(plan: BuildPlan, given: argparse.Namespace) -> None:
     words = {word for command in plan.commands for word in command}
     asked = {
         "--verify": given.verify,
+        "the choice of a core": given.tune,
         "-fstack-usage": "-stack-usage-file" in words,
         _NO_MERGING: _NO_MERGING in words,
     }

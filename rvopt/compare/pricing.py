@@ -129,7 +129,9 @@ def _price(
     runs, taken = estimate(steps)
     time = sum(runs.get(at, 0) * cycles[at] for at in steps)
     for at, step in steps.items():
-        time += taken[at] * (costs.taken_branch_cycles if step.goes_on else costs.options.pipeline.jump)
+        time += taken.get(at, 0) * (
+            costs.taken_branch_cycles if step.goes_on else costs.options.pipeline.jump
+        )
     return Priced(texts, round(time), end - start, 0)
 
 

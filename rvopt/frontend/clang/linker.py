@@ -19,7 +19,15 @@ _ARCHIVE, _THIN_ARCHIVE, _HEADER_BYTES = b"!<arch>\n", b"!<thin>\n", 60
 _LTO_OPTION = re.compile(r"--?(?:plugin-opt|mllvm)=(.*)|--?(?:lto-|thinlto-).*")
 _WITH_VALUE = re.compile(r"-[olL]|--?(?:library|library-path|plugin|plugin-opt|mllvm)")
 _FOR_THE_OPTIMIZER = ("--lto-emit-llvm", "--trace", "--no-fatal-warnings", "--lto-partitions=1")
-_NO_VECTORS = ("-mllvm=-vectorize-loops=false", "-mllvm=-vectorize-slp=false")
+# Vectors are left alone. Calls and taken branches are dear on small cores, so code for speed is inlined and
+# unrolled further than usual; code for size has limits of its own. The command's own options overrule these.
+_FOR_RVOPT = tuple(
+    f"-mllvm=-{option}"
+    for option in (
+        "vectorize-loops=false", "vectorize-slp=false",
+        "inlinedefault-threshold=500", "inlinehint-threshold=500", "unroll-threshold-default=300",
+    )
+)  # fmt: skip
 
 
 def members(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -117,9 +125,9 @@ class LinkCommand:
             command = [
                 find_tool("ld.lld"),
                 *extra,
+                *_FOR_RVOPT,
                 *self._words,
                 *_FOR_THE_OPTIMIZER,
-                *_NO_VECTORS,
                 "-o",
                 str(output),
             ]

@@ -8,22 +8,17 @@ from functools import reduce
 from operator import or_
 
 from rvopt.ir.effects import Effect, Load, Memory, Store
-from rvopt.ir.function import Block, Function, all_terms, map_operands, operands
+from rvopt.ir.function import Block, Function, all_terms, map_operands
 from rvopt.midend.addresses import split_offset, usable_alignment
 from rvopt.midend.context import Context
 from rvopt.midend.memory.overlap import Overlaps
+from rvopt.midend.split_edges import use_counts
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, transform
 
 _FARTHEST = 24  # Effects between the two.
 
 Part = tuple[Term, int]  # A value, and how far it is shifted left.
-
-
-def count_uses(function: Function) -> Counter[Term]:
-    uses = Counter(arg for term in all_terms(function) for arg in term.args)
-    uses.update(operand for block in function.blocks.values() for operand in operands(block))
-    return uses
 
 
 def parts_of(root: Term, uses: Counter[Term]) -> list[Part]:
@@ -56,7 +51,7 @@ def merge_loads(function: Function, context: Context) -> Function:
     ors = [term for term in all_terms(function) if term.op == "or"] if len(narrow) > 1 else []
     if not ors:
         return function
-    uses, blocks, merged = count_uses(function), dict(function.blocks), dict[Term, Term]()
+    uses, blocks, merged = use_counts(function), dict(function.blocks), dict[Term, Term]()
     seen: set[Term] = set()
     for root in reversed(ors):
         parts = parts_of(root, uses)

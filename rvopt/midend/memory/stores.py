@@ -12,8 +12,8 @@ from rvopt.ir.function import Function
 from rvopt.isel.constants import price
 from rvopt.midend.addresses import split_offset, usable_alignment
 from rvopt.midend.context import Context
-from rvopt.midend.memory.adjacent_loads import count_uses
 from rvopt.midend.memory.overlap import Overlaps
+from rvopt.midend.split_edges import use_counts
 from rvopt.rewrite.term import Term, apply, const, mask, signed
 
 _LONGEST_RUN = 16  # Of the stores that may pass a load.
@@ -22,7 +22,7 @@ _LONGEST_RUN = 16  # Of the stores that may pass a load.
 def merge_stores(function: Function, context: Context) -> Function:
     @cache
     def uses() -> Counter[Term]:
-        return count_uses(function)
+        return use_counts(function)
 
     blocks = {
         label: replace(block, effects=_Merger(context, uses).merged(block.effects))
