@@ -17,7 +17,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rvopt.frontend.llvm.body import Body, Computed
+from rvopt.frontend.llvm.body import Body
+from rvopt.frontend.llvm.instructions import Computed
 from rvopt.frontend.llvm.tokens import Attributes, Cursor
 from rvopt.frontend.llvm.values import FALSE, Value
 from rvopt.ir.effects import Intrinsic, Load, Store

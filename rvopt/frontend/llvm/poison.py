@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from functools import reduce
 
 from rvopt.frontend.llvm import notes
-from rvopt.frontend.llvm.body import Body, Computed
+from rvopt.frontend.llvm.body import Body
 from rvopt.frontend.llvm.builder import variables
+from rvopt.frontend.llvm.instructions import Computed
 from rvopt.frontend.llvm.intrinsics import overflows
 from rvopt.frontend.llvm.operations import DIVISIONS, SHIFTS, shift
 from rvopt.frontend.llvm.signature import Scope
