@@ -8,7 +8,7 @@
 
 	.text
 	.globl	rotate
-	.p2align	1
+	.p2align	2
 	.type	rotate, @function
 rotate:
 	.cfi_startproc
@@ -18,7 +18,7 @@ rotate:
 	.size	rotate, .-rotate
 
 	.globl	merge
-	.p2align	1
+	.p2align	2
 	.type	merge, @function
 merge:
 	.cfi_startproc
@@ -30,7 +30,7 @@ merge:
 	.size	merge, .-merge
 
 	.globl	larger
-	.p2align	1
+	.p2align	2
 	.type	larger, @function
 larger:
 	.cfi_startproc
@@ -40,7 +40,7 @@ larger:
 	.size	larger, .-larger
 
 	.globl	unless
-	.p2align	1
+	.p2align	2
 	.type	unless, @function
 unless:
 	.cfi_startproc
@@ -50,7 +50,7 @@ unless:
 	.size	unless, .-unless
 
 	.globl	element
-	.p2align	1
+	.p2align	2
 	.type	element, @function
 element:
 	.cfi_startproc
