@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import re
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks import download
+from benchmarks import cores, download, store
 from benchmarks.kernels import Row
 from benchmarks.programs import executed_cost
-from benchmarks.toolchain import GCC, PICOLIBC, RVOPT, Target, ToolError, Usage, measure, run
+from benchmarks.toolchain import GCC, HARNESS, PICOLIBC, RVOPT, Target, ToolError, Usage, measure, run, weight
 
 _SMALL = "-msmall-data-limit=8"
 # rvopt gets the first of clang's.
@@ -22,24 +27,137 @@ _CLANG_FLAGS = {
         f"-O3 -flto -funroll-loops {_SMALL}",
     ],
     "size": [
-        f"-Oz {lto} {small} {helpers}"
-        for lto in ("-flto", "")
-        for small in (_SMALL, "")
-        for helpers in ("", "-msave-restore")
+        f"-Oz{lto}{small}{helpers}"
+        for lto in (" -flto", "")
+        for small in (f" {_SMALL}", "")
+        for helpers in ("", " -msave-restore")
     ],
 }
 _GCC_FLAGS = {"speed": ["-O2", "-O3", "-O3 -funroll-loops"], "size": ["-Os -msave-restore", "-Os"]}
 _GCC_LTO = ["-flto", "-fwhole-program", "-r", "-flinker-output=nolto-rel", "-nostdlib"]
-_LINK = ["-nostdlib", "-static", "-fuse-ld=lld", "-Wl,--gc-sections,--icf=safe,--relax-gp"]
+_SECTIONS = ["-ffunction-sections", "-fdata-sections"]
+_LINK = ["-nostdlib", "-static", "-fuse-ld=lld"]
+_TRIM = "-Wl,--gc-sections,--icf=safe,--relax-gp"
+_CC = [*RVOPT, "cc", "--no-fallback"]
+_STACK_PEER = "llvm -Oz -flto"
 # A change to one function, of middling size: deflate_fast.
 _EDITS = {"zlib": ("deflate.c", "s->match_length--; /* string", "s->match_length -= 2; /* string")}
 _MAP_LINE = re.compile(r"^ *\w+ +\w+ +(\w+) +\d+ +(\S+):\((\S+)\)$", re.M)
 
 
-def _linked_bytes(program: Path) -> tuple[int, int]:
+@dataclass(frozen=True)
+class Trial:
+    """A way to build programs and to measure them. Speed with no core is the model's."""
+
+    target: Target
+    core: str = ""
+    tune: bool = False
+    file_by_file: bool = False
+
+
+class Figures(NamedTuple):
+    printed: str
+    speed: int
+    code: int
+    rest: int  # Data, and libgcc's routines.
+    stack: int
+
+
+_NOT_BUILT = Figures("", 0, 0, 0, 0)
+
+
+@dataclass
+class Outcome:
+    """A program's figures by build: `llvm FLAGS` or `gcc FLAGS`. The first peer's output is the right one."""
+
+    name: str
+    objective: str
+    peers: dict[str, Figures] = field(default_factory=dict)
+    ours: Figures = _NOT_BUILT
+    fault: str = ""
+
+    def cost(self) -> Row:
+        """Beside the best of each compiler's builds. Data counts only beyond the least that any needs."""
+        least = min(each.rest for each in (self.ours, *self.peers.values()))
+
+        def of(figures: Figures) -> int:
+            return figures.speed if self.objective == "speed" else figures.code + figures.rest - least
+
+        row = Row(self.name, of(self.ours), fault=self.fault)
+        for label, figures in self.peers.items():
+            peer = label.split()[0]
+            row.peers[peer] = min(of(figures), row.peers.get(peer, of(figures)))
+        return row
+
+    def bytes_beside_fastest(self) -> Row:
+        fastest = min(self.peers.values(), key=lambda figures: figures.speed)
+        return Row(self.name, self.ours.code, {"fastest": fastest.code}, self.fault)
+
+    def stack(self) -> Row:
+        return Row(self.name, self.ours.stack, {"llvm": self.peers[_STACK_PEER].stack}, self.fault)
+
+
+@cache
+def _tools() -> str:
+    versions = [run(tool, "--version") for tool in ("clang-22", "ld.lld-22", GCC, "qemu-riscv32")]
+    return store.digest(versions, (PICOLIBC / "include/picolibc.h").read_bytes())
+
+
+@cache
+def _libraries(target: Target, on_core: bool) -> list[Path]:
+    key = store.digest(target.clang, on_core, (HARNESS / "runtime.c").read_bytes(), _tools())
+    folder = store.made(store.CACHE / "runtimes" / key, partial(target.runtime, on_core=on_core))
+    return [folder / "runtime.o", *target.archives(release=True)]
+
+
+class _Program:
+    """The commands that build one program for one target."""
+
+    def __init__(self, folder: Path, flags: Sequence[str], target: Target, on_core: bool = False) -> None:
+        self.files = sorted(folder.glob("*.c"))
+        self.target = replace(target, cflags=("-ffp-contract=off", f"-I{folder}", *flags))
+        self.libraries = _libraries(target, on_core)
+        self.key = store.digest(
+            self.target.clang, self.target.gcc, self.libraries, _SECTIONS, _LINK, _TRIM, _GCC_LTO
+        )
+
+    def command(
+        self, driver: Sequence[object], flags: Sequence[str], inputs: Sequence[Path], out: Path
+    ) -> list[object]:
+        outputs = f"-Wl,-Map={out}/map", "-o", out / "program"
+        return [*driver, *self.target.clang[1:], *flags, *_LINK, *inputs, *self.libraries, *outputs]
+
+    def whole(self, driver: Sequence[object], flags: str, out: Path) -> None:
+        stack = ["-fstack-size-section"] * (self.target.objective == "size")
+        run(*self.command(driver, [*_SECTIONS, *stack, *flags.split(), _TRIM], self.files, out))
+
+    def whole_by_gcc(self, flags: str, out: Path) -> None:
+        try:
+            run(*self.target.gcc, *_SECTIONS, *flags.split(), *_GCC_LTO, *self.files, "-o", out / "gcc.o")
+        except ToolError as error:
+            if "backtrace" in str(error):  # GCC 12 crashes, now and then, with Zb*.
+                return
+            raise
+        run(*self.command(["clang-22"], [_TRIM], [out / "gcc.o"], out))
+
+    def file_by_file(self, compiler: str, out: Path) -> None:
+        target, objects = self.target, [out / f"{file.stem}.o" for file in self.files]
+        for file, obj in zip(self.files, objects, strict=True):
+            if compiler == "gcc":
+                target.gcc_object(file, obj)
+                continue
+            ir = target.c_to_ir(file, obj.with_suffix(".ll"))
+            if compiler == "llvm":
+                target.llvm_object(ir, obj)
+            else:
+                run(*target.rvopt_command(ir, obj, ["-j", 1]))
+        run(*self.command(["clang-22"], [], objects, out))
+
+
+def _linked_bytes(linker_map: str) -> tuple[int, int]:
     """The program's own code, and then its data with libgcc's routines."""
     code = rest = 0
-    for size, origin, section in _MAP_LINE.findall(program.with_suffix(".map").read_text()):
+    for size, origin, section in _MAP_LINE.findall(linker_map):
         if "libc.a(" in origin or origin.endswith("/runtime.o"):
             continue
         if section.startswith(".text") and "libgcc.a(" not in origin:
@@ -49,58 +167,105 @@ def _linked_bytes(program: Path) -> tuple[int, int]:
     return code, rest
 
 
-def _costs(target: Target, programs: dict[str, Path]) -> dict[str, int]:
-    if target.objective == "speed":
-        return {name: executed_cost(target, program) for name, program in programs.items()}
-    sizes = {name: _linked_bytes(program) for name, program in programs.items()}
-    least = min(rest for _, rest in sizes.values())  # Data counts only where it exceeds this.
-    return {name: code + rest - least for name, (code, rest) in sizes.items()}
+def _figures(trial: Trial, folder: Path) -> Figures:
+    target, program = trial.target, folder / "program"
+
+    def emulate() -> tuple[str, int, int]:
+        printed = run(*target.qemu(), program, timeout=300)
+        if target.objective == "speed":
+            return printed, executed_cost(target, program), 0
+        frames = re.findall(r"(?m)^ +(\d+) +\S", run("llvm-readelf-22", "--stack-sizes", program))
+        return printed, 0, sum(map(int, frames))
+
+    if trial.core:
+        printed, speed, stack = *cores.simulate(trial.core, program), 0
+    else:
+        key = store.digest(target.qemu(), target.objective, program.read_bytes(), _model(), _tools())
+        printed, speed, stack = store.remembered(key, emulate)
+    return Figures(printed, speed, *_linked_bytes((folder / "map").read_text()), stack)
 
 
-def check_build(name: str, target: Target, work: Path) -> tuple[Row, dict[str, Usage]]:
-    """With what each build took: clang's with the same flags, and rvopt's under several conditions."""
-    files, flags = download.lay_out(name, work)
-    flags += ["-ffunction-sections", "-fdata-sections"]
-    libraries = target.libraries(work, release=True)
-    programs: dict[str, Path] = {}
+@cache
+def _model() -> str:
+    return store.digest(inspect.getsource(weight), inspect.getsource(executed_cost))
 
-    def build(
-        label: str, driver: Sequence[str], chosen: str, inputs: Sequence[Path], cache: Path | None = None
-    ) -> Usage:
-        out = programs[label] = work / f"build{len(programs)}"
-        words = [*driver, *target.clang[1:], *flags, *chosen.split(), *_LINK, *inputs, *libraries]
-        return measure(*words, f"-Wl,-Map={out}.map", "-o", out, cache=cache)
 
-    choices = _CLANG_FLAGS[target.objective]
-    clang = [build(f"llvm {each}", target.clang[:1], each, files) for each in choices]
-    for each in _GCC_FLAGS[target.objective]:
-        machine = f"-march={target.march}", f"-mabi={target.mabi}", "-w", "-isystem", PICOLIBC / "include"
-        run(GCC, *machine, *flags, *each.split(), *_GCC_LTO, *files, "-o", work / "gcc.o")
-        build(f"gcc {each}", target.clang[:1], "", [work / "gcc.o"])
-    printed = {label: run(*target.qemu(), program, timeout=60) for label, program in programs.items()}
-    row, expected = Row(name), printed[f"llvm {choices[0]}"]
-    driver, cache = [*RVOPT, "cc", "--no-fallback"], Path(tempfile.mkdtemp(dir=work))
+def _kept(folder: Path, make: Callable[[Path], None]) -> Path:
+    def program_and_map(out: Path) -> None:
+        make(out)
+        for file in list(out.iterdir()):
+            if file.name not in ("program", "map"):
+                file.unlink()
+
+    return store.made(folder, program_and_map)
+
+
+def compare(name: str, trial: Trial, work: Path, peers_only: bool = False) -> Outcome:
+    """The peers' builds are kept in the user's cache folder, and rvopt's only in `work`."""
+    program = _Program(*download.lay_out(name), trial.target, bool(trial.core))
+    objective, peers = trial.target.objective, dict[str, Callable[[Path], None]]()
+    if trial.file_by_file:
+        peers |= {
+            f"{peer} by file {objective}": partial(program.file_by_file, peer) for peer in ("llvm", "gcc")
+        }
+        flags, ours = f"by file {objective}", partial(program.file_by_file, "rvopt")
+    else:
+        for each in _CLANG_FLAGS[objective]:
+            peers[f"llvm {each}"] = partial(program.whole, ["clang-22"], each)
+        for each in _GCC_FLAGS[objective]:
+            peers[f"gcc {each}"] = partial(program.whole_by_gcc, each)
+        flags = _CLANG_FLAGS[objective][0] + f" --tune {trial.core}" * trial.tune
+        ours = partial(program.whole, [*_CC, "--jobs", 1], flags)
+    found = {}
+    for label, make in peers.items():
+        folder = _kept(store.CACHE / "peers" / store.digest(program.key, label), make)
+        if (folder / "program").exists():
+            found[label] = _figures(trial, folder)
+    expected = next(iter(found.values())).printed
+    outcome = Outcome(
+        name, objective, {label: each for label, each in found.items() if each.printed == expected}
+    )
+    if peers_only:
+        return outcome
     try:
-        usages = {"clang": clang[0], "first": build("ours", driver, choices[0], files, cache)}
-        printed["ours"] = run(*target.qemu(), programs["ours"], timeout=60)
+        outcome.ours = _figures(trial, _kept(work / store.digest(program.key, flags), ours))
+        outcome.fault = _difference(outcome.ours.printed, expected)
     except ToolError as error:
-        row.fault = str(error)
-        return row, {}
-    if printed["ours"] != expected:
-        row.fault = f"printed {printed['ours'][-80:]!r}, not {expected[-80:]!r}"
-        return row, {}
-    costs = _costs(target, {label: path for label, path in programs.items() if printed[label] == expected})
-    row.ours = costs.pop("ours")
-    for label, cost in costs.items():
-        peer = label.split()[0]
-        row.peers[peer] = min(cost, row.peers.get(peer, cost))
-    usages["again"] = build("again", driver, choices[0], files, cache)
+        outcome.fault = str(error)
+    return outcome
+
+
+def _difference(printed: str, expected: str) -> str:
+    return "" if printed == expected else f"printed {printed[-80:]!r}, not {expected[-80:]!r}"
+
+
+def time_build(name: str, target: Target, work: Path) -> tuple[Row, dict[str, Usage]]:
+    """What each build took: clang's with the same flags, and rvopt's under several conditions."""
+    out, (sources, cflags) = Path(tempfile.mkdtemp(dir=work)), download.lay_out(name)
+    program = _Program(shutil.copytree(sources, out / name), cflags, target)
+    same, kept = _CLANG_FLAGS[target.objective][0], out / "cache"
+    kept.mkdir()
+
+    def build(driver: Sequence[str], flags: str, cache: Path | None = None) -> Usage:
+        words = program.command(driver, [*_SECTIONS, *flags.split(), _TRIM], program.files, out)
+        return measure(*words, cache=cache)
+
+    usages = {"clang": build(["clang-22"], same)}
+    expected = run(*target.qemu(), out / "program", timeout=60)
+    try:
+        usages["first"] = build(_CC, same, kept)
+        fault = _difference(run(*target.qemu(), out / "program", timeout=60), expected)
+    except ToolError as error:
+        fault = str(error)
+    if fault:
+        return Row(name, fault=fault), {}
+    usages["again"] = build(_CC, same, kept)
     if target.objective == "speed":
-        usages["-O0"] = build("-O0", driver, "-O0", files)
+        usages["-O0"] = build(_CC, "-O0")
     if name in _EDITS:
         file, old, new = _EDITS[name]
-        text = (work / name / file).read_text()
+        text = (out / name / file).read_text()
         assert old in text
-        (work / name / file).write_text(text.replace(old, new, 1))
-        usages["edited"] = build("edited", driver, choices[0], files, cache)
-    return row, usages
+        (out / name / file).write_text(text.replace(old, new, 1))
+        usages["edited"] = build(_CC, same, kept)
+    return Row(name), usages

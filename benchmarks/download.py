@@ -11,13 +11,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
+from benchmarks import store
 from benchmarks.toolchain import CORPUS, ToolError, run
 
-SUITE = CORPUS / "suite"
+SUITE, HELD_OUT = CORPUS / "suite", CORPUS / "held-out"
 PROGRAMS: dict[str, dict[str, Any]] = tomllib.loads((SUITE / "suite.toml").read_text())
-_PACKAGES = user_cache_path("rvopt-benchmarks")
+HELD_OUT_PROGRAMS: dict[str, dict[str, Any]] = tomllib.loads((HELD_OUT / "suite.toml").read_text())
+_PACKAGES = store.CACHE
 _APT_SOURCES = Path("/etc/apt/sources.list.d/debian.sources")
 
 
@@ -72,18 +72,24 @@ def package(program: dict[str, Any]) -> Path:
         return out.rename(tree)
 
 
-def lay_out(name: str, work: Path) -> tuple[list[Path], list[str]]:
-    """A program's C files, and the flags that they need."""
-    program, folder = PROGRAMS[name], work / name
-    files = {Path("driver.c"): SUITE / f"{name}.c", Path("bench.h"): SUITE / "bench.h"}
+@cache
+def lay_out(name: str) -> tuple[Path, list[str]]:
+    """A folder with the program's files, named for their contents, and the flags that they need."""
+    home, program = (SUITE, PROGRAMS[name]) if name in PROGRAMS else (HELD_OUT, HELD_OUT_PROGRAMS[name])
+    files = {Path("driver.c"): home / f"{name}.c", Path("bench.h"): SUITE / "bench.h"}
     for inner, patterns in {".": program["files"], **program.get("folders", {})}.items():
         for pattern in patterns:
             found = list(package(program).glob(f"{program.get('root', '*')}/{pattern}"))
             if not found:
                 raise ToolError(f"{name}: no file matches {pattern}")
             files |= {Path(inner, file.name): file for file in found}
-    files |= {file.relative_to(SUITE / name): file for file in SUITE.glob(f"{name}/**/*.[ch]")}
-    for path, file in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, folder / path)
-    return sorted(folder.glob("*.c")), [f"-I{folder}", *program.get("cflags", "").split()]
+    files |= {file.relative_to(home / name): file for file in home.glob(f"{name}/**/*.[ch]")}
+    contents = sorted((str(path), file.read_bytes()) for path, file in files.items())
+
+    def write(folder: Path) -> None:
+        for path, data in contents:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(data)
+
+    folder = store.made(_PACKAGES / "programs" / f"{name}-{store.digest(contents)}", write)
+    return folder, program.get("cflags", "").split()

@@ -16,7 +16,7 @@ def executed_cost(target: Target, program: Path) -> int:
     listing = map(INSTRUCTION.match, disassemble(program).splitlines())
     weights = {int(found[1], 16): weight(found[3]) for found in listing if found}
     for symbol in run("llvm-nm-22", "-S", "--defined-only", program).splitlines():
-        if symbol.endswith(" on_illegal"):  # Emulating Zicond is not the program's work.
+        if " emulate_" in symbol:  # Emulating newer instructions is not the program's work.
             address, size = (int(field, 16) for field in symbol.split()[:2])
             weights.update(dict.fromkeys(range(address, address + size), 0))
     command = [*target.qemu(), "-d", "in_asm,exec,nochain", str(program)]

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from benchmarks.results import Quality, Result, Run, Time
+from benchmarks.results import HELD_OUT_FIRMWARE, Quality, Result, Run, Time
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 START, END = "<!-- results: written by python -m benchmarks -->", "<!-- end of results -->"
 QUALITY_HEADINGS = (
@@ -20,10 +24,12 @@ QUALITY_HEADINGS = (
     "of GCC",
     "Better",
     "Worse",
+    "Worst program",
     "Goal",
 )
 TIME_HEADINGS = "Compile", "Seconds", "CPU seconds", "Peak MB", "Beside", "Its seconds", "Ratio", "Goal"
-COLOURS = {"-O2": "#4c78a8", "-O3": "#f58518", "-O1": "#72b7b2", "-Oz": "#4c78a8"}
+COLOURS = {"-O2": "#4c78a8", "-O3": "#f58518", "-O1": "#72b7b2", "-Oz": "#54a24b", "-O2 --tune": "#b279a2"}
+FIRMWARE_PLOT = "firmware.svg"
 
 
 def _figure(number: float | None) -> str:
@@ -43,15 +49,27 @@ def cells(result: Result) -> list[str]:
         ]
     else:
         goal += "" if result.goal_worse is None else f", {result.goal_worse:.0%} worse"
+        if result.goal_worst is not None:
+            goal += f"{', ' if goal else ''}worst {result.goal_worst:g}"
         row = [result.name, result.target, result.objective, result.level, result.tuned_on]
         row += [f"{result.count - len(result.faults)}/{result.count}", _figure(result.ratio)]
         row += [_figure(result.peers.get(peer)) for peer in ("llvm", "gcc")]
         row += [str(count) if result.ratio else "" for count in (result.better, len(result.losses))]
+        worst = max(result.programs.items(), key=lambda item: item[1], default=None)
+        row.append(f"{worst[0]} {worst[1]:.3f}" if worst else "")
     return [*row, goal if result.met else f"**missed** {goal}".strip()]
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+def _held_out(results: Sequence[Result]) -> list[Quality]:
+    return [
+        each
+        for each in results
+        if isinstance(each, Quality) and each.name == HELD_OUT_FIRMWARE and each.ratio
+    ]
 
 
 def markdown(runs: dict[str, Run], plot_name: str) -> str:
@@ -72,6 +90,7 @@ def markdown(runs: dict[str, Run], plot_name: str) -> str:
     ]
     parts = [
         "Measured on: " + "; ".join(dict.fromkeys(run.machine for run in runs.values())) + ".",
+        *[f"![Bytes and cycles of the held-out programs]({FIRMWARE_PLOT})"] * bool(_held_out(results)),
         f"![The cost of rvopt's code and its compile time, beside LLVM and GCC]({plot_name})",
         "### Code",
         _table(QUALITY_HEADINGS, [cells(each) for each in quality]),
@@ -85,20 +104,22 @@ def markdown(runs: dict[str, Run], plot_name: str) -> str:
 
 
 def publish(runs: dict[str, Run], page: Path) -> None:
-    """Rewrites the marked part of the page, and the plot beside it."""
+    """Rewrites the marked part of the page, and the plots beside it."""
     before, _, rest = (page.read_text() if page.exists() else "").partition(START)
     picture = page.with_suffix(".svg")
-    plot([result for run in runs.values() for result in run.results], picture)
+    results = [result for run in runs.values() for result in run.results]
+    plot(results, picture)
+    if held_out := _held_out(results):
+        plot_firmware(held_out, page.with_name(FIRMWARE_PLOT))
     after = rest.partition(END)[2] or "\n"
     page.write_text(f"{before}{START}\n\n{markdown(runs, picture.name)}\n\n{END}{after}")
 
 
 def _short(label: str) -> str:
-    return label.replace("_zba_zbb_zbs_zicond", "+Z")
+    return label.replace("_zba_zbb_zbs_zicond", "+Z").replace("_zba_zbb_zbs", "+B")
 
 
 def plot(results: Sequence[Result], path: Path) -> None:
-    import matplotlib
     from matplotlib.figure import Figure
 
     groups: dict[str, list[Quality]] = {}
@@ -110,7 +131,7 @@ def plot(results: Sequence[Result], path: Path) -> None:
             ).append(each)
     times = [each for each in results if isinstance(each, Time) and each.beside.startswith("llc")]
     heights = [len(groups) + 2, 0.7 * len(times) + 2]
-    figure = Figure(figsize=(8.5, 0.34 * sum(heights) + 0.8), layout="constrained")
+    figure = Figure(figsize=(9.5, 0.34 * sum(heights) + 0.8), layout="constrained")
     code, clock = figure.subplots(2, height_ratios=heights)
     for row, group in enumerate(groups.values()):
         for index, each in enumerate(group):
@@ -123,8 +144,8 @@ def plot(results: Sequence[Result], path: Path) -> None:
     code.axvline(1, color="black", linewidth=0.8)
     code.set_yticks(range(len(groups)), list(groups))
     code.set_xlabel(
-        "Modelled cost over the peers' (less is better).\n"
-        "+Z: Zba, Zbb, Zbs, Zicond. *: tuned on these inputs, wholly or partly"
+        "Cost over the peers' (less is better). Speed is a model's.\n"
+        "+B: Zba, Zbb, Zbs. +Z: and Zicond. *: tuned on"
     )
     names = [_short(each.name) for each in times]
     bars = clock.barh(
@@ -140,5 +161,40 @@ def plot(results: Sequence[Result], path: Path) -> None:
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=8)
+    _save(figure, path)
+
+
+def plot_firmware(results: Sequence[Quality], path: Path) -> None:
+    """A panel for each measure, with a bar from zero for each program."""
+    from matplotlib.figure import Figure
+
+    names = list(dict.fromkeys(name for each in results for name in each.programs))
+    figure = Figure(figsize=(8.5, 0.33 * len(names) + 1.4), layout="constrained")
+    panels = figure.subplots(1, len(results), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, each in zip(panels, results, strict=True):
+        ratios = [each.programs.get(name, 0) for name in names] + [each.ratio or 0]
+        colours = ["#9ecae9"] * len(names) + ["#4c78a8"]
+        axes.barh([*names, "geometric mean"], ratios, 0.7, color=colours)
+        for row, ratio in enumerate(ratios):
+            colour = "white" if row == len(names) else "black"
+            axes.text(0.03, row, f"{ratio:.1%}" if ratio else "wrong", va="center", color=colour, fontsize=9)
+        axes.axvline(1, color="black", linewidth=0.8)
+        title = "Bytes" if each.objective == "size" else each.objective
+        axes.set_title(f"{title}, {each.level}", fontsize=10)
+        axes.set_xticks([0, 0.5, 1], ["0", "50%", "100%"])
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=9)
+    panels[0].invert_yaxis()
+    figure.supxlabel(
+        f"rvopt as a share of each program's best clang or GCC build, on {results[0].target}. "
+        "Less is better. Not tuned on these programs.",
+        fontsize=9,
+    )
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    import matplotlib
+
     with matplotlib.rc_context({"svg.hashsalt": "rvopt", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)

@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks.kernels import Row
 
 MOST_MEGABYTES = 1024
+HELD_OUT_FIRMWARE = "held-out firmware"
 
 
 @dataclass
@@ -31,10 +32,13 @@ class Quality:
     goal: float | None = None
     goal_worse: float | None = None  # The share of functions that may lose.
     tuned_on: str = "yes"  # Whether rules or heuristics were chosen while looking at these inputs.
+    programs: dict[str, float] = field(default_factory=dict)  # Each whole program's ratio.
+    goal_worst: float | None = None  # For the greatest of those.
 
     @property
     def met(self) -> bool:
         cheap = self.goal is None or (self.ratio is not None and self.ratio <= self.goal)
+        cheap &= self.goal_worst is None or max(self.programs.values(), default=0) <= self.goal_worst
         return not self.faults and cheap and len(self.losses) <= (self.goal_worse or 1) * self.count
 
     def price(self, rows: Sequence[Row], whole_programs: bool, same_ir: bool = False) -> None:
@@ -48,6 +52,8 @@ class Quality:
         best = [row.peers["llvm"] if same_ir else min(row.peers.values()) for row in right]
         pairs = [(row.ours, theirs) for row, theirs in zip(right, best, strict=True)]
         self.ratio = ratio(pairs) if pairs else None
+        if whole_programs:
+            self.programs = {row.name: ratio([pair]) for row, pair in zip(right, pairs, strict=True)}
         for peer in ("llvm", "gcc"):
             if shared := [(row.ours, row.peers[peer]) for row in right if peer in row.peers]:
                 self.peers[peer] = ratio(shared)

@@ -6,16 +6,18 @@ import os
 import random
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import download, slices, sources
-from benchmarks.builds import check_build
+from benchmarks.builds import Outcome, Trial, compare, time_build
+from benchmarks.cores import CORES
 from benchmarks.kernels import Row, check_functions
 from benchmarks.programs import check_program
-from benchmarks.results import Quality, Result, Time
+from benchmarks.results import HELD_OUT_FIRMWARE, Quality, Result, Time
 from benchmarks.toolchain import CORPUS, RVOPT, Target, ToolError, Usage, measure, run
 
 RV64 = "rv64imc_zba_zbb_zbs_zicond"
@@ -26,7 +28,7 @@ SLICE_GOALS: dict[str, dict[str, tuple[float, float | None]]] = {
 }
 SLICE_TIME_GOALS = {"-O2": 50, "-O3": 2000}
 TIMINGS = {"-O1": 5, "-O2": 5, "-O3": 1}
-TUNED_ON = {"firmware": "partly", "held-out slices": "no", "Csmith": "no"}  # The others: yes.
+TUNED_ON = {HELD_OUT_FIRMWARE: "no", "held-out slices": "no", "Csmith": "no"}  # The others: yes.
 BUILD_TIMES = (
     ("firmware, empty cache", "first", "clang", "clang", 4),
     ("firmware, built again", "again", "clang", "clang", 2),
@@ -34,6 +36,14 @@ BUILD_TIMES = (
     ("firmware with -O0 added", "-O0", "first", "the optimized build", 0.5),
 )
 SLICE_TARGETS = Target("rv32im"), Target(RV64), Target("rv32imc", "size")
+SMALL, FAST = Target("rv32imc", "size"), Target("rv32imc")
+SIZE_GOALS = {
+    SMALL: 0.88,
+    Target("rv32ec", "size", abi="ilp32e"): 0.90,
+    Target("rv32imc_zba_zbb_zbs_zcb_zcmp", "size"): 0.92,
+    Target("rv64imc", "size"): 0.90,
+}
+INTEGER = [name for name, program in download.PROGRAMS.items() if not program.get("floating_point")]
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,12 @@ class Settings:
     levels: tuple[str, ...]
     slices: int
     seeds: int
+    only: tuple[str, ...] = ()
+    jobs: int = 1
+    peers_only: bool = False
+
+    def chosen(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not self.only or name in self.only]
 
 
 def _quality(
@@ -51,7 +67,7 @@ def _quality(
     result = Quality(name, target.march, target.objective, level, len(rows), faults, goal=goal)
     result.tuned_on = TUNED_ON.get(name, "yes")
     if name != "Csmith":
-        result.price(rows, whole_programs=name in ("programs", "firmware"), same_ir=name == "programs")
+        result.price(rows, whole_programs=name == "programs", same_ir=name == "programs")
     return result
 
 
@@ -156,13 +172,90 @@ def programs(settings: Settings) -> Iterator[Result]:
             yield _quality("programs", target, "-O2", rows, goal)
 
 
+def _compared(
+    settings: Settings, names: Iterable[str], trials: Sequence[Trial]
+) -> Iterator[tuple[Trial, list[Outcome]]]:
+    """Nothing here is timed, so the programs are built side by side."""
+    names = settings.chosen(names)
+    for name in names:
+        download.lay_out(name)
+    pool = ThreadPoolExecutor(settings.jobs)
+    try:
+        started = [
+            [pool.submit(compare, name, trial, settings.work, settings.peers_only) for name in names]
+            for trial in trials
+        ]
+        for trial, futures in zip(trials, started, strict=True):
+            outcomes = [future.result() for future in futures]
+            if outcomes and not settings.peers_only:
+                yield trial, outcomes
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _priced(
+    name: str,
+    trial: Trial,
+    rows: Iterable[Row],
+    goal: float | None = None,
+    worst: float | None = None,
+    objective: str = "",
+) -> Quality:
+    rows, target = list(rows), trial.target
+    objective = objective or (f"{CORES[trial.core].title} cycles" if trial.core else target.objective)
+    level = "-Oz" if target.objective == "size" else "-O2 --tune" if trial.tune else "-O2"
+    faults = [f"{row.name}: {row.fault}" for row in rows if row.fault]
+    result = Quality(name, target.march, objective, level, len(rows), faults, goal=goal, goal_worst=worst)
+    result.tuned_on = TUNED_ON.get(name, "yes")
+    result.price(rows, whole_programs=True, same_ir=trial.file_by_file)
+    return result
+
+
+def size(settings: Settings) -> Iterator[Result]:
+    """the bytes of 14 real programs on four targets, beside the best of ten clang and GCC builds"""
+    trials = [*map(Trial, SIZE_GOALS), Trial(SMALL, file_by_file=True)]
+    for trial, outcomes in _compared(settings, download.PROGRAMS, trials):
+        rows = map(Outcome.cost, outcomes)
+        if trial.file_by_file:
+            yield _priced("firmware, file by file", trial, rows, 0.92)
+        elif trial.target == SMALL:
+            yield _priced("firmware", trial, rows, SIZE_GOALS[SMALL], worst=1)
+            yield _priced("firmware", trial, map(Outcome.stack, outcomes), worst=1.10, objective="stack")
+        else:
+            yield _priced("firmware", trial, rows, SIZE_GOALS[trial.target])
+
+
+def cycles(settings: Settings) -> Iterator[Result]:
+    """their cycles on the RTL of Ibex and CV32E40P, beside the best of seven clang and GCC builds"""
+    trials = [Trial(FAST, core, tune) for core in CORES for tune in (True, False)]
+    trials.append(Trial(Target("rv64gc_zba_zbb_zbs", abi="lp64d")))
+    for trial, outcomes in _compared(settings, download.PROGRAMS, trials):
+        if not trial.core:
+            yield _priced("firmware", trial, map(Outcome.cost, outcomes), 0.93)
+            continue
+        if integer := [each for each in outcomes if each.name in INTEGER]:
+            goal, worst = (0.92, 1.02) if trial.tune else (0.96, None)
+            yield _priced("integer firmware", trial, map(Outcome.cost, integer), goal, worst)
+            rows, what = map(Outcome.bytes_beside_fastest, integer), CORES[trial.core].title
+            yield _priced("integer firmware", trial, rows, 1, objective=f"bytes, beside {what}'s fastest")
+        if others := [each for each in outcomes if each.name not in INTEGER]:
+            yield _priced("floating-point firmware", trial, map(Outcome.cost, others), worst=1.02)
+
+
+def held_out_firmware(settings: Settings) -> Iterator[Result]:
+    """bytes and cycles of five more real programs, on which nothing is tuned"""
+    trials = [Trial(SMALL), *(Trial(FAST, core, tune=True) for core in CORES)]
+    for trial, outcomes in _compared(settings, download.HELD_OUT_PROGRAMS, trials):
+        yield _priced(HELD_OUT_FIRMWARE, trial, map(Outcome.cost, outcomes))
+
+
 def firmware(settings: Settings) -> Iterator[Result]:
-    """ten real integer programs through rvopt cc, beside the best of several clang and GCC builds"""
-    names = [name for name, program in download.PROGRAMS.items() if not program.get("floating_point")]
-    for objective, level in ("speed", "-O2"), ("size", "-Oz"):
-        target = Target("rv32imc", objective)
-        rows, usages = zip(*(check_build(name, target, settings.work) for name in names), strict=True)
-        yield _quality("firmware", target, level, rows)
+    """the time to build the ten integer programs with rvopt cc, beside clang with the same flags"""
+    for target, level in (FAST, "-O2"), (SMALL, "-Oz"):
+        built = [time_build(name, target, settings.work) for name in settings.chosen(INTEGER)]
+        rows, usages = [row for row, _ in built], [usage for _, usage in built]
+        if faults := [f"{row.name}: {row.fault}" for row in rows if row.fault]:
+            yield Quality("firmware, timed", target.march, target.objective, level, len(rows), faults)
         for what, ours, theirs, beside, goal in BUILD_TIMES:
             if pairs := [(each[ours], each[theirs]) for each in usages if ours in each]:
                 means = [_mean(column) for column in zip(*pairs, strict=True)]
@@ -212,13 +305,13 @@ def scaling(settings: Settings) -> Iterator[Result]:
         "terms in a sum": (1000, long_sum),
     }
     source = settings.work / "scale.ll"
-    for name, (size, make) in shapes.items():
+    for name, (most, make) in shapes.items():
         usages = []
-        for count in (size // 10, size):
+        for count in (most // 10, most):
             source.write_text(make(count))
             usages.append(Target("rv32im").rvopt_object(source, settings.work / "scale.o", ["-O2", "-j", 1]))
         small, large = usages
-        yield _time(f"{size:,} {name}", large, f"a tenth, in {small.megabytes:.0f} MB", small, 12)
+        yield _time(f"{most:,} {name}", large, f"a tenth, in {small.megabytes:.0f} MB", small, 12)
 
 
 def long_sum(count: int) -> str:
@@ -262,7 +355,12 @@ def machine() -> str:
     return f"{processor}, {len(os.sched_getaffinity(0))} cores; {tools}"
 
 
+WITH_PEERS = "held-out-firmware", "size", "cycles"
+OF_FIRMWARE = *WITH_PEERS, "firmware"
 SUITES: dict[str, Callable[[Settings], Iterator[Result]]] = {
+    "held-out-firmware": held_out_firmware,
+    "size": size,
+    "cycles": cycles,
     "firmware": firmware,
     "slices": tuned_slices,
     "held-out": held_out_slices,

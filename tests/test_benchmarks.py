@@ -1,6 +1,7 @@
 import pytest
 
-from benchmarks import report, results, slices, toolchain
+from benchmarks import builds, download, report, results, slices, store, suites, toolchain
+from benchmarks.builds import Figures, Outcome, Trial
 from benchmarks.kernels import Row, check_functions, prices
 from benchmarks.results import Quality, Run, Time
 from benchmarks.toolchain import Target
@@ -81,3 +82,42 @@ def test_a_call_is_charged_to_its_own_function(tmp_path, toolchain_present):
     )
     found = prices(target.llvm_object(target.c_to_ir(source, tmp_path / "a.ll"), tmp_path / "a.o"), "speed")
     assert [name for name, price in found.items() if price.cost > 30] == ["times"]
+
+
+def test_data_counts_beyond_the_least_and_bytes_are_beside_the_fastest_peer():
+    peers = {"llvm -Oz -flto": Figures("", 50, 100, 30, 64), "gcc -Os": Figures("", 40, 120, 20, 0)}
+    outcome = Outcome("a", "size", peers, Figures("", 30, 90, 25, 80))
+    assert outcome.cost() == Row("a", 95, {"llvm": 110, "gcc": 120})
+    assert outcome.bytes_beside_fastest() == Row("a", 90, {"fastest": 120})
+    assert outcome.stack() == Row("a", 80, {"llvm": 64})
+
+
+def test_the_worst_program_has_a_goal_and_held_out_programs_a_picture(tmp_path):
+    pytest.importorskip("matplotlib")
+    result = Quality(results.HELD_OUT_FIRMWARE, "rv32imc", "size", "-Oz", 2, [], goal=1, goal_worst=1.2)
+    result.price([ROWS[0], Row("loses", 5, {"llvm": 4})], whole_programs=True)
+    assert result.ratio < 1
+    assert report.cells(result)[-2:] == ["loses 1.250", "**missed** 1, worst 1.2"]
+    report.publish({"held-out-firmware": Run("a machine", [result])}, tmp_path / "page.md")
+    assert "(firmware.svg)" in (tmp_path / "page.md").read_text()
+    assert "125.0%" in (tmp_path / "firmware.svg").read_text()
+
+
+def test_a_result_is_made_once_and_a_failure_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "CACHE", tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        store.remembered("key", lambda: 1 / 0)
+    assert [store.remembered("key", lambda: 1), store.remembered("key", lambda: 2)] == [1, 1]
+
+
+def test_peers_are_built_once_and_a_wrong_build_is_a_fault(toolchain_present, tmp_path, monkeypatch):
+    (tmp_path / "main.c").write_text("#include <stdio.h>\nint main(void) { return puts(WORD) < 0; }\n")
+    monkeypatch.setattr(store, "CACHE", tmp_path / "cache")
+    monkeypatch.setattr(builds, "_libraries", builds._libraries.__wrapped__)
+    monkeypatch.setattr(download, "lay_out", lambda name: (tmp_path, ['-DWORD="right"']))
+    first = builds.compare("word", Trial(suites.SMALL), tmp_path / "first")
+    assert (first.fault, first.ours.printed, len(first.peers)) == ("", "right\n", 10)
+    assert 0 < first.cost().ours < 100
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }\n")  # Only rvopt builds again.
+    second = builds.compare("word", Trial(suites.SMALL), tmp_path / "second")
+    assert second.peers == first.peers and second.fault.startswith("printed ''")
