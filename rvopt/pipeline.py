@@ -21,7 +21,7 @@ from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm.constant_time import constant_time_functions
 from rvopt.frontend.llvm.module import LazyBody, heads
 from rvopt.frontend.source import Source
-from rvopt.ir.module import Symbol, is_final
+from rvopt.ir.module import Symbol, is_internal
 from rvopt.isel import store
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options
@@ -201,7 +201,7 @@ class _Task:
         awaited = [
             name
             for name in (() if self.context.is_alone else called)
-            if name != self.name and name in module.functions and is_final(module.symbols[name])
+            if name != self.name and name in module.functions and is_internal(module.symbols[name])
         ]
         known = (yield from _ask(_Waiting(self.name, awaited))) if awaited else {}
         if cache and not selected and (cached := cache.get(known)):

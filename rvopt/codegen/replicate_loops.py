@@ -10,8 +10,8 @@ from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import JumpTable
 from rvopt.mir.instruction import NOTES
 
-_MOST_INSTRUCTIONS = 72  # With all copies.
-_LEAST_GAIN = 0.02  # Of a trip's cycles, for one more copy.
+_MOST_INSTRUCTIONS = 56  # With all copies.
+_LEAST_GAIN = 0.03  # Of a trip's cycles, for one more copy.
 _LEAST_TRIPS, _MOST_COPIES = 4, 4
 
 

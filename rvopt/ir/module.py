@@ -118,6 +118,11 @@ def is_final(symbol: Symbol) -> bool:
     )
 
 
+def is_internal(symbol: Symbol) -> bool:
+    """Whether not even a linker's --wrap or --defsym can put another definition in its place."""
+    return symbol.binding in ("local", "private") and is_final(symbol)
+
+
 def tls_model(symbol: Symbol | None, target: Target) -> str:
     """Empty unless the symbol is thread-local. Code that is not position-independent is an executable's."""
     if not symbol or not symbol.tls or target.code_model == "pic":

@@ -162,7 +162,6 @@ def test_a_cached_caller_follows_its_callee(monkeypatch):
     assert assembly(changed, "-O1") == after
 
 
-@pytest.mark.xfail(reason="a callee without F is taken to keep the floating-point registers")
 def test_a_callee_without_floating_point_may_call_one_with_it():
     source = """
         void other(void);

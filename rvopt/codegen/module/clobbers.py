@@ -53,6 +53,8 @@ def waves(graph: Mapping[str, Sequence[str]]) -> dict[str, int]:
 def clobbers_of(function: MachineFunction) -> Clobbers:
     """Of an allocated function. Assembly text may change what the convention lets a function change."""
     usual, written = function.convention.clobbers, set(_ALWAYS)
+    if not function.convention.flen:  # What it calls may have floating point all the same.
+        usual, written = usual.union(BANKS["f"]), written.union(BANKS["f"])
     for instr in function.instructions():
         if instr.name == "asm" or "naked" in function.attributes:
             return usual

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from rvopt.codegen.module.program import MachineModule
-from rvopt.ir.module import Alias, is_final
+from rvopt.ir.module import Alias, is_internal
 from rvopt.isel.riscv.op import SymbolPart
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import Callee, JumpTable
@@ -29,7 +29,7 @@ def merge_functions(module: MachineModule) -> None:
             if (
                 function.name not in merged
                 and module.is_ordinary(function)
-                and is_final(symbol)
+                and is_internal(symbol)
                 and not symbol.comdat
             ):
                 kept = first.setdefault((symbol.align, _shape(function, merged)), function.name)

@@ -23,6 +23,7 @@ from rvopt.mir.immediates import Callee, SaveRoutine
 from rvopt.mir.instruction import EPILOGUE, MachineInstr, load_word, store_word, transfer
 
 _OWN_SHARE = 0.6  # Of a routine's bytes, what this module is charged. Others may need it too.
+_MOST_WASTE = 16  # Bytes of stack that a routine may add to a frame.
 _STACK_WEIGHT = 0.4  # Bytes of code that a byte of stack is worth.
 
 
@@ -113,7 +114,11 @@ class _Need:
         )
         gain -= self._others * self._short * self._has_slots
         waste = round_up(count * word, unit) - round_up(self._saved * word, 1 if self._has_slots else unit)
-        return max((gain + 0.5 - waste * _STACK_WEIGHT, count), (0, 0)) if gain >= 0 else (0, 0)
+        return (
+            max((gain + 0.5 - waste * _STACK_WEIGHT, count), (0, 0))
+            if gain >= 0 and waste <= _MOST_WASTE
+            else (0, 0)
+        )
 
 
 def _plan(needs: Sequence[_Need], convention: Convention) -> tuple[int, ...]:
