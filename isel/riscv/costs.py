@@ -60,7 +60,6 @@ class Costs:
     address_cost = 2  # A symbol's whole address.
 
     # Switches.
-    least_jump_table_ranges = 5
     longest_comparison_chain = 3  # A longer one is halved by a binary search.
 
     # Vectors, in UNITs.
@@ -93,6 +92,13 @@ class Costs:
         # For size, one instruction or call mostly saves all the registers.
         self.save_cost = 0.5 if self.for_size else self.spill_cost + self.reload_cost
         self.most_inline_comparisons = 1 if self.for_size else 8  # Of memcmp.
+        # A jump through a table takes six more instructions. A comparison takes two, and may be taken.
+        table = 6 + self.load_cycles + self.jump_cycles + options.pipeline.jump_register
+        comparison = 2 + self.taken_branch_cycles / 2
+        self.least_jump_table_ranges = 5 if self.for_size else max(round(1.5 * table / comparison), 4)
+        self.least_share_for_a_first_test = (comparison + 1) / (table + 1)
+        # Two arms with this much work cost no more together than the branches round them.
+        self.most_speculated_cycles = max(self.taken_branch_cycles, 2)
         self.most_table_entries_per_range = 3 if self.for_size else 10
 
     # Instructions with their operands.
@@ -258,7 +264,8 @@ class Costs:
         The rest stands for the moves that the allocator may fail to avoid, and favours code with no branch.
         """
         move = 0 if computes_arm else _LONG if self.for_size and not self._compressed else UNIT
-        return move + UNIT * 2 // 5
+        dearer = 0 if self.for_size else max(self.taken_branch_cycles - 2, 0)  # It is taken half the time.
+        return move + UNIT * 2 // 5 + dearer * UNIT // 2
 
     def of_vector(self, latency: int, registers: int) -> int:
         """A vector instruction on a group of so many whole registers. Longer groups break ties."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import count
 
 from rvopt.codegen.context import CodegenContext
@@ -11,10 +11,12 @@ from rvopt.codegen.dead_code import eliminate_dead_code
 from rvopt.isel.riscv.op import RA, SP, ZERO, Register
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.immediates import FrameAddress
-from rvopt.mir.instruction import PURE, MachineInstr, copy
+from rvopt.mir.instruction import OPPOSITE, PURE, MachineInstr, copy
 from rvopt.mir.registers import FIRST_VIRTUAL
 
 _MOST_REMEMBERED = 64
+
+_ZERO = "addi", (ZERO,), 0  # The value number of that constant.
 
 _Contents = dict[Register | FrameAddress, Hashable]  # A value number for each register and spill slot.
 
@@ -77,11 +79,13 @@ def propagate_vector_copies(function: MachineFunction, context: CodegenContext) 
 def remove_redundant_copies(function: MachineFunction, context: CodegenContext) -> MachineFunction:
     """Drops moves, spills, reloads and constants whose value is in place, by local value numbering.
 
-    It follows each tree of blocks that has no join.
+    It follows each tree of blocks that has no join. There it knows what the branches on the way have found.
     """
     predecessors, numbers, convention = function.predecessors(), count(), function.convention
     registers = (*convention.temporaries, RA, *convention.callee_saved)
     inherited: dict[MachineBlock, _Contents] = {}
+    outcomes: dict[MachineBlock, dict[Hashable, bool]] = {}
+    may_learn = not context.verify and not context.costs.options.constant_time
     for block in function.blocks:
         held, instrs = inherited.pop(block, {}), []
         for instr in block.instrs:
@@ -108,5 +112,36 @@ def remove_redundant_copies(function: MachineFunction, context: CodegenContext) 
         block.instrs = instrs
         if len(held) > _MOST_REMEMBERED:
             held = {place: value for place, value in held.items() if isinstance(place, Register)}
-        inherited.update((target, dict(held)) for target in block.targets if len(predecessors[target]) == 1)
+        known = outcomes.pop(block, {})
+        test = _test(block, held, numbers) if block.branches and may_learn else None
+        if test and test[0] in known:
+            block.jump_to(block.targets[known[test[0]] != test[1]])
+        for place, target in enumerate(block.targets):
+            if len(predecessors[target]) == 1:
+                inherited[target], outcomes[target] = (
+                    dict(held),
+                    dict(list(known.items())[-_MOST_REMEMBERED:]),
+                )
+                if test and block.branches:
+                    outcomes[target][test[0]] = holds = test[1] != bool(place)
+                    if holds and block.terminator.name in ("beq", "bne"):
+                        _equate(inherited[target], *block.terminator.uses)
+    function.remove_unreachable_blocks()
     return function
+
+
+def _test(block: MachineBlock, held: _Contents, numbers: Iterator[int]) -> tuple[Hashable, bool]:
+    """The relation between values that a branch tests, and whether it is taken when that holds."""
+    name, held[ZERO] = block.terminator.name, _ZERO
+    relation = min(name, OPPOSITE[name])
+    return (
+        relation,
+        *(held.setdefault(each, next(numbers)) for each in block.terminator.uses),
+    ), name == relation
+
+
+def _equate(held: _Contents, first: Register, second: Register) -> None:
+    """A register that equals a constant holds that constant."""
+    for constant, other in (first, second), (second, first):
+        if isinstance(held[constant], tuple) and not isinstance(held[other], tuple):
+            held[other] = held[constant]

@@ -66,13 +66,14 @@ class Switch(_Terminator):
     value: Term
     cases: tuple[tuple[int, Edge], ...]  # Unsigned, distinct.
     default: Edge
+    shares: tuple[tuple[int, float], ...] = ()  # From a profile: how often it has each of these values.
 
     @property
     def uses(self) -> tuple[Term, ...]:
         return (self.value,)
 
     def map_uses(self, change: Change) -> Switch:
-        return Switch(change(self.value), self.cases, self.default, location=self.location)
+        return replace(self, value=change(self.value))
 
 
 @dataclass(frozen=True)
@@ -171,7 +172,7 @@ def map_edges(terminator: Terminator, change: Callable[[Edge], Edge]) -> Termina
             )
         case Switch():
             cases = tuple((value, change(edge)) for value, edge in terminator.cases)
-            return Switch(terminator.value, cases, change(terminator.default), location=terminator.location)
+            return replace(terminator, cases=cases, default=change(terminator.default))
         case Return() | Unreachable():
             return terminator
     assert_never(terminator)

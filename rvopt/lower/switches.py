@@ -30,9 +30,21 @@ def lower_switches(function: Function, context: Context) -> Function:
     tables = not context.options.constant_time and "no-jump-tables" not in function.attributes
     for label, block in function.blocks.items():
         if isinstance(block.terminator, Switch):
-            tree = _Tree(block.terminator, blocks, tables, context)
-            blocks[label] = replace(block, terminator=Jump(tree.build()))
+            blocks[label] = replace(block, terminator=_lowered(block.terminator, blocks, tables, context))
     return replace(function, blocks=blocks)
+
+
+def _lowered(switch: Switch, blocks: dict[int, Block], tables: bool, context: Context) -> Terminator:
+    """A case that a profile shows to be frequent is tested first."""
+    cases, shares = dict(switch.cases), dict(switch.shares)
+    value = max(cases.keys() & shares.keys(), key=lambda each: (shares[each], each), default=None)
+    if value is None or context.for_size or shares[value] < context.costs.least_share_for_a_first_test:
+        return Jump(_Tree(switch, blocks, tables, context).build())
+    edge, share, label = cases.pop(value), shares.pop(value), context.label()
+    others = tuple((each, part / (1 - share)) for each, part in shares.items())
+    rest = replace(switch, cases=tuple(cases.items()), shares=others)
+    blocks[label] = Block((), (), _lowered(rest, blocks, tables, context) if cases else Jump(switch.default))
+    return Branch(compare("eq", switch.value, value), edge, Edge(label), share)
 
 
 class _Tree:

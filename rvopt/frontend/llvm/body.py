@@ -224,14 +224,17 @@ class Body(InstructionReader):
         term = self._observed(cursor).term
         edges = {target: self._edge(target) for target in dict.fromkeys(targets)}
         if op == "br":
-            return Branch(term, edges[targets[0]], edges[targets[1]], self._likelihood(cursor))
+            return Branch(
+                term, edges[targets[0]], edges[targets[1]], next(iter(self._shares(cursor, 2)), None)
+            )
         if op == "switch":
             cursor.place += 3
             cases = []
             for target in targets[1:]:
                 cases.append((self.operands.typed(cursor).term.value, edges[target]))
                 cursor.place += 2
-            return Switch(term, tuple(cases), edges[targets[0]])
+            shares = zip((value for value, _ in cases), self._shares(cursor, len(targets))[1:], strict=False)
+            return Switch(term, tuple(cases), edges[targets[0]], tuple(shares))
         # An indirectbr. A block's address is a small number, so that this is a switch.
         taken = self.scope.unit.taken_labels.items()
         numbers = {self._labels[label]: number for (owner, label), number in taken if owner == self._token}
@@ -247,9 +250,11 @@ class Body(InstructionReader):
         onward, *others = map(self._edge, self._targets(cursor))
         return Switch(way, tuple(enumerate(others, 1)), onward) if way else Jump(onward)
 
-    def _likelihood(self, cursor: Cursor) -> float | None:
+    def _shares(self, cursor: Cursor, count: int) -> list[float]:
+        """Of a terminator's targets, if it has weights."""
         profile = self.scope.unit.metadata(cursor.after("!prof"))
         if profile[:1] != ['!"branch_weights"']:
-            return None
-        then, otherwise = ((int(weight) & 0xFFFFFFFF) + 0.5 for weight in profile[-2:])
-        return then / (then + otherwise)
+            return []
+        weights = [(int(weight) & 0xFFFFFFFF) + 0.5 for weight in profile[-count:]]
+        total = sum(weights)
+        return [weight / total for weight in weights]

@@ -92,7 +92,10 @@ def _factors(view: LoopView) -> list[int]:
     )
     handed = zip(parameters, view.back_edges()[0].arguments, strict=True)
     moves = sum(argument is not parameter and argument in parameters for parameter, argument in handed)
-    overhead = 1 + moves + sum(bool(iv.stride) for iv in view.ivs.values())
+    # `replicate_loops` saves the usual price of a taken branch without a remainder loop.
+    overhead = (
+        1 + max(costs.taken_branch_cycles - 2, 0) + moves + sum(bool(iv.stride) for iv in view.ivs.values())
+    )
     most = _MOST_CYCLES + _CYCLES_FOR_A_MOVE * moves
     return [n for n in (4, 3, 2) if n * work <= most and overhead * (n - 1) >= _LEAST_SAVING * n * work]
 

@@ -113,7 +113,7 @@ def _decide(terminator: Terminator, dead_ends: set[int]) -> Terminator:
         if default.target in dead_ends and 0 < len(cases) <= 2:
             cases, default = cases[:-1], cases[-1][1]
         if len(cases) != 1:
-            return Switch(value, cases, default) if cases else Jump(default)
+            return Switch(value, cases, default, terminator.shares) if cases else Jump(default)
         terminator = Branch(compare("eq", value, cases[0][0]), cases[0][1], default)
     if isinstance(terminator, Branch):
         condition, then, otherwise = terminator.condition, terminator.then, terminator.otherwise

@@ -26,9 +26,8 @@ from rvopt.isel.timing import VARIABLE_TIME
 from rvopt.midend.simplify_cfg.constant_propagation import invert, propagate
 from rvopt.rewrite.term import Term, compare, postorder, select, var
 
-# The most work, in simple instructions, that two arms may hold and still become selects. Where both
-# run every time, only the smallest pay; but a function of one block is searched as a whole.
-_SPECULATED_WORK = 2
+# The most work, in simple instructions, that two arms may hold and still become selects where that leaves one
+# block, which is searched as a whole.
 _FLATTENED_WORK = 8
 _FLATTENED_CASES = 4
 _PREDICTABLE = 0.1  # A branch that goes one way less often than this is kept.
@@ -107,7 +106,7 @@ class _MergedBlock:
 
 class _Merger:
     def __init__(self, function: Function, costs: Costs, flattening: bool) -> None:
-        self.original, self.flattening = function, flattening
+        self.original, self.costs, self.flattening = function, costs, flattening
         split = _split_edges(function)
         dominators = Dominators(successors(split))
         work = _work_by_block(split, dominators, costs)
@@ -182,7 +181,7 @@ class _Merger:
         """Moves the arms' work into the node, if that is within the limit."""
         work = sum(self.nodes[arm].work for arm in arms) + max(selects - 1, 0)
         is_eager = self.flattening or "constant-time" in self.original.attributes
-        if work > (_FLATTENED_WORK if is_eager else _SPECULATED_WORK):
+        if work > (_FLATTENED_WORK if is_eager else self.costs.most_speculated_cycles):
             return False
         node.work += work + bool(selects)
         for arm in arms:
