@@ -75,6 +75,7 @@ class Outcome:
     peers: dict[str, Figures] = field(default_factory=dict)
     ours: Figures = _NOT_BUILT
     fault: str = ""
+    predicted: int = 0  # The cycles of rvopt's build by its model of the core.
 
     def cost(self) -> Row:
         """Beside the best of each compiler's builds. Data counts only beyond the least that any needs."""
@@ -92,6 +93,11 @@ class Outcome:
     def bytes_beside_fastest(self) -> Row:
         fastest = min(self.peers.values(), key=lambda figures: figures.speed)
         return Row(self.name, self.ours.code, {"fastest": fastest.code}, self.fault)
+
+    def model_error(self) -> Row:
+        """The greater of the two counts over the lesser."""
+        lesser, greater = sorted((self.predicted, self.ours.speed))
+        return Row(self.name, greater, {"lesser": lesser}, self.fault)
 
     def stack(self) -> Row:
         return Row(self.name, self.ours.stack, {"llvm": self.peers[_STACK_PEER].stack}, self.fault)
@@ -228,7 +234,11 @@ def compare(name: str, trial: Trial, work: Path, peers_only: bool = False) -> Ou
     if peers_only:
         return outcome
     try:
-        outcome.ours = _figures(trial, _kept(work / store.digest(program.key, flags), ours))
+        outcome.ours = _figures(trial, folder := _kept(work / store.digest(program.key, flags), ours))
+        if trial.tune and name in download.PROGRAMS:
+            from benchmarks.prediction import predicted_cycles
+
+            outcome.predicted = predicted_cycles(trial.core, folder / "program")
         outcome.fault = _difference(outcome.ours.printed, expected)
     except ToolError as error:
         outcome.fault = str(error)

@@ -238,6 +238,11 @@ def cycles(settings: Settings) -> Iterator[Result]:
             yield _priced("integer firmware", trial, map(Outcome.cost, integer), goal, worst)
             rows, what = map(Outcome.bytes_beside_fastest, integer), CORES[trial.core].title
             yield _priced("integer firmware", trial, rows, 1, objective=f"bytes, beside {what}'s fastest")
+        if trial.tune:
+            rows, what = map(Outcome.model_error, outcomes), CORES[trial.core].title
+            yield _priced(
+                "firmware", trial, rows, worst=1.02, objective=f"the model of {what}, beside its RTL"
+            )
         if others := [each for each in outcomes if each.name not in INTEGER]:
             yield _priced("floating-point firmware", trial, map(Outcome.cost, others), worst=1.02)
 

@@ -2,6 +2,8 @@ import pytest
 
 from rvopt.isel.riscv import tuning
 from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.op import Op
+from rvopt.isel.riscv.pipeline import Pipeline
 from rvopt.isel.riscv.target import Options, parse_target
 from rvopt.rewrite.errors import InputError
 from rvopt.rewrite.term import var
@@ -40,6 +42,8 @@ def test_a_name_overrides_its_group_in_any_order_case_and_line_ending(tmp_path):
         ("[latency]\nmul = {}", "whole number"),
         ("[latency]\nmul = 2\nMUL = 3", "twice"),
         ("mul = 3", r"under the line \[latency\]"),
+        ("[pipeline]\ntaken = 3", "use taken-branch"),
+        ("[pipeline]\njump = -1", "from 0 to"),
         ("latency = 3", "one table"),
         ("", "one table"),
         ("[latency]\nmul 3", "line 2"),
@@ -50,6 +54,29 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
     path.write_text(text)
     with pytest.raises(InputError, match=f"core.toml: .*{cause}"):
         tuning.read(path, RV32)
+
+
+def test_a_file_sets_the_pipeline_and_one_without_it_keeps_the_default(tmp_path):
+    path = tmp_path / "core.toml"
+    path.write_bytes(b"\xef\xbb\xbf[Pipeline]\r\nTaken-Branch = 0\r\nleast-multiply = 1\r\n")
+    assert tuning.read(path, RV32) == ((), Pipeline(taken_branch=0, least_multiply=1))
+    path.write_text("[latency]\nmul = 7")
+    assert tuning.read(path, RV32) == ((("mul", 7),), Pipeline())
+
+
+@pytest.mark.parametrize(
+    ("core", "cycles"), [("ibex", [2, 1, 1, 3, 1, 38]), ("cv32e40p", [1, 2, 2, 3, 1, 31])]
+)
+def test_a_trace_costs_what_the_manual_says(core, cycles):
+    latencies, pipeline = tuning.read(core, RV32)
+    costs = Costs(RV32, Options(latencies=latencies, pipeline=pipeline))
+    load, use, jump = Op("lw", 10, (11,), 0), Op("addi", 12, (10,), 1), Op("jalr", 0, (12,), 0)
+    assert [
+        *map(costs.issue_cycles, (load, use, jump), (None, load, use)),
+        costs.leaving_cycles(Op("bne", None, (10, 11), 0), straddles=True),
+        costs.leaving_cycles(jump, straddles=False),
+        costs.latency_for("divu", 10),
+    ] == cycles
 
 
 def test_an_unknown_core_lists_the_known_ones(tmp_path):
