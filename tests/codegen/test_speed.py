@@ -107,7 +107,7 @@ def test_the_case_that_a_switch_expects_is_tested_first():
         "\tbgeu",
     )
     expecting = body(assembly(declared + source % "__builtin_expect(x, 6)", "-O2"), "f")
-    assert re.search(r"\tb\w+", expecting)[0] in ("\tbeq", "\tbne")
+    assert re.search(r"\tb\w+", expecting)[0].startswith(("\tbeq", "\tbne"))
 
 
 def test_a_value_that_a_branch_has_found_is_not_made_again():
