@@ -34,7 +34,7 @@ def fill_stalls(function: MachineFunction, context: CodegenContext) -> MachineFu
     if costs.for_size or not costs.options.level or not costs.result_delay("lw"):
         return function
     for block in function.blocks:
-        _fill_within(block)
+        _fill_within(block, context.verify)
     if not context.verify and not costs.options.constant_time and not interrupt_return(function):
         _fill_from_successors(function, costs)
     return function
@@ -46,6 +46,10 @@ def _stalls(first: MachineInstr, second: MachineInstr) -> bool:
 
 def _count(code: list[MachineInstr]) -> int:
     return sum(map(_stalls, code, code[1:]))
+
+
+def _accesses(code: list[MachineInstr]) -> list[MachineInstr]:
+    return [instr for instr in code if instr.ordering >= LOAD]
 
 
 def _is_movable(instr: MachineInstr) -> bool:
@@ -74,13 +78,19 @@ def _commute(one: MachineInstr, other: MachineInstr) -> bool:
     return first + _SIZES.get(one.name, 8) <= second or second + _SIZES.get(other.name, 8) <= first
 
 
-def _fill_within(block: MachineBlock) -> None:
+def _fill_within(block: MachineBlock, keeps_order: bool) -> None:
+    """A proof needs the accesses in their order."""
     code = block.code
     for at in range(len(code) - 1):
         if _stalls(code[at], code[at + 1]):
             start, end = max(at - _FARTHEST, 0), min(at + _FARTHEST, len(code))
             window = code[start:end]
-            best = min(_orders(window, at - start), key=_count, default=window)
+            orders = (
+                each
+                for each in _orders(window, at - start)
+                if not keeps_order or _accesses(each) == _accesses(window)
+            )
+            best = min(orders, key=_count, default=window)
             # What lies just outside the window must not come to stall.
             before, after = code[start - 1 : start] if start else [], code[end : end + 1]
             if _count(before + best + after) < _count(before + window + after):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rvopt import passes, pipeline
+from rvopt import pipeline
 from rvopt.codegen.context import CodegenContext
 from rvopt.emit import assemble
 from rvopt.mir.validator import validate
@@ -38,8 +38,6 @@ def checked(monkeypatch):
     monkeypatch.setattr(pipeline, "assemble", check_and_assemble)
     monkeypatch.setattr(CodegenContext, "verify", property(lambda _: True, lambda *_: None))
     monkeypatch.setattr(CodegenContext, "shares_code", False)
-    # The checker needs the stores in their first order.
-    monkeypatch.setitem(passes.MACHINE_PASSES, "fill-stalls", lambda function, _: function)
     return names
 
 

@@ -142,13 +142,13 @@ def test_a_proved_function_stands_alone():
     ("kind", "flags", "is_known"),
     [
         ("static", [], True),
-        ("", [], True),
+        ("", [], False),
         ("__attribute__((weak))", [], False),
         ("", ["-fPIC"], False),
-        ('__attribute__((visibility("hidden")))', ["-fPIC"], True),
+        ('__attribute__((visibility("hidden")))', ["-fPIC"], False),
     ],
 )
-def test_a_call_clobbers_only_what_a_final_callee_writes(kind, flags, is_known):
+def test_a_call_clobbers_only_what_a_static_callee_writes(kind, flags, is_known):
     caller = body(assembly(CALLER % (kind, "x + 1"), "-O1", *flags), "caller")
     assert (caller.count("\tsw\t") == 1) == is_known  # That of ra.
 

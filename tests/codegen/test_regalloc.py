@@ -26,9 +26,9 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_healt
 THRIFTY = "convention thrifty (a0, a1) (a0) (s0, s1, a2, a3) (ra, a0, a1, t1) 16 4 1"
 
 
-def finish(function, target=RV32, objective="speed", verify=True):
+def finish(function, target=RV32, objective="speed", verify=True, until="align-targets"):
     context = CodegenContext(Costs(target, Options(objective)), verify)
-    return passes.generate_code(function, context, after="constant-hoisting")
+    return passes.generate_code(function, context, "constant-hoisting", until)
 
 
 def checked(function, target=RV32, objective="speed"):
@@ -78,8 +78,10 @@ def loop_of(function):
 def test_random_functions_pass_the_checker(march, objective, blocks, steps, seed):
     target = parse_target(march)
     function = random_function(random.Random(f"{march} {objective} {seed}"), target, blocks, steps)
-    plain = finish(function.copy(), target, objective, verify=False)
-    with_cut_points = checked(function, target, objective)
+    plain, with_cut_points = (
+        finish(function.copy(), target, objective, each, "regalloc") for each in (False, True)
+    )
+    checked(function, target, objective)
     assert [each[1] for each in code_of(plain)] == [each[1] for each in code_of(with_cut_points)]
 
 

@@ -16,7 +16,7 @@ report:
 	addi	a1, a2, -1
 	sub	a1, a1, a0
 	li	a3, 3
-	bgeu	a3, a1, .LB0_5
+	bgeu	a3, a1, .LB0_4
 	andi	a1, a1, -4
 	add	a3, a0, a1
 	li	a1, 0
@@ -30,17 +30,7 @@ report:
 	add	a1, a1, a5
 	add	a1, a6, a1
 	add	a1, a4, a1
-	beq	a0, a3, .LB0_6
-	lbu	a4, 2(a0)
-	lbu	a5, 3(a0)
-	lbu	a6, 1(a0)
-	add	a4, a4, a5
-	lbu	a5, 0(a0)
-	addi	a0, a0, 4
-	add	a1, a1, a5
-	add	a1, a6, a1
-	add	a1, a4, a1
-	beq	a0, a3, .LB0_6
+	beq	a0, a3, .LB0_5
 	lbu	a4, 2(a0)
 	lbu	a5, 3(a0)
 	lbu	a6, 1(a0)
@@ -51,27 +41,27 @@ report:
 	add	a1, a6, a1
 	add	a1, a4, a1
 	bne	a0, a3, .LB0_2
-	j	.LB0_6
-.LB0_5:
+	j	.LB0_5
+.LB0_4:
 	li	a1, 0
-.LB0_6:
+.LB0_5:
 	lbu	a3, 0(a0)
 	addi	a0, a0, 1
 	addw	a1, a1, a3
-	beq	a0, a2, .LB0_10
+	beq	a0, a2, .LB0_9
 	lbu	a3, 0(a0)
 	addi	a0, a0, 1
 	addw	a1, a1, a3
-	beq	a0, a2, .LB0_10
+	beq	a0, a2, .LB0_9
 	lbu	a3, 0(a0)
 	addi	a0, a0, 1
 	addw	a1, a1, a3
-	beq	a0, a2, .LB0_10
+	beq	a0, a2, .LB0_9
 	lbu	a3, 0(a0)
 	addi	a0, a0, 1
 	addw	a1, a1, a3
-	bne	a0, a2, .LB0_6
-.LB0_10:
+	bne	a0, a2, .LB0_5
+.LB0_9:
 	sd	a1, 0(sp)
 .LB0_x1:
 	auipc	a0, %got_pcrel_hi(total)
