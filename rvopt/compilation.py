@@ -29,7 +29,8 @@ class CompiledFunction:
 
 
 def compile_source(source: Source, settings: Settings, title: str = "") -> Compilation:
-    job = with_data_placed(Job(source, choose_options(settings, source.target), settings))
+    options = choose_options(settings, source.target)
+    job = with_data_placed(Job(source, options, settings, one_function=source.unit is None))
     (compiled,) = compile_modules([job], settings.jobs, title)
     if isinstance(compiled, InputError):
         raise compiled

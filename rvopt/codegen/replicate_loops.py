@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from rvopt.codegen.context import CodegenContext
 from rvopt.mir.function import MachineBlock, MachineFunction
-from rvopt.mir.immediates import JumpTable
+from rvopt.mir.immediates import JumpTable, VectorInfo
 from rvopt.mir.instruction import NOTES
 
 _MOST_INSTRUCTIONS = 56  # With all copies.
@@ -25,7 +25,8 @@ def replicate_loops(function: MachineFunction, context: CodegenContext) -> Machi
         header, body = blocks[loop.header], [blocks[label] for label in loop.blocks]
         code = [(instr, block.frequency) for block in body for instr in block.code if instr.name not in NOTES]
         if loop in outer or any(
-            each.name in ("call", "asm") or isinstance(each.immediate, JumpTable) for each, _ in code
+            each.name in ("call", "asm") or isinstance(each.immediate, JumpTable | VectorInfo)
+            for each, _ in code
         ):
             continue
         entries = sum(edge.frequency for edge in predecessors[header] if edge.source not in body)
