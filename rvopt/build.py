@@ -34,7 +34,7 @@ class Output(NamedTuple):
     contents: bytes  # Assembly or an object.
     warnings: list[str]
     stack_usage: str
-    is_proved: bool
+    proof_counts: dict[str, int]
 
     def to_bytes(self) -> bytes:
         return json.dumps(self[1:]).encode() + b"\0" + self.contents
@@ -91,7 +91,7 @@ class TranslationUnit:
     def run_clang(self) -> None:
         """The first run, which is the only one for most files. This may be on any thread."""
         if self._for_lto and (bitcode := self._bitcode_for_lto()):
-            self.outcome = Output(bitcode, [], "", is_proved=True)
+            self.outcome = Output(bitcode, [], "", {})
             return
         with suppress(InputError):
             self.cc1.require_known()
@@ -191,7 +191,7 @@ class TranslationUnit:
                 else made.to_object(),
                 [*self._warnings, *warnings, *made.warnings],
                 made.to_stack_usage() + stack_usage,
-                all(each.proof and each.proof.status == "proved" for each in compiled),
+                made.proof_counts,
             )
             # The key covers neither the files that assembly text reads nor the lines in its warnings.
             reads_files = job.source.unit and re.search(r"(?i)\.inc(lude|bin)\b", job.source.unit.text)

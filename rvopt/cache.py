@@ -18,9 +18,6 @@ from rvopt.mir.parser import parse_function
 from rvopt.mir.printer import print_function
 from rvopt.settings import Settings
 
-if TYPE_CHECKING:
-    from rvopt.validate.proof import Proof
-
 
 class ModuleCache:
     """The part of the keys that a module's functions share."""
@@ -38,10 +35,6 @@ class ModuleCache:
             repr((effort, routines, [each for each in module.aliases if not each.size])),
             *settings.file_contents(),
         )
-
-    @cached_property
-    def data(self) -> dict[str, object]:
-        return {each.name: each for each in self.module.data}
 
 
 class FunctionCache:
@@ -82,29 +75,15 @@ class FunctionCache:
             "code", self._key, repr([(name, sorted(each)) for name, each in clobbers.items()])
         )
 
-    def get(self, clobbers: Mapping[str, Clobbers]) -> tuple[MachineFunction, list[str]] | None:
-        """The function as the machine passes left it, given these of its callees; and its warnings."""
+    def get(self, clobbers: Mapping[str, Clobbers]) -> tuple[MachineFunction, list[str], str] | None:
+        """The function as the machine passes left it, given these of its callees; its warnings; checkpoints."""
         if not (entry := store.get(self._code_key(clobbers))):
             return None
-        text, warnings = json.loads(entry)
-        return parse_function(text, self._target), warnings
+        text, warnings, checkpoints = json.loads(entry)
+        return parse_function(text, self._target), warnings, checkpoints
 
-    def put(self, clobbers: Mapping[str, Clobbers], machine: MachineFunction, warnings: list[str]) -> None:
-        store.put(self._code_key(clobbers), json.dumps([print_function(machine), warnings]).encode())
-
-    def _proof_key(self, machine: MachineFunction) -> bytes:
-        data = repr([self._shared.data.get(name) for name in self._names])
-        return store.key_of("proof", self._key, print_function(machine), data)
-
-    def get_proof(self, machine: MachineFunction) -> Proof | None:
-        from rvopt.validate.proof import Proof
-
-        entry = store.get(self._proof_key(machine))
-        return Proof(*json.loads(entry)) if entry else None
-
-    def put_proof(self, machine: MachineFunction, proof: Proof) -> None:
-        """An undecided outcome is kept too: budgets are counts, so another try would end the same way."""
-        if not proof.counterexample:
-            store.put(
-                self._proof_key(machine), json.dumps([proof.status, proof.method, proof.reason]).encode()
-            )
+    def put(
+        self, clobbers: Mapping[str, Clobbers], machine: MachineFunction, warnings: list[str], checkpoints: str
+    ) -> None:
+        entry = json.dumps([print_function(machine), warnings, checkpoints])
+        store.put(self._code_key(clobbers), entry.encode())

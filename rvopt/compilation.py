@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from rvopt import diagnostics, emit
 from rvopt.emit.foreign import ForeignCode
@@ -14,6 +16,9 @@ from rvopt.isel.user_rules import unused_warnings
 from rvopt.options import choose_options
 from rvopt.pipeline import Compiled, Job, compile_modules, with_data_placed
 from rvopt.settings import AssemblerOptions, SectionOptions, Settings
+
+if TYPE_CHECKING:
+    from rvopt.validate.proof import Proof
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ def compile_source(source: Source, settings: Settings, title: str = "") -> Compi
 
 def _with_shared_code(module: Module, compiled: list[Compiled]) -> Module:
     routines = {each.code.name: each.symbol for each in compiled if each.symbol}
-    merged = (Alias(name, each.code.name) for each in compiled for name in each.aliases)
+    merged = (Alias(name, each.code.name) for each in compiled for name, _ in each.aliases)
     return replace(module, symbols=module.symbols | routines, aliases=(*module.aliases, *merged))
 
 
@@ -64,15 +69,31 @@ class Compilation:
         self._compiled, self._codes = compiled, [each.code for each in compiled]
         self._placed = [each.code for each in sorted(compiled, key=lambda each: each.place)]
         self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, self._source)]
-        if refuted := self._proofs("refuted", ""):
+        self._object: bytes | None = None
+        self._proofs = self._prove(job) if job.settings.verify else {}
+        if refuted := self._outcomes("refuted", ""):
             raise RefutedError("\n".join(refuted))
 
-    def _proofs(self, status: str, prefix: str) -> list[str]:
+    def _prove(self, job: Job) -> dict[str, Proof]:
+        from rvopt.validate.compiled import verify_object
+
+        return verify_object(job, self._compiled, self.to_object())
+
+    def _outcomes(self, status: str, prefix: str) -> list[str]:
         return [
-            f"{self._source.name}: in function '{each.code.name}': {prefix}" + "\n  ".join(each.proof.lines())
-            for each in self._compiled
-            if each.proof and each.proof.status == status
+            f"{self._source.name}: in function '{name}': {prefix}" + "\n  ".join(proof.lines())
+            for name, proof in self._proofs.items()
+            if proof.status == status
         ]
+
+    @property
+    def proof_counts(self) -> dict[str, int]:
+        """Under `verify`: how many functions each method has proved, and how many are `undecided`."""
+        return Counter(proof.method or proof.status for proof in self._proofs.values())
+
+    def _proof_of(self, compiled: Compiled) -> Proof | None:
+        """A shared routine is proved as a part of each function that calls it."""
+        return self._proofs.get(compiled.code.name)
 
     @property
     def march(self) -> str:
@@ -92,7 +113,7 @@ class Compilation:
             *own,
             *self._diagnostics,
             *self._assembler_warnings,
-            *self._proofs("undecided", "warning: "),
+            *self._outcomes("undecided", "warning: "),
         )
 
     @property
@@ -103,7 +124,7 @@ class Compilation:
                 tuple(emit.instruction_texts(each.code)),
                 emit.cost(each.code, self._options),
                 each.code.data,
-                each.proof.status if each.proof else None,
+                proof.status if (proof := self._proof_of(each)) else None,
                 each.explanation,
             )
             for each in self._compiled
@@ -114,7 +135,8 @@ class Compilation:
 
     def to_assembly(self) -> str:
         comments = {
-            e.code.name: [*e.explanation, *(e.proof.lines() if e.proof else ())] for e in self._compiled
+            each.code.name: [*each.explanation, *(proof.lines() if (proof := self._proof_of(each)) else ())]
+            for each in self._compiled
         }
         return self._assembly(emit.Extras(comments, self._assembler.features))
 
@@ -124,6 +146,10 @@ class Compilation:
 
     def to_object(self) -> bytes:
         """What the assembler says of the source's assembly text joins `warnings`."""
+        self._object = self._object or self._write_object()
+        return self._object
+
+    def _write_object(self) -> bytes:
         source = self._source
         has_text = source.module.assembly.strip() or any(code.has_assembly for code in self._codes)
         if not has_text and not self._described and not self._foreign:
@@ -164,7 +190,7 @@ class Compilation:
                 "bytes": len(each.code),
                 "code": each.code.hex(),
             }
-            | ({"proof": compiled.proof.as_json()} if compiled.proof else {})
+            | ({"proof": proof.as_json()} if (proof := self._proof_of(compiled)) else {})
             | ({"explanation": each.explanation} if each.explanation else {})
             for each, compiled in zip(self.functions, self._compiled, strict=True)
         ]

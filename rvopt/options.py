@@ -27,7 +27,6 @@ def choose_options(settings: Settings, target: Target) -> Options:
         rules,
         settings.constant_time,
         settings.explain,
-        settings.verify,
         pipeline,
     )
 

@@ -182,12 +182,15 @@ def lower(
     target: Target,
     options: Options,
     dumps: Sequence[str] = (),
+    observe: Callable[[str, Function, Context], None] | None = None,
 ) -> tuple[Lowered, Context]:
-    """The IR passes, and instruction selection."""
+    """The IR passes, and instruction selection. `observe` sees the function after each pass."""
     context = Context(function, symbols, target, options)
     _dump("read", function, dumps)
     for name, run in IR_PASSES.items():
         function = run(function, context)
+        if observe:
+            observe(name, function, context)
         if dumps:
             _dump(name, replace(function, slots=tuple(context.slots)), dumps)
     return select_instructions(function, context), context

@@ -1,7 +1,7 @@
 """Runs the passes over modules, with each function in any process.
 
 A function's task pauses twice: before register allocation, until the functions that it calls have their
-registers; and when it is finished, for the module passes. Last, it is assembled and, on request, proved.
+registers; and when it is finished, for the module passes. Last, it is assembled.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from rvopt.cache import FunctionCache, ModuleCache
 from rvopt.codegen.bulk_saves import bulk_count
@@ -32,9 +32,7 @@ from rvopt.passes import PASS_NAMES, generate_code, lower, run_module_passes
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.settings import Settings
 from rvopt.support.workers import Group, run_groups
-
-if TYPE_CHECKING:
-    from rvopt.validate.proof import Proof
+from rvopt.validate.witness import Recorder, Witness
 
 _LINES_FOR_A_PROCESS = 400  # Of LLVM IR: about one e-graph.
 _BEFORE_ALLOCATION, _BEFORE_FRAME = "reorder", "pair-moves"
@@ -73,17 +71,16 @@ class Job:
         return replace(options, constant_time=True) if name in self._constant_time else options
 
     def context_of(self, name: str) -> CodegenContext:
-        """A proof covers one function, so under `verify` none relies on another's code."""
         options = self.options_of(name)
-        is_alone = self.one_function or self.settings.verify or not options.level
-        return CodegenContext(Costs(self.source.target_of(name), options), self.settings.verify, is_alone)
+        is_alone = self.one_function or not options.level
+        return CodegenContext(Costs(self.source.target_of(name), options), is_alone=is_alone)
 
 
 def with_data_placed(job: Job) -> Job:
     source, module = job.source, job.source.module
     if source.unit and source.unit.small_data_limit and source.target.code_model != "pic":
         module = with_small_data(module, source.unit.small_data_limit)
-    if job.options.level and not job.settings.verify and "global-merge" not in job.declined:
+    if job.options.level and "global-merge" not in job.declined:
         bodies = (body for body in module.functions.values() if isinstance(body, LazyBody))
         module = with_merged_globals(
             module, (body.references for body in bodies), source.target.code_model == "pic"
@@ -95,13 +92,13 @@ def with_data_placed(job: Job) -> Job:
 class Compiled:
     code: Code
     warnings: tuple[str, ...] = ()
-    proof: Proof | None = None
+    witness: Witness | None = None  # Under `verify`.
     explanation: tuple[str, ...] = ()
     rules: tuple[str, ...] = ()  # Under `explain`: the names of those used.
     drawing: str = ""
     symbol: Symbol | None = None  # Of a routine that the module passes have made.
     place: int = 0  # In the order of memory.
-    aliases: tuple[str, ...] = ()  # The functions that were merged into this one.
+    aliases: tuple[tuple[str, Witness | None], ...] = ()  # The functions that were merged into this one.
 
 
 class _Waiting(NamedTuple):
@@ -120,6 +117,11 @@ class _Final(NamedTuple):
     function: MachineFunction | None  # None if it has no code of its own.
 
 
+class _Merged(NamedTuple):
+    name: str
+    checkpoints: str
+
+
 def _ask(message: _Waiting | _Refused | MachineFunction) -> Generator[Any, Any, Any]:
     answer = yield message
     while answer is None:
@@ -135,8 +137,9 @@ class _Task:
         self.place = f"{job.source.name}: in function '{name}'"
         self.lowered: Lowered | None = None
         self.warnings: list[str] = []
+        self.checkpoints = ""
 
-    def run(self) -> Generator[Any, Any, Compiled | None]:
+    def run(self) -> Generator[Any, Any, Compiled | _Merged | None]:
         job, source = self.job, self.job.source
         try:
             self.function = function = source.module.functions[self.name]()
@@ -152,13 +155,12 @@ class _Task:
         except UnsupportedError as error:
             return (yield from self._refuse(error))
         final: _Final = yield from _ask(machine)
-        return self._finish(final.function) if final.function else None
+        return self._finish(final.function) if final.function else _Merged(self.name, self.checkpoints)
 
-    def _refuse(self, error: UnsupportedError) -> Generator[Any, Any, Compiled | None]:
+    def _refuse(self, error: UnsupportedError) -> Generator[Any, Any, None]:
         if self.job.refused is None:
             raise error
         yield from _ask(_Refused(self.name, str(error)))
-        return None
 
     @contextmanager
     def _placed(self) -> Iterator[None]:
@@ -169,13 +171,12 @@ class _Task:
 
     def _select(self) -> MachineFunction:
         job, settings = self.job, self.job.settings
+        recorder = Recorder(self.function) if settings.verify else None
         lowered, context = lower(
-            self.function, job.source.module.symbols, self.target, self.options, settings.print_after
+            self.function, job.source.module.symbols, self.target, self.options, settings.print_after, recorder
         )
-        self.warnings = context.warnings
-        self.lowered = (
-            lowered if settings.verify or settings.explain else None
-        )  # Not held while others compile.
+        self.warnings, self.checkpoints = context.warnings, recorder.text() if recorder else ""
+        self.lowered = lowered if settings.explain else None  # Not held while others compile.
         return generate_code(
             lowered.function, self.context, until=_BEFORE_ALLOCATION, dumps=settings.print_after
         )
@@ -205,11 +206,11 @@ class _Task:
         ]
         known = (yield from _ask(_Waiting(self.name, awaited))) if awaited else {}
         if cache and not selected and (cached := cache.get(known)):
-            machine, self.warnings = cached
+            machine, self.warnings, self.checkpoints = cached
             return machine
         machine = self._allocate(selected or self._select(), known)
         if cache:
-            cache.put(known, machine, self.warnings)
+            cache.put(known, machine, self.warnings, self.checkpoints)
         return machine
 
     def _finish(self, machine: MachineFunction) -> Compiled:
@@ -218,32 +219,13 @@ class _Task:
             code = assemble(machine, self.target, job.source.module.symbols)
         compiled = Compiled(code, tuple(f"{self.place}: warning: {each}" for each in self.warnings))
         if job.settings.verify:
-            compiled = replace(compiled, proof=self._prove(machine, code))
+            compiled = replace(compiled, witness=Witness(self.checkpoints, machine.slot_offsets))
         if job.settings.explain and self.lowered:
             from rvopt.explain import explain
 
             lines, rules, drawing = explain(self.lowered, code, self.target, self.options)
             compiled = replace(compiled, explanation=lines, rules=rules, drawing=drawing)
         return compiled
-
-    def _prove(self, machine: MachineFunction, code: Code) -> Proof:
-        from rvopt.validate.proof import Proof
-
-        if code.has_assembly:
-            return Proof("undecided", reason="it has inline assembly")
-        if self.cache and (proof := self.cache.get_proof(machine)):
-            return proof
-        from rvopt.validate.compiled import verify_function
-
-        if not self.lowered:  # The cache has the code, but not the hints that its proof needs.
-            machine.ssa = self._allocate(self._select(), {}).ssa
-        assert self.lowered
-        proof = verify_function(
-            self.function, self.lowered, machine, code, self.job.source.module, self.target
-        )
-        if self.cache:
-            self.cache.put_proof(machine, proof)
-        return proof
 
 
 class _Meeting:
@@ -288,16 +270,18 @@ class _Meeting:
             raise type(error)(f"{self._job.source.name}: {error}") from error
         return {function.name: function for function in module.functions}
 
-    def in_order(self, results: list[Compiled | None]) -> list[Compiled]:
+    def in_order(self, results: list[Compiled | _Merged | None]) -> list[Compiled]:
         """As in the source, and then the routines that the module passes have made."""
-        module, compiled = self._module, {each.code.name: each for each in results if each}
+        module, merged = self._module, dict(each for each in results if isinstance(each, _Merged))
+        compiled = {each.code.name: each for each in results if isinstance(each, Compiled)}
         for function in module.functions:
             if function.name not in compiled:
                 code = assemble(function, module.target, module.symbols)
                 compiled[function.name] = Compiled(code, symbol=module.symbols[function.name])
         for alias in module.aliases:
             kept = compiled[alias.target]
-            compiled[alias.target] = replace(kept, aliases=(*kept.aliases, alias.name))
+            witness = kept.witness and kept.witness._replace(checkpoints=merged[alias.name])
+            compiled[alias.target] = replace(kept, aliases=(*kept.aliases, (alias.name, witness)))
         places = {function.name: place for place, function in enumerate(module.functions)}
         return [replace(each, place=places[name]) for name, each in compiled.items()]
 
@@ -308,11 +292,11 @@ def compile_function(name: str, source: Source, options: Options, settings: Sett
     (compiled,) = run_groups([Group([_Task(name, job).run], [1], _Meeting(job, [name]))], 1)
     if isinstance(compiled, InputError):
         raise compiled
-    assert compiled[0]
+    assert isinstance(compiled[0], Compiled)
     return compiled[0]
 
 
-def _group(job: Job) -> tuple[Group[Compiled | None], _Meeting]:
+def _group(job: Job) -> tuple[Group[Compiled | _Merged | None], _Meeting]:
     source = job.source
     bodies = {name: body for name, body in source.module.functions.items() if name not in (job.refused or ())}
     for name in job.settings.print_after:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from rvopt.isel.riscv.compressed import expand
 from rvopt.isel.riscv.instruction import FORMATS, REGISTER_POSITIONS, Instruction, gather, scatter
@@ -56,7 +56,12 @@ def decode(data: bytes, target: Target, offset: int = 0) -> Decoded | None:
     if offset + size > len(data):
         return None
     word = int.from_bytes(data[offset : offset + size], "little")
-    decoded = _decode_word(word, target) if size == 4 else _decode_half(word, target)
+    return _decoded(word, target)
+
+
+@lru_cache(maxsize=1 << 16)
+def _decoded(word: int, target: Target) -> Decoded | None:
+    decoded = _decode_word(word, target) if word & 3 == 3 else _decode_half(word, target)
     if (
         decoded
         and target.has("e")

@@ -62,7 +62,6 @@ class Options:
     rules: tuple[Rule, ...] = ()  # A user's, already proved.
     constant_time: bool = False
     explain: bool = False
-    verify: bool = False  # Leaves out what the proofs of functions do not cover.
     pipeline: Pipeline = Pipeline()  # noqa: RUF009 (It is frozen.)
     mining: bool = False  # Leaves out the search and the mined rules, to show what the other rules reach.
 

@@ -36,6 +36,17 @@ def encode(op: Op, word_bytes: int) -> int:
     return _STACK[op.name] | min(count + 3, 15) << 4 | extra // 16 << 2
 
 
+def decode(half: int, word_bytes: int) -> Op | None:
+    for name, bits in _MOVES.items():
+        if half & 0xFC63 == bits:
+            return Op(name, None, (MOVABLE[half >> 7 & 7], MOVABLE[half >> 2 & 7]))
+    for name, bits in _STACK.items():
+        if half & 0xFF03 == bits and half >> 4 & 15 >= 4:
+            count = list_length((half >> 4 & 15) - 3)
+            return Op(name, None, (SAVED[count - 1],), least_bytes(count, word_bytes) + 16 * (half >> 2 & 3))
+    return None
+
+
 def text(op: Op) -> str:
     names = [REGISTER_NAMES[register] for register in op.sources]
     if op.name in _MOVES:

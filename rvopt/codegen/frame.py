@@ -167,8 +167,8 @@ class _Frame:
         return StackWord(S1 if self.dynamic else SP, offset)
 
     def slot_offsets(self) -> tuple[int, ...] | None:
-        """Slots that no instruction mentions are imagined below the frame."""
-        if self.moves_sp:
+        """As if no aligning moved SP. Slots that no instruction mentions are imagined below the frame."""
+        if self.dynamic:
             return None
         offsets, below = [], 0
         for index, slot in enumerate(self.function.slots):

@@ -263,4 +263,4 @@ def _finish(unit: TranslationUnit, given: argparse.Namespace) -> int:
     if cc1.stack_usage_file:
         write_output(cc1.stack_usage_file, outcome.stack_usage)
     write_output(cc1.output, outcome.contents)
-    return UNDECIDED if given.verify and not outcome.is_proved else DONE
+    return UNDECIDED if outcome.proof_counts.get("undecided") else DONE

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rvopt.emit.code import SlotVariable
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.instruction import LOAD, STORE, MachineInstr
+from rvopt.mir.frame import is_realigned
 
 
 def instruction_locations(
@@ -29,7 +30,7 @@ def instruction_locations(
 
 def slot_variables(function: MachineFunction) -> tuple[SlotVariable, ...]:
     """From the caller's SP where that can be, which is right even while the frame is being made."""
-    offsets = function.slot_offsets
+    offsets = None if is_realigned(function) else function.slot_offsets
     return tuple(
         SlotVariable(*variable, None, offsets[index]) if offsets else SlotVariable(*variable, *address)
         for index, address in enumerate(function.slot_addresses)

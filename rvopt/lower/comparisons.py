@@ -22,7 +22,6 @@ def lower_memcmp(function: Function, context: Context) -> Function:
         is_declined
         or not options.level
         or options.constant_time
-        or options.verify
         or not any(map(context.symbols.get, _NAMES))
     ):
         return function

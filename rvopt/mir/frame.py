@@ -41,9 +41,13 @@ def frame_alignment(function: MachineFunction) -> int:
     return max([*(each.stack_alignment for each in conventions), *(slot.align for slot in function.slots)])
 
 
+def is_realigned(function: MachineFunction) -> bool:
+    return frame_alignment(function) > function.convention.stack_alignment
+
+
 def frame_registers(function: MachineFunction) -> tuple[Register, ...]:
     """The frame pointer where one is needed, and S1 for the slots where neither it nor SP can reach them."""
-    dynamic, realigned = is_dynamic(function), frame_alignment(function) > function.convention.stack_alignment
+    dynamic, realigned = is_dynamic(function), is_realigned(function)
     if dynamic and realigned:
         return FP, S1
     return (FP,) if dynamic or realigned or "frame-pointer" in function.attributes else ()

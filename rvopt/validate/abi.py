@@ -1,4 +1,4 @@
-"""The psABI's integer calling convention. It is written apart from the back end's, which it checks."""
+"""The psABI's calling convention. It is written apart from the back end's, which it checks."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from functools import reduce
 
 from rvopt.ir.effects import Passed, ResultLayout
 from rvopt.ir.function import Function, Return
-from rvopt.isel.riscv.op import A0, RA, SP
+from rvopt.isel.riscv.op import A0, F0, RA, SP
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.evaluate import fold
+from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, apply, concat, const, resize
 from rvopt.validate.machine import Registers, Unknown
 
@@ -22,6 +23,9 @@ REGISTER_NAMES = (
 )
 # What a function must give back as it found it.
 PRESERVED = tuple(r for r, name in enumerate(REGISTER_NAMES) if name[0] == "s" or name in ("gp", "tp"))
+_FLOAT_PRESERVED = tuple(F0 + r for r in (8, 9, *range(18, 28)))
+_FLOAT_ARGUMENTS = range(F0 + 10, F0 + 18)
+STACK = 100  # A location is a register, or this plus the number of a word of the stack arguments.
 
 
 def is_embedded(target: Target) -> bool:
@@ -51,6 +55,20 @@ def preserved(target: Target) -> tuple[int, ...]:
     return tuple(r for r in PRESERVED if r < 16 or not is_embedded(target))
 
 
+def float_bits(target: Target) -> int:
+    """Of the widest value that is passed in a floating-point register."""
+    return {"f": 32, "d": 64, "q": 64}.get(target.abi[-1], 0)
+
+
+def owed_to_the_caller(target: Target) -> tuple[int, ...]:
+    return (*preserved(target), *(_FLOAT_PRESERVED if float_bits(target) else ()))
+
+
+def kept_by_callees(target: Target) -> tuple[int, ...]:
+    """In all their bits."""
+    return owed_to_the_caller(target) if float_bits(target) == target.flen else preserved(target)
+
+
 def clobber(registers: Registers, target: Target, unknown: Unknown, occasion: str) -> None:
     kept = preserved(target)
     for register in range(RA, len(registers)):
@@ -74,6 +92,56 @@ def positions(widths: Sequence[int], target: Target, fixed: int | None = None) -
     return found
 
 
+def _in_float_registers(values: Sequence[Passed], target: Target, fixed: int | None) -> list[int]:
+    free = iter(_FLOAT_ARGUMENTS)
+    return [
+        next(free, 0) if 0 < each.floating <= float_bits(target) and (fixed is None or index < fixed) else 0
+        for index, each in enumerate(values)
+    ]
+
+
+def locations(values: Sequence[Passed], target: Target, fixed: int | None = None) -> tuple[list[list[int]], int]:
+    """Those of each argument or result, none of which is indirect; and the number of the next free word."""
+    floats, count = _in_float_registers(values, target, fixed), argument_registers(target)
+    widths = [0 if register else each.term.width for each, register in zip(values, floats, strict=True)]
+    *firsts, end = positions(widths, target, fixed)
+    words = (range(first, first + word_count(width, target)) for first, width in zip(firsts, widths, strict=True))
+    places = ([A0 + at if at < count else STACK + at - count for at in each] for each in words)
+    return [[register] if register else each for register, each in zip(floats, places, strict=True)], end
+
+
+def location_bits(place: int, target: Target) -> int:
+    return target.flen if F0 <= place < STACK else target.xlen
+
+
+def is_indirect(value: Passed, target: Target) -> bool:
+    return word_count(value.term.width, target) > 2
+
+
+def returns_in_memory(values: Sequence[Passed], target: Target) -> bool:
+    pairs = zip(values, _in_float_registers(values, target, None), strict=True)
+    return sum(1 if register else word_count(each.term.width, target) for each, register in pairs) > 2
+
+
+def boxed(value: Term, target: Target) -> Term:
+    """As a floating-point register holds it."""
+    rest = target.flen - value.width
+    return fold(concat(const(-1, rest), value)) if rest else value
+
+
+def contents_of(value: Passed, first: int, target: Target) -> list[Term]:
+    """What its locations must hold, given the first of them."""
+    return [boxed(value.term, target)] if F0 <= first < STACK else words_of(value.term, value.extension, target)
+
+
+def promised_of(value: Passed, last: int, target: Target) -> Facts | None:
+    """What is known of the last of its locations."""
+    width = value.term.width
+    if F0 <= last < STACK:
+        return Facts.unknown(target.flen)._replace(ones=(1 << target.flen) - (1 << width))
+    return Facts.extended(target.xlen, width % target.xlen, value.extension) if width % target.xlen else None
+
+
 def words_of(value: Term, extension: str, target: Target) -> list[Term]:
     """Lowest first. Without an extension, the last is only as wide as what it must hold."""
     xlen = target.xlen
@@ -87,14 +155,14 @@ def filled(word: Term, name: str, target: Target, unknown: Unknown) -> Term:
     return word if word.width == target.xlen else fold(concat(unknown(name, target.xlen - word.width), word))
 
 
-def _integer_layout(width: int, target: Target) -> ResultLayout:
+def integer_layout(width: int, target: Target) -> ResultLayout:
     """Of an integer of over two words, which passes through memory."""
     align = 2 * target.word_bytes
     return ResultLayout((0,), -(-width // (8 * align)) * align, align)
 
 
 def result_layout(function: Function, target: Target) -> ResultLayout:
-    return function.result_layout or _integer_layout(sum(result_widths(function)), target)
+    return function.result_layout or integer_layout(sum(result_widths(function)), target)
 
 
 def result_widths(function: Function) -> tuple[int, ...]:
@@ -149,7 +217,7 @@ def enter(function: Function, target: Target, unknown: Unknown) -> Entry:
             words = words_of(value, parameter.extension, target)
             words[-1] = filled(words[-1], f"upper bits of argument {index}", target, unknown)
             entry.copies[address] = reduce(lambda low, high: fold(concat(high, low)), words)
-            entry.owned[address] = _integer_layout(value.width, target).size
+            entry.owned[address] = integer_layout(value.width, target).size
             entry.aligns[address] = target.word_bytes
             passed.append(Passed(address))
         else:

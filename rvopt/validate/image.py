@@ -6,12 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rvopt.emit import Code
-from rvopt.ir.module import Module
-from rvopt.isel.riscv.pool import pooled_value
-from rvopt.isel.riscv.target import Target
-from rvopt.rewrite.term import mask
-
 # No symbol of a user's holds a null.
 GOT = "\0got."  # Before a name: the word that holds its address.
 CODE = "\0code"
@@ -22,7 +16,7 @@ Runs = Sequence[tuple[int, bytes]]  # Bytes at offsets from a symbol.
 class Fixup(NamedTuple):
     """An immediate that the linker writes. The addend of `pc_lo` is the offset of its auipc."""
 
-    kind: Literal["hi", "lo", "pc_hi", "pc_lo", "jump", "other"]
+    kind: Literal["hi", "lo", "pc_hi", "pc_lo", "tp_hi", "tp_lo", "jump", "other"]
     symbol: str
     addend: int = 0
 
@@ -36,7 +30,7 @@ class TableEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class Image:
-    data: bytes  # They lie at the symbol CODE.
+    data: bytes  # All the code's sections. They lie at the symbol CODE.
     entry: int
     fixups: Mapping[int, Fixup]
     constants: Mapping[str, Runs]  # What may not be written, by symbol.
@@ -47,45 +41,13 @@ class Image:
     lost: frozenset[str] = frozenset()  # The source's symbols whose place cannot be told.
     extents: Mapping[str, int] = field(default_factory=dict)  # How many bytes can be read at each symbol.
     defined: frozenset[str] = frozenset()  # A routine of one of these names is not the library's.
+    end: int = 0  # Of the function.
+    functions: Mapping[str, range] = field(default_factory=dict)  # Where each piece of code with a name lies.
+    # The offsets across which the linker may change distances: where it relaxes, and between sections.
+    shifting: Sequence[int] = ()
 
     def place(self, name: str) -> tuple[str, int]:
         return self.placed.get(name, (name, 0))
-
-
-def image_of(
-    code: Code, module: Module, constants: Mapping[str, bytes], sizes: Mapping[str, int], target: Target
-) -> Image:
-    fixups = {}
-    for placed in code.instructions:
-        if (reference := placed.reference) is None or not reference.relaxable:
-            continue
-        if isinstance(reference.symbol, int):
-            fixups[placed.offset] = Fixup("pc_lo", "", code.labels[reference.symbol])
-        else:
-            fixups |= fixups_of(reference.kind, placed.offset, reference.symbol, reference.addend)
-    pools = {name: pooled_value(name) for name in code.symbols}
-    pooled = {
-        name: (value & mask(64)).to_bytes(8, "little") for name, value in pools.items() if value is not None
-    }
-    return Image(
-        code.data,
-        0,
-        fixups,
-        {name: [(0, data)] for name, data in (*constants.items(), *pooled.items())},
-        {alias.name: (alias.target, alias.offset) for alias in module.aliases},
-        {name: symbol.align for name, symbol in module.symbols.items() if symbol.kind == "object"}
-        | dict.fromkeys(pooled, target.word_bytes)
-        | dict.fromkeys(code.tables, 4),
-        {
-            (name, 4 * index): TableEntry(
-                code.labels[label], None if target.code_model == "medlow" else (name, 0)
-            )
-            for name, labels in code.tables.items()
-            for index, label in enumerate(labels)
-        },
-        extents=sizes,
-        defined=frozenset(name for name, symbol in module.symbols.items() if symbol.defined),
-    )
 
 
 def fixups_of(relocation: str, offset: int, symbol: str, addend: int) -> dict[int, Fixup]:
@@ -95,6 +57,10 @@ def fixups_of(relocation: str, offset: int, symbol: str, addend: int) -> dict[in
             return {offset: Fixup("hi", symbol, addend)}
         case "lo12_i" | "lo12_s":
             return {offset: Fixup("lo", symbol, addend)}
+        case "tprel_hi20":
+            return {offset: Fixup("tp_hi", symbol, addend)}
+        case "tprel_lo12_i" | "tprel_lo12_s":
+            return {offset: Fixup("tp_lo", symbol, addend)}
         case "pcrel_hi20":
             return {offset: Fixup("pc_hi", symbol, addend)}
         case "got_hi20":

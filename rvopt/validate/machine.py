@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +11,6 @@ from typing import Literal
 from rvopt.isel.riscv.encoding import decode
 from rvopt.isel.riscv.instruction import Instruction
 from rvopt.isel.riscv.op import RA, Op
-from rvopt.isel.riscv.pool import pooled_value
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.evaluate import Program, fold
 from rvopt.rewrite.operators import to_primitives
@@ -27,6 +27,8 @@ _FORMATS_OF_FIXUPS = {
     "lo": ("I", "load", "store", "jump-register"),
     "pc_hi": ("pc-relative",),
     "pc_lo": ("I", "load", "store", "jump-register"),
+    "tp_hi": ("U",),
+    "tp_lo": ("I", "load", "store"),
     "jump": ("branch", "jump"),
     "other": (),
 }
@@ -136,11 +138,7 @@ class Machine:
         is_aligned = (offset - self.image.entry) % (2 if self.target.has("zca") else 4) == 0
         decoded = decode(self.image.data, self.target, offset) if offset >= 0 and is_aligned else None
         fixup = self.image.fixups.get(offset)
-        if (
-            decoded is None
-            or decoded.instruction.floating
-            or (offset + 2 in self.image.fixups and decoded.size == 4)
-        ):
+        if decoded is None or (offset + 2 in self.image.fixups and decoded.size == 4):
             return Step(offset, "unknown")
         row, op = decoded.instruction, decoded.op
         if fixup and (
@@ -151,7 +149,11 @@ class Machine:
         destination = fixup.addend if fixup else offset + (op.immediate or 0)
         is_local = not fixup or fixup.symbol == CODE
         action: Action = "unknown"
-        if row.format == "trap":
+        if row.format in ("branch", "jump") and not fixup and self._may_shift(offset, destination):
+            return Step(offset, "unknown")
+        if row.floating:  # Only the lifter knows these, and the opaque ones.
+            pass
+        elif row.format == "trap":
             action = "trap"
         elif row.kind == "jump":
             action = "call" if op.result == RA else "goto" if row.format == "jump" and is_local else "leave"
@@ -163,14 +165,17 @@ class Machine:
             action = row.kind
         return Step(offset, action, offset + decoded.size, destination, row, op)
 
+    def _may_shift(self, one: int, other: int) -> bool:
+        return bisect_left(self.image.shifting, one) != bisect_left(self.image.shifting, other)
+
     def value(self, step: Step, registers: Registers) -> Term:
         """A result, an access's address, a branch's condition, or where a call or a `leave` goes."""
         row, fixup = step.row, self.image.fixups.get(step.offset)
         assert step.op.immediate is None or isinstance(step.op.immediate, int)
         immediate = const(step.op.immediate or 0, self.xlen)
-        if fixup and fixup.kind in ("hi", "pc_hi"):
+        if fixup and fixup.kind in ("hi", "pc_hi", "tp_hi"):
             # The linker refuses an address that the two parts cannot make.
-            return normalized(self.address(fixup.symbol, fixup.addend) - self._low(fixup, step.offset))
+            return normalized(self._whole(fixup) - self._low(fixup, step.offset))
         if row.format == "jump":
             return self.address(fixup.symbol if fixup else CODE, step.destination)
         if fixup and fixup.kind != "jump":
@@ -183,9 +188,13 @@ class Machine:
         )
         return normalized(self.address(CODE, step.offset) + value) if row.format == "pc-relative" else value
 
+    def _whole(self, fixup: Fixup) -> Term:
+        address = self.address(fixup.symbol, fixup.addend)
+        return address - self.unknown("register tp", self.xlen) if fixup.kind.startswith("tp") else address
+
     def _low(self, fixup: Fixup, auipc: int) -> Term:
-        if fixup.kind in ("hi", "lo"):
-            return low_part(self.address(fixup.symbol, fixup.addend))
+        if not fixup.kind.startswith("pc"):
+            return low_part(self._whole(fixup))
         return self.unknown(f"low part {auipc}", self.xlen)
 
     def jump(self, step: Step, registers: Registers) -> Term:
@@ -211,10 +220,6 @@ class Machine:
         """Register-wide. The code model makes it fit four bytes, as a signed number."""
         address = self.address(CODE, entry.destination)
         return normalized(address - self.address(*entry.base)) if entry.base else address
-
-    def from_pool(self, address: Term, size: int) -> Term | None:
-        value = pooled_value(self.names.get(address, ""))
-        return None if value is None else const(value, 8 * size)
 
 
 def write(registers: Registers, step: Step, value: Term) -> None:

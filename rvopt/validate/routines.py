@@ -1,14 +1,19 @@
-"""What libgcc's integer routines compute."""
+"""What the routines of libgcc and libm compute, which a compiler calls in the place of instructions."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import cache
 
+from rvopt.ir.effects import Passed
 from rvopt.isel.riscv.op import A0
 from rvopt.isel.riscv.target import Target
+from rvopt.rewrite import floats
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.operators import to_primitives
-from rvopt.rewrite.term import Term, apply, compare, concat, resize, select, transform
+from rvopt.rewrite.term import Term, apply, compare, concat, const, resize, select, transform, var
+from rvopt.validate import abi
 from rvopt.validate.abi import clobber, words_of
 from rvopt.validate.machine import Registers, Unknown
 
@@ -63,3 +68,84 @@ def call_routine(name: str, registers: Registers, target: Target, unknown: Unkno
     for register, word in enumerate(words_of(transform(to_primitives(result), fold, {}), "sext", target), A0):
         registers[register] = word
     return True
+
+
+def _unknown_function(name: str, width: int, *operands: Term) -> Term:
+    return Term(f"?.{name}", width, operands)
+
+
+@cache
+def _float_routines() -> dict[str, str]:
+    """The operator that each computes, or for a comparison, that it tests."""
+
+    def mode(kind: floats.Type) -> str:
+        return floats.MODES[kind.name if kind.precision else str(kind.bits)]
+
+    found = {}
+    for op, (action, result, (first, *_)) in floats.OPERATORS.items():
+        if action in ("add", "sub", "mul", "div"):
+            found[f"__{action}{mode(result)}3"] = op
+        elif action in ("eq", "lt", "le"):
+            others = {"eq": ("ne", "unord"), "lt": ("gt",), "le": ("ge",)}[action]
+            found |= {f"__{each}{mode(first)}2": op for each in (action, *others)}
+        elif action == "convert" and first.precision:
+            found[f"__{'extend' if result.bits > first.bits else 'trunc'}{mode(first)}{mode(result)}2"] = op
+        elif action == "convert":
+            found[f"__float{'un' * (first.name[0] == 'u')}{mode(first)}{mode(result)}"] = op
+        elif action == "trunc" and not result.precision:
+            found[f"__fix{'uns' * (result.name[0] == 'u')}{mode(first)}{mode(result)}"] = op
+        elif result.precision and action in ("sqrt", "fma", "min", "max", *floats.ROUNDINGS):
+            found.setdefault("f" * (action in ("min", "max")) + action + floats.LIBM_SUFFIXES[result.name], op)
+    return found
+
+
+def _comparison(name: str, op: str, x: Term, y: Term) -> Term:
+    """Only the sign of the result is specified."""
+    test = name[2:-3]
+    if test == "unord":
+        holds = floats.operate(op, x, x) & floats.operate(op, y, y)
+    else:
+        holds = floats.operate(op, y, x) if test in ("gt", "ge") else floats.operate(op, x, y)
+    rest = _unknown_function(name, 30, x, y)
+    if test in ("eq", "ne", "unord"):
+        return select(holds, const(0, 32), resize(select(rest, rest, 1), 32, "sext"))
+    number = resize(concat(holds, rest), 32, "sext") + (test in ("le", "ge"))
+    return -number if test in ("gt", "ge") else number
+
+
+def routine_results(name: str, read: Callable[[int], Term | None], target: Target) -> dict[int, Term] | None:
+    """What a routine leaves in the locations of its result. None if the name is no routine's."""
+
+    def word(place: int) -> Term:
+        found = read(place) or const(0, 1)
+        rest = abi.location_bits(place, target) - found.width
+        return concat(_unknown_function("upper", rest, found), found) if rest else found
+
+    if _NAME.fullmatch(name):
+        registers = [word(each) if A0 <= each < A0 + 4 else const(0, target.xlen) for each in range(32)]
+        operands = registers[A0 : A0 + 4]
+        if not call_routine(name, registers, target, lambda what, width: _unknown_function(name + what, width, *operands), ""):  # fmt: skip
+            return None
+        return {place: registers[place] for place in (A0, A0 + 1)}
+    if not (op := _float_routines().get(name)):
+        return None
+    operator = floats.OPERATORS[op]
+    passed = [Passed(var("", each.bits), floating=each.bits * bool(each.precision)) for each in operator.types]
+    if any(abi.is_indirect(each, target) for each in passed):
+        return None
+    values = []
+    for kind, places in zip(operator.operands, abi.locations(passed[1:], target)[0], strict=True):
+        whole = concat(word(places[1]), word(places[0])) if places[1:] else word(places[0])
+        value = resize(whole, kind.bits)
+        if kind.bits < whole.width and (not kind.precision or places[0] != min(places[0], 31)):
+            proper = abi.boxed(value, target) if kind.precision else resize(value, whole.width, "sext")
+            value = select(compare("eq", whole, proper), value, _unknown_function("improper", kind.bits, whole))
+        values.append(value)
+    if operator.result.bits == 1:
+        result = Passed(_comparison(name, op, *values), "sext")
+    else:
+        result = Passed(floats.operate(op, *values), "" if passed[0].floating else "sext", floating=passed[0].floating)
+    (places,), _ = abi.locations([result], target)
+    contents = dict(zip(places, abi.contents_of(result, places[0], target), strict=True))
+    read = contents.get
+    return {place: word(place) for place in places}

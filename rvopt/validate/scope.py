@@ -41,7 +41,7 @@ def _obstacles(function: Function) -> Iterator[str]:
         yield "it uses floating point"
 
 
-def _is_barrier(effect: Effect) -> bool:
+def is_barrier(effect: Effect) -> bool:
     """Whether it is an empty statement each of whose results is an operand."""
     if not isinstance(effect, Assembly) or not effect.statement.text.is_blank:
         return False
@@ -51,7 +51,7 @@ def _is_barrier(effect: Effect) -> bool:
 
 def without_barriers(function: Function, meanings: Mapping[Term, Term]) -> tuple[Function, dict[Term, Term]]:
     """They do nothing. The meanings of variables, such as `Lowered` has, gain those of their results."""
-    if not any(_is_barrier(effect) for block in function.blocks.values() for effect in block.effects):
+    if not any(is_barrier(effect) for block in function.blocks.values() for effect in block.effects):
         return function, dict(meanings)
     values: dict[Term, Term] = {}
     named = dict(meanings)
@@ -60,14 +60,14 @@ def without_barriers(function: Function, meanings: Mapping[Term, Term]) -> tuple
         return transform(term, lambda same: same, values)
 
     for label in reverse_postorder(successors(function)):
-        for effect in filter(_is_barrier, function.blocks[label].effects):
+        for effect in filter(is_barrier, function.blocks[label].effects):
             assert isinstance(effect, Assembly)
             for term, constraint in zip(effect.operands, effect.statement.operands, strict=True):
                 if constraint.tie is not None:
                     result = effect.results[constraint.tie]
                     values[result], named[result] = resize(written_out(term), result.width), result
     blocks = {
-        label: replace(block, effects=tuple(each for each in block.effects if not _is_barrier(each)))
+        label: replace(block, effects=tuple(each for each in block.effects if not is_barrier(each)))
         for label, block in function.blocks.items()
     }
     function = map_operands(replace(function, blocks=blocks), written_out)

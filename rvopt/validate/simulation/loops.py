@@ -1,0 +1,260 @@
+"""The state at a loop's header. It starts optimistic, and each way back that does not fit it weakens it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Literal
+
+from rvopt.ir.effects import Load, Store
+from rvopt.ir.function import Branch
+from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term
+from rvopt.validate.simulation.relations import (
+    CODE,
+    SOURCE,
+    Generalization,
+    Limits,
+    Member,
+    Plan,
+    agreement,
+    members_of,
+    plan,
+    unrelated,
+)
+from rvopt.validate.simulation.side import Side
+from rvopt.validate.simulation.state import Phase, State, holding
+from rvopt.verify.canonical.linear import (
+    add,
+    form_of,
+    from_form,
+    is_inverted,
+    plus,
+    resize,
+    scale,
+    shift_right,
+    truncate,
+)
+from rvopt.verify.canonical.logic import below, invert, is_zero
+from rvopt.verify.canonical.products import multiply
+from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.terms import is_set
+from rvopt.verify.canonical.value import Value, constant, variable
+from rvopt.rewrite.term import signed, variables
+
+# What the passes between the two sides may have done to loops. With `kept`, only to their bodies.
+Change = Literal["kept", "reduced", "unrolled", "any"]
+_PAGE = 4096
+
+
+@dataclass
+class Lessons:
+    """What earlier tries have shown about one header."""
+
+    ways: list[State] = field(default_factory=list)  # Those that did not fit.
+    limits: Limits = field(default_factory=dict)
+    varying: set[tuple[int, Term]] = field(default_factory=set)
+    wrong: set[Hashable] = field(default_factory=set)  # Guesses that failed.
+    kept_facts: int | None = None
+    is_thorough: bool = False  # A plain guess has not been enough.
+
+
+class Header:
+    def __init__(self, entry: State, lessons: Lessons, sides: Sequence[Side], prover: Prover, change: Change) -> None:
+        self._entry, self._lessons, self._sides, self._prover = entry, lessons, sides, prover
+        self._source, self._code = sides
+        self._made = Generalization(entry, sides, prover)
+        self._made.state.known = dict(list(entry.known.items())[: lessons.kept_facts])
+        self._kept = self._made.state.known
+        self.counter, self.trips = variable("trips", self._source.word), 0
+        self._guesses: dict[Hashable, Value] = {}  # Facts that must hold on every way in.
+        self._defined: dict[tuple[int, Term], Hashable] = {}  # The guess that gives each of these its value.
+        varying = self._varying()
+        counted = self._counted(change)
+        self._members = [
+            each
+            for side in (SOURCE, CODE)
+            for each in members_of(side, (term for term in varying[side] if (side, term) not in counted), self._source.word)
+        ]  # fmt: skip
+        self._plan = self._relate(change)
+        self._made.assign({Member(*key, 0, value.width): value for key, value in counted.items()})
+        self._derive()
+        self._guesses |= {key: bit for key, bit in self._candidates() if key not in lessons.wrong}
+        self.state = self._made.state
+        self.state.assume(*self._guesses.values(), *self._in_one_object())
+        self.state.memory.forget()
+        self.state.memory.aligned = {}
+        self.state.phase, self.state.waits, self.state.has_moved = Phase.RUNNING, False, False
+        self.state.unmatched, self.state.leads, self.state.is_in_new_loop = 0, False, False
+        if self.trips:
+            self.state.laps += ((entry.code.label, entry.source.label, 0),)
+        self.state = self.state.copy()
+
+    def _varying(self) -> list[list[Term]]:
+        found = []
+        for number, (side, place) in enumerate(zip(self._sides, (self._entry.source, self._entry.code), strict=True)):
+            live, around = side.live(*place.position), side.order.headers[place.label]
+            inside = set(side.defined_in(around[-1], live) if around else ())
+            found.append([each for each in live if each in inside or (number, each) in self._lessons.varying])
+        return found
+
+    # Equal variables.
+
+    def _relate(self, change: Change) -> Plan:
+        lessons, made = self._lessons, self._made
+        found = plan(self._members, [self._entry, *lessons.ways], lessons.limits, self._prover)
+        guessed: dict[Member, list[Facts]] = {}
+
+        def guess(leader: Member) -> Facts | None:
+            narrower = (each.width for each, (its, _) in found.items() if its is leader and each.width < leader.width)
+            widths = [*narrower, 32] if change == "any" else []
+            usual = [Facts.extended(leader.width, bits, kind) for bits in widths for kind in ("zext", "sext")]
+            usual += [Facts.unknown(64)._replace(ones=-1 << 32 & (1 << 64) - 1)] * (leader.width == 64)  # A boxed float.
+            first = leader.value(self._entry)
+            guessed[leader] = [each for each in usual if first.shows(each) and (leader, each) not in lessons.wrong]
+            return reduce(Facts.both, guessed[leader]) if guessed[leader] else None
+
+        made.introduce(self._members, found, guess)
+        self._guessed = guessed
+        return found
+
+    def _derive(self) -> None:
+        """One side may hand on what the other computes anew from its variables."""
+        ways, used = [self._entry, *self._lessons.ways], list[tuple[int, Term]]()
+        close = {each: its for each, its in self._plan.items() if its[1].bit_count() >= min(each.width, 8)}
+        lone = [each for each in unrelated(self._members, close) if each.width == each.term.width]
+        for member in sorted(lone, key=lambda each: -each.side):
+            other, found = self._sides[1 - member.side], [member.value(way) for way in ways]
+            places = [way.places[1 - member.side] for way in ways]
+            # What rests on a variable with no partner relates nothing, unless that one is then given none.
+            loose = {each.term for each in lone if each.side != member.side and each[:2] in self._defined}
+            terms = other.terms_over(each for each in other.live(*places[0].position) if each not in loose)
+            changing = {each.term for each in self._members if each.side != member.side}
+            steady = set(other.terms_over(set(other.live(*places[0].position)) - changing))
+            for term in (each for each in terms if self._lessons.is_thorough or each not in steady):
+                if term.width == member.width and (member, term) not in self._lessons.wrong:
+                    wanted = [other.value(term, each.values) for each in places]
+                    if agreement(wanted, found, ways, self._prover).bit_count() == member.width:
+                        self._made.assign({member: other.value(term, self._made.state.places[1 - member.side].values)})
+                        self._defined[member[:2]] = member, term
+                        used += ((1 - member.side, each) for each in variables(term))
+                        break
+        # What is left may be what never changes.
+        related = {each[:2] for each in self._members if each not in lone}
+        related.update(used, (x[:2] for each, (leader, _) in self._plan.items() for x in (each, leader) if each not in close))
+        for member in (each for each in lone if each.side == CODE or self._lessons.is_thorough):
+            if member[:2] not in self._defined and member[:2] not in related and ("steady", member) not in self._lessons.wrong:
+                self._made.assign({member: member.value(self._entry)})
+                self._defined[member[:2]] = "steady", member
+
+    # Induction variables, as functions of the number of trips.
+
+    def _counted(self, change: Change) -> dict[tuple[int, Term], Value]:
+        entry, source, code = self._entry, self._source, self._code
+        if change == "kept" or entry.source.index or entry.source.label not in source.order.last:
+            return {}
+        ours, theirs = source.blocks[entry.source.label].parameters, code.blocks[entry.code.label].parameters
+        if ("counter" in self._lessons.wrong) or (not self._lessons.is_thorough and (change == "any" or ours == theirs)):
+            return {}
+        steps = [side.steps(place.label, place.values) for side, place in zip(self._sides, (entry.source, entry.code), strict=True)]  # fmt: skip
+        longest = [max((abs(each.least) for each in its.values() if each.is_const), default=0) for its in steps]
+        self.trips = max(longest[CODE] // longest[SOURCE], 1) if change == "unrolled" and longest[SOURCE] else 1
+        found = {}
+        for side, place in enumerate((entry.source, entry.code)):
+            for term, step in steps[side].items():
+                if ("counted", side, term) not in self._lessons.wrong:
+                    moved = multiply(scale(step, 1 if side else self.trips), resize(self.counter, step.width))
+                    found[side, term] = resize(add(truncate(place.values[term], step.width), moved), term.width, True)
+                    self._defined[side, term] = "counted", side, term
+        return found
+
+    def _progression(self, value: Value) -> tuple[int, Value] | None:
+        """The constant that each trip adds to it, and what it starts as."""
+        terms, number = form_of(value)
+        start = from_form({atom: each for atom, each in terms.items() if atom is not self.counter}, number, value.width)
+        changing = self.counter.support | sum(each.support for each in self._made.symbols)
+        stride = signed(terms.get(self.counter, 0), value.width)
+        return (stride, start) if stride and not start.support & changing else None
+
+    def _exits(self, number: int) -> Iterator[tuple[int, int, Value]]:
+        """For each exit at which a progression reaches zero: its block, the stride's size and the distance."""
+        side, place = self._sides[number], (self._made.state.source, self._made.state.code)[number]
+        for label in side.order.runs_each_time(place.label):
+            end = side.blocks[label].terminator
+            if isinstance(end, Branch) and side.is_over(end.condition, side.live(place.label)):
+                bit = is_set(side.value(end.condition, place.values))
+                test, leaving = (bit.args[0], end.otherwise) if is_inverted(bit) else (bit, end.then)
+                is_exit = test.op == "zero" and not side.order.is_inside(leaving.target, place.label)
+                if is_exit and (found := self._progression(test.args[0])):
+                    yield label, abs(found[0]), scale(found[1], -1 if found[0] > 0 else 1)
+
+    def _candidates(self) -> Iterator[tuple[Hashable, Value]]:
+        code, place = self._code, self._made.state.code
+        for label, stride, distance in self._exits(CODE) if self.trips else ():
+            if stride.bit_count() == 1:
+                yield ("exit", label), invert(below(shift_right(distance, stride.bit_length() - 1), self.counter))
+            elif distance.is_const:
+                yield ("exit", label), invert(below(constant(distance.data // stride, distance.width), self.counter))
+        for index, effect in enumerate(code.blocks[place.label].effects) if self._lessons.is_thorough else ():
+            if isinstance(effect, Load | Store) and effect.align > 1 and code.is_over(effect.address, code.live(place.label)):  # fmt: skip
+                address = code.value(effect.address, place.values)
+                yield ("aligned", index), is_zero(truncate(address, effect.align.bit_length() - 1))
+
+    def _in_one_object(self) -> Iterator[Value]:
+        """A loop that accesses memory in short steps stays in one object, and none is half of memory."""
+        source, place = self._source, self._made.state.source
+        effects = (each for label in source.order.runs_each_time(place.label) for each in source.blocks[label].effects) if self.trips else ()  # fmt: skip
+        addresses = (
+            source.value(each.address, place.values)
+            for each in effects
+            if isinstance(each, Load | Store) and not each.volatile and source.is_over(each.address, source.live(place.label))
+        )  # fmt: skip
+        strides = [abs(found[0]) for each in addresses if (found := self._progression(each))]
+        if not (stride := max((each for each in strides if each <= _PAGE * self.trips), default=0)):
+            return
+        width = self.counter.width
+        most = (1 << width - 1) // stride
+        yield invert(below(constant(most, width), self.counter))
+        body = source.order.body(place.label)
+        exits = [each for label in body for each in source.order.graph[label] if not source.order.is_inside(each, place.label)]  # fmt: skip
+        if self.trips == len(exits) == 1 and all(isinstance(each, Load | Store) for label in body for each in source.blocks[label].effects):  # fmt: skip
+            for _, step, distance in self._exits(SOURCE):
+                if not most * step >> width:
+                    yield invert(below(constant(most * step, width), distance))
+
+    # The proof.
+
+    def admits(self, way: State, is_entry: bool = False) -> bool:
+        """Whether that state is an instance of this one. If not, the next try will guess better."""
+        lessons, made, prover, facts = self._lessons, self._made, self._prover, way.facts
+        trips = constant(0, self.counter.width) if is_entry else plus(self.counter, 1)
+        instance, learnt = made.instance(way, {self.counter: trips}), len(lessons.wrong)
+        misfits = made.misfits(way, instance)
+        if misfits:
+            self._learn(way, misfits)
+            return False
+        for leader, guessed in self._guessed.items():
+            value = leader.value(way)
+            lessons.wrong.update(
+                (leader, each) for each in guessed if not value.shows(each) and not prover.holds(holding(each, value), facts)
+            )  # fmt: skip
+        lessons.wrong.update(key for key, bit in self._guesses.items() if not prover.holds(instance(bit), facts))
+        lost = [at for at, (atom, each) in enumerate(self._kept.items()) if way.known.get(atom) is not each]
+        lessons.kept_facts = lost[0] if lost else lessons.kept_facts
+        return not lost and learnt == len(lessons.wrong)
+
+    def _learn(self, way: State, misfits: Sequence[tuple[int, Term]]) -> None:
+        lessons = self._lessons
+        lessons.ways.append(way.copy())
+        after = plan(self._members, [self._entry, *lessons.ways], lessons.limits, self._prover)
+        for key in misfits:
+            members = [each for each in self._members if each[:2] == key]
+            if key in self._defined:
+                if after == self._plan:
+                    lessons.wrong.add(self._defined[key])
+            elif not members:
+                lessons.varying.add(key)
+            for member in (each for each in members if each in after and after[each] == self._plan.get(each)):
+                if after == self._plan:
+                    lessons.limits[member, after[member][0]] = self._made.limit(member, *after[member], way)

@@ -1,0 +1,14 @@
+"""A canonical form for bit-vectors, in which most of what a compiler does to a value changes nothing.
+
+    value      the nodes, each with its known bits and its range
+    linear     bit fields and sums, which are two views of one form
+    logic      bitwise operators, selects and comparisons
+    products   multiplication, division, and shifts by variables
+    terms      from terms and back
+    columns    values on sample inputs, which suggest what to prove
+    cones      the part of a claim that the solver sees
+    sweeping   proofs of what the form leaves unequal
+
+Every constructor returns a value that equals what was asked for. That is all that a proof trusts: a form that
+is not canonical only costs a call of the solver.
+"""

@@ -1,0 +1,278 @@
+"""Proves values equal where their forms differ, by sweeping: from the leaves up, each part of the second
+that agrees with a part of the first on the samples is proved equal to it, and replaced by it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice, product
+
+from rvopt.rewrite.term import signed
+from rvopt.verify.canonical.columns import ROWS, Column, column
+from rvopt.verify.canonical.cones import goals
+from rvopt.verify.canonical.linear import form_of, from_form, subtract, with_bits
+from rvopt.verify.canonical.logic import invert, truth
+from rvopt.verify.canonical.products import COUNTS, DIVISIONS
+from rvopt.verify.canonical.value import Value, by_number, operands_first, rebuilt, substituted
+from rvopt.verify.direct import Direct
+from rvopt.verify.goal import PROVED, UNDECIDED, Budget, Goal, Status
+from rvopt.verify.prove import EFFORT, quickly, thoroughly
+from rvopt.verify.samples import by_samples
+
+_HARD = ("mul", "mulhu", "mulhs", *DIVISIONS, *COUNTS)
+_EASY_LIMIT, _STEP_LIMIT = 60_000, 400_000
+_FLOAT_LIMIT = 2_000_000
+_TERM_COST = 100
+_MOST_CANDIDATES = 3
+_MOST_LEVELS = 5
+_MOST_SPLITS = 4
+_MOST_FACTS = 12
+_MOST_TRIED_BITS = 8  # With so few, every input is tried.
+_MOST_REMEMBERED = 50_000
+# Goals recur from function to function. Each is charged anew, so no outcome depends on what was proved before.
+_decided: dict[tuple[Goal, bool], tuple[Status, int]] = {}
+
+
+def _decide(goal: Goal, is_thorough: bool) -> tuple[Status, int]:
+    cost = _TERM_COST * len(goal.terms)
+    if floating := [each.op for each in goal.terms if "." in each.op]:
+        budget = Budget(_FLOAT_LIMIT)
+        is_hard = any(each.endswith(("add", "sub", "mul", "div", "fma", "sqrt")) for each in floating)
+        verdict = by_samples(goal, 24)
+        if verdict.status == "undecided":
+            verdict = Direct(goal, budget).by_bits(_STEP_LIMIT if is_hard else _FLOAT_LIMIT)
+        return verdict.status, cost + _FLOAT_LIMIT - budget.left
+    if by_samples(goal, 24, thorough=True).status == "refuted":
+        return "refuted", cost
+    if sum(each.width for each in goal.inputs) <= _MOST_TRIED_BITS:
+        every = product(*(range(1 << each.width) for each in goal.inputs))
+        return "refuted" if any(goal.tested(row).status == "refuted" for row in every) else "proved", cost
+    budget = Budget(allowed := 2 * EFFORT if is_thorough else 3 * _STEP_LIMIT)
+    direct, verdict = Direct(goal, budget), UNDECIDED
+    if any(each.op == "popcount" for each in goal.terms):
+        verdict = direct.by_bitwise_normal_form()
+    elif not direct.is_hard and not is_thorough:
+        verdict = direct.by_bits(_EASY_LIMIT)
+    if verdict.status == "undecided":
+        verdict = thoroughly(goal, budget) if is_thorough else quickly(goal, budget, _STEP_LIMIT)
+    return verdict.status, cost + allowed - budget.left
+
+
+class Prover:
+    """Facts are one-bit values that are known to be 1."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self._merged: dict[Value, Value] = {}
+        self._offers: dict[tuple[int, Column], list[Value]] = {}
+        self._equations: dict[Value, tuple[Value, Value] | None] = {}
+        self._outcomes: dict[tuple[object, ...], bool] = {}
+
+    def equal(self, wanted: Value, found: Value, facts: Sequence[Value] = (), is_needed: bool = False) -> bool:
+        """More is spent on what `is_needed`."""
+        if wanted is found:
+            return True
+        relevant = _relevant(facts, wanted.support | found.support)
+        if relevant and self.simplified(wanted, relevant) is self.simplified(found, relevant):
+            return True
+        rows = list(zip(column(wanted), column(found), *map(column, relevant), strict=True))
+        if any(row[0] != row[1] and all(row[2:]) for row in rows):
+            return is_needed and self._by_floats(wanted, found)
+        if self._by_cases(wanted, found, _MOST_SPLITS):
+            return True
+        wanted, found = self.merged(wanted), self.merged(found)
+        agree = all(row[0] == row[1] for row in rows)
+        is_claim = wanted.is_const and wanted.width == 1
+        if wanted is found or (agree and not (is_claim and relevant) and self._joined(wanted, found)):
+            return True
+        relevant = [each for each in map(self.merged, relevant) if each is not truth(True)]
+        if relevant and (found in relevant if is_claim else False) and wanted.data:
+            return True
+        if relevant and self._joined(wanted, found, relevant, is_needed):
+            return True
+        return is_needed and ((agree and self._joined(wanted, found, (), True)) or self._by_floats(wanted, found))
+
+    def _by_cases(self, left: Value, right: Value, depth: int) -> bool:
+        """Whether the forms are the same for each way that the highest selects may go."""
+        if left is right or not depth or not (bit := _highest_choice(left, right)):
+            return left is right
+        for way in True, False:
+            done = {bit: truth(way)}
+            if not self._by_cases(substituted(left, done, bit.support), substituted(right, done, bit.support), depth - 1):
+                return False
+        return True
+
+    def _by_floats(self, wanted: Value, found: Value) -> bool:
+        """Samples do not know what floating point means."""
+        if not any("." in each.op for each in operands_first([wanted, found])):
+            return False
+        tries = islice(goals(self.merged(wanted), self.merged(found), (), _is_unknown), _MOST_LEVELS)
+        return any(self._status(goal, False) == "proved" for goal in tries)
+
+    def holds(self, bit: Value, facts: Sequence[Value], is_needed: bool = False) -> bool:
+        return bit in facts or self.equal(truth(True), bit, facts, is_needed)
+
+    def seems(self, bit: Value, facts: Sequence[Value]) -> bool:
+        """Proves it, if that is easy. This is for claims that are more often false."""
+        relevant = _relevant(facts, bit.support)
+        if any(not row[0] and all(row[1:]) for row in zip(column(bit), *map(column, relevant), strict=True)):
+            return False
+        if bit in relevant or self.simplified(bit, relevant) is truth(True):
+            return True
+        key = "seems", bit, *relevant
+        if key not in self._outcomes:
+            bit, *relevant = (self._merged.get(each, each) for each in (bit, *relevant))
+            statuses = (self._status(goal, False) for goal in goals(truth(True), bit, relevant, _is_hard))
+            self._outcomes[key] = next((each for each in islice(statuses, _MOST_LEVELS) if each != "refuted"), "") == "proved"
+        return self._outcomes[key]
+
+    def are_impossible(self, facts: Sequence[Value]) -> bool:
+        """Only the latest are tried against the rest."""
+        return any(
+            self.holds(invert(facts[at]), facts[:at]) for at in range(len(facts) - 1, max(len(facts) - 5, -1), -1)
+        )
+
+    def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
+        """With what the equations among the facts say of its parts."""
+        for fact in reversed(facts):
+            if fact.op == "zero" and fact.support & value.support:
+                if fact not in self._equations:
+                    self._equations[fact] = _solved(fact.args[0])
+                if equation := self._equations[fact]:
+                    value = substituted(value, dict([equation]), equation[0].support)
+        return value
+
+    def merged(self, root: Value, depth: int = 0) -> Value:
+        """An equal value, made of parts that have been seen before as far as that can be proved."""
+        for value in operands_first([root], self._merged):
+            if value not in self._merged:
+                self._merged[value] = value
+                fresh = rebuilt(value, [self._merged[arg] for arg in value.args])
+                if fresh is value:
+                    self._merged[value] = self._match(value)
+                else:  # A new form has new parts, and merging those may make newer ones without end.
+                    self._merged[value] = self.merged(fresh, depth + 1) if depth < 3 else fresh
+        return self._merged[root]
+
+    def _match(self, value: Value) -> Value:
+        if value.is_const:
+            return value
+        samples, width = column(value), value.width
+        candidates = self._offers.get((width, samples), [])
+        if width == 1:
+            opposite = self._offers.get((1, tuple([1 - each for each in samples])), [])
+            candidates = [each for each in candidates if each.support == value.support]
+            candidates += (invert(each) for each in opposite if each.support == value.support)
+        elif samples.count(samples[0]) > ROWS - 3:
+            candidates = [each for each in candidates if each.support == value.support]
+        for candidate in candidates[: -_MOST_CANDIDATES - 1 : -1] if value.args else ():
+            if not (width == 1 and self._are_told_apart(candidate, value)) and self._may_join(candidate, value):
+                return candidate
+        self._offers.setdefault((width, samples), []).append(value)
+        return value
+
+    def _are_told_apart(self, one: Value, other: Value) -> bool:
+        """Samples seldom meet an equation, so they take any two for the same."""
+        for x, y in (one, other), (other, one), (invert(one), invert(other)), (invert(other), invert(one)):
+            if self.simplified(y, x.args if x.op == "and" else (x,)) is truth(False):
+                return True
+        return False
+
+    def _may_join(self, left: Value, right: Value) -> bool:
+        """For a pair that may only seem equal."""
+        if self._by_cases(left, right, 3):
+            return True
+        for goal in islice(goals(*_without_common_addends(left, right), (), _is_float), _MOST_LEVELS if left.width > 1 else 2):
+            if (status := self._status(goal, False)) != "refuted":
+                return status == "proved"
+        return False
+
+    def _joined(self, left: Value, right: Value, given: Sequence[Value] = (), is_thorough: bool = False) -> bool:
+        key = left, right, is_thorough, *given
+        if key not in self._outcomes:
+            self._outcomes[key] = self._search(left, right, given, is_thorough)
+        return self._outcomes[key]
+
+    def _search(self, left: Value, right: Value, given: Sequence[Value], is_thorough: bool) -> bool:
+        undecided: list[Goal] = []
+        left, right = _without_common_addends(left, right)
+        for goal in goals(left, right, given, _is_float):
+            if (status := self._status(goal, False)) == "proved":
+                return True
+            if status == "undecided":
+                undecided.append(goal)
+                if len(undecided) > is_thorough:
+                    break
+        return is_thorough and any(self._status(goal, True) == "proved" for goal in undecided)
+
+    def _status(self, goal: Goal, is_thorough: bool) -> Status:
+        if goal.left is goal.right:
+            return PROVED.status
+        if self.budget.left <= 0:
+            return "undecided"
+        if (goal, is_thorough) not in _decided:
+            if len(_decided) > _MOST_REMEMBERED:
+                _decided.clear()
+            _decided[Goal(goal.left, goal.right, goal.given), is_thorough] = _decide(goal, is_thorough)
+        status, cost = _decided[goal, is_thorough]
+        self.budget.left -= cost
+        return status
+
+
+def _is_unknown(value: Value) -> bool:
+    return value.op[0] == "?"
+
+
+def _is_float(value: Value) -> bool:
+    return "." in value.op
+
+
+def _is_hard(value: Value) -> bool:
+    return "." in value.op or value.op in _HARD
+
+
+def _highest_choice(left: Value, right: Value) -> Value | None:
+    """The condition of a select that is near the top of one, and not in the other."""
+    near = []
+    for root in left, right:
+        found = {root: None}
+        for _ in range(4):
+            found |= dict.fromkeys(arg for each in found for arg in each.args) if len(found) < 60 else {}
+        near.append(found)
+    choices = [each for one, other in (near, near[::-1]) for each in one if each.op == "select" and each not in other]
+    return max(choices, key=by_number).args[0] if choices else None
+
+
+def _without_common_addends(left: Value, right: Value) -> tuple[Value, Value]:
+    if "sum" not in (left.op, right.op):
+        return left, right
+    (ones, first), (others, second) = form_of(left), form_of(right)
+    common = {atom: each for atom, each in ones.items() if others.get(atom) == each}
+    shared = from_form(common, first * (first == second), left.width)
+    return (subtract(left, shared), subtract(right, shared)) if common else (left, right)
+
+
+def _relevant(facts: Sequence[Value], support: int) -> list[Value]:
+    """The latest facts about these variables, and then about the others that those mention."""
+    found = [fact for fact in reversed(facts) if fact.support & support][:_MOST_FACTS]
+    for fact in found:
+        support |= fact.support
+    more = [fact for fact in reversed(facts) if fact.support & support and fact not in found]
+    return (found + more[: min(_MOST_FACTS - len(found), 4)])[::-1]
+
+
+def _solved(zero: Value) -> tuple[Value, Value] | None:
+    """A value and what it equals, given that this one is zero."""
+    (terms, number), width = form_of(zero), zero.width
+    units = [atom for atom, factor in terms.items() if abs(signed(factor, width)) == 1]
+    if not units or len(terms) > 2:
+        return None
+    atom = max(units, key=by_number)
+    sign = -signed(terms[atom], width)
+    rest = from_form({each: sign * terms[each] for each in terms if each is not atom}, sign * number, width)
+    base, low, count = atom.data[0] if atom.op == "fields" else (None, 0, 0)
+    if not base or low < 0 or not rest.is_const or len(atom.data) > 2:
+        return atom, rest
+    bits = (1 << count) - 1 << low
+    settled = with_bits(base, (1 << base.width) - 1 ^ bits, rest.data << low & bits)
+    return base, settled or base
