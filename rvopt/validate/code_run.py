@@ -60,12 +60,14 @@ class CodeRun(SymbolicRun):
         pending = [self.subject.image.entry]
         while pending:
             if (offset := pending.pop()) not in graph:
-                step = self.machine.at(offset)
-                graph[offset] = step.successors or self._destinations(step)
+                graph[offset] = self._successors(self.machine.at(offset))
                 pending += graph[offset]
         if len(graph) > _MOST_INSTRUCTIONS:
             raise UnprovedError(f"the code has more than {_MOST_INSTRUCTIONS} instructions")
         return graph
+
+    def _successors(self, step: Step) -> tuple[int, ...]:
+        return step.successors or self._destinations(step)
 
     def _destinations(self, step: Step) -> tuple[int, ...]:
         """Where a jump through a register may go within the function."""
@@ -119,8 +121,7 @@ class CodeRun(SymbolicRun):
             self.traps = any_of([self.traps, all_of(guard)])
             return
         value = (machine.jump if step.row.kind == "jump" else machine.value)(step, registers)
-        if step.op.result in _GP_AND_TP:  # The linker's relaxations and any signal handler rely on them.
-            self.duties.append(("that it leaves gp and tp alone", implies(guard, FALSE)))
+        self._require_gp_and_tp(step.op.result, guard)
         if step.action in ("load", "store"):
             self._require_alignment(value, step.row.access_bytes, guard)
         if step.action == "compute":
@@ -150,6 +151,10 @@ class CodeRun(SymbolicRun):
             self._exits.append((guard, [*registers, value]))
             return
         self._go(step, step.successors[-1], guard, registers)
+
+    def _require_gp_and_tp(self, result: int | None, guard: Guard) -> None:
+        if result in _GP_AND_TP:  # The linker's relaxations and any signal handler rely on them.
+            self.duties.append(("that it leaves gp and tp alone", implies(guard, FALSE)))
 
     def _require_alignment(self, address: Term, size: int, guard: Guard) -> None:
         base, offset = split_sum(address)

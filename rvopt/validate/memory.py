@@ -63,6 +63,9 @@ class Addresses:
         self._copies: list[tuple[Place, Place, int]] = []
         self.first: dict[Place, Term] = {}
 
+    def new_memory(self) -> Memory:
+        return Memory(self)
+
     def locate(self, address: Term) -> Place:
         term, offset = split_sum(address)
         if term not in self._places:

@@ -46,7 +46,7 @@ class SymbolicRun:
 
     def __init__(self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: Addresses) -> None:
         self.subject, self.machine, self.entry, self.addresses = subject, machine, entry, addresses
-        self.shared = Memory(addresses)
+        self.shared = addresses.new_memory()
         self.loads: list[Access] = []  # Of shared memory, where they might fault.
         self.traps = FALSE
         self._own: dict[Term, Memory] = {}
@@ -85,7 +85,7 @@ class SymbolicRun:
         if start is None:
             return self.shared
         self._check(address, size, start, guard)
-        return self._own.setdefault(start, Memory(self.addresses))
+        return self._own.setdefault(start, self.addresses.new_memory())
 
     def _access(self, address: Term, size: int, guard: Guard) -> Access:
         for start in self._mentioned(address):

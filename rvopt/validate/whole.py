@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from random import Random
 from typing import NamedTuple
 
@@ -11,9 +12,9 @@ from rvopt.rewrite.evaluate import evaluate, fold
 from rvopt.rewrite.term import Term, postorder, resize, var
 from rvopt.validate import abi
 from rvopt.validate.code_run import CodeRun
-from rvopt.validate.guards import FALSE, TRUE, all_of, any_of, beyond, implies
+from rvopt.validate.guards import FALSE, TRUE, Guard, all_of, any_of, beyond, implies
 from rvopt.validate.machine import Machine
-from rvopt.validate.memory import Access, Addresses
+from rvopt.validate.memory import Access, Addresses, Place
 from rvopt.validate.proof import Counterexample, Proof, UnprovedError
 from rvopt.validate.scope import obstacle
 from rvopt.validate.source_run import SourceRun
@@ -28,7 +29,7 @@ from rvopt.verify.session import Session
 _VARIATIONS = 12
 
 
-class _Obligation(NamedTuple):
+class Obligation(NamedTuple):
     what: str
     source: Term
     code: Term
@@ -50,11 +51,11 @@ def prove_whole(subject: Subject, effort: float) -> Proof:
     given = all_of(source.assumptions)
     if not any(session.values(given)) and session.prove(FALSE, given, effort=0.1).status == "proved":
         raise UnprovedError("the source is undefined on every input")
-    for claim in _claims(subject, entry, source, code):
+    for claim in chain(exit_claims(subject, entry, source, code), _memory_claims(source, code)):
         verdict = session.prove(claim.source, claim.code, given, effort / 2)
         if verdict.status != "proved" and not is_zero(claim.free):
             kept = fold(claim.free ^ -1)
-            claim = _Obligation(claim.what, claim.source & kept, claim.code & kept)
+            claim = Obligation(claim.what, claim.source & kept, claim.code & kept)
             verdict = session.prove(claim.source, claim.code, given, effort / 2)
         # Each further condition slows the solver, so it is added only when a counterexample needs it.
         for stage in range(3):
@@ -69,7 +70,7 @@ def prove_whole(subject: Subject, effort: float) -> Proof:
         if verdict.status != "proved":
             cause = "the solver gave up" if verdict.status == "undecided" else "no run shows a difference"
             raise UnprovedError(f"could not prove {claim.what}: {cause}")
-    for what, bit, condition in dict.fromkeys(_duties(given, source, code)):
+    for what, bit, condition in dict.fromkeys(duties(given, source, code)):
         verdict = session.prove(TRUE, bit, condition, effort / 2)
         if verdict.status == "refuted":
             verdict = session.prove(TRUE, bit, all_of([condition, addresses.consistency()]))
@@ -82,7 +83,7 @@ def prove_whole(subject: Subject, effort: float) -> Proof:
     return Proof("proved", "whole")
 
 
-def _duties(given: Term, source: SourceRun, code: CodeRun) -> Iterator[tuple[str, Term, Term]]:
+def duties(given: Term, source: SourceRun, code: CodeRun) -> Iterator[tuple[str, Term, Term]]:
     """What makes the code safe: each is a bit that must be 1 under a condition."""
     for what, bit in code.duties:
         yield what, bit, given
@@ -90,24 +91,25 @@ def _duties(given: Term, source: SourceRun, code: CodeRun) -> Iterator[tuple[str
     for access, bit in code.unaligned:
         if not source.promises_alignment(*access) and not code.machine.target.unaligned:
             yield "that its accesses are aligned", bit, aligned
-    written = [store for store, _ in source.shared.stores]
+    stores = [store for store, _ in source.shared.stores]
+    written, touched = _by_byte(stores), _by_byte(stores + source.loads)
     for store, _ in code.shared.stores:
         yield "that it writes only where the source does", _covered(store, written), given
     for load in code.loads:
-        yield "that it reads only where the source does", _covered(load, written + source.loads), given
+        yield "that it reads only where the source does", _covered(load, touched), given
 
 
-def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun) -> Iterator[_Obligation]:
+def exit_claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun) -> Iterator[Obligation]:
     target = subject.target
-    yield _Obligation("that it traps where the source does", source.traps, code.traps)
+    yield Obligation("that it traps where the source does", source.traps, code.traps)
     if source.returned is not None and code.registers is not None:
 
-        def claim(what: str, wanted: Term, found: Term, free: Term = FALSE) -> _Obligation:
+        def claim(what: str, wanted: Term, found: Term, free: Term = FALSE) -> Obligation:
             found = resize(found, wanted.width)
             if source.traps is FALSE:
-                return _Obligation(what, wanted, found, free)
+                return Obligation(what, wanted, found, free)
             kept = resize(source.traps ^ 1, wanted.width, "sext")
-            return _Obligation(what, wanted & kept, found & kept, free)
+            return Obligation(what, wanted & kept, found & kept, free)
 
         registers, results = code.registers, zip(source.returned, source.free_results, strict=True)
         if entry.answer is None:
@@ -136,21 +138,26 @@ def _claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: CodeRun
             yield claim(
                 f"that {abi.REGISTER_NAMES[register]} is kept", entry.registers[register], registers[register]
             )
+
+
+def _memory_claims(source: SourceRun, code: CodeRun) -> Iterator[Obligation]:
     for place, size in dict.fromkeys(store[:2] for store, _ in (*source.shared.stores, *code.shared.stores)):
         access = Access(place, size, ())
         wanted, found = source.shared.load(access), code.shared.load(access)
-        yield _Obligation("what it stores", wanted, found, source.free_bytes(access))
+        yield Obligation("what it stores", wanted, found, source.free_bytes(access))
 
 
-def _covered(access: Access, allowed: Sequence[Access]) -> Term:
-    def holds(other: Access, at: int) -> bool:
-        return (
-            other.place.base is access.place.base
-            and 0 <= access.place.offset + at - other.place.offset < other.size
-        )
+def _by_byte(accesses: Iterable[Access]) -> dict[Place, list[Guard]]:
+    guards: dict[Place, list[Guard]] = {}
+    for place, size, guard in accesses:
+        for at in range(size):
+            guards.setdefault(place.plus(at), []).append(guard)
+    return guards
 
+
+def _covered(access: Access, allowed: Mapping[Place, Sequence[Guard]]) -> Term:
     bytes_ = (
-        any_of(beyond(other.guard, access.guard) for other in allowed if holds(other, at))
+        any_of(beyond(guard, access.guard) for guard in allowed.get(access.place.plus(at), ()))
         for at in range(access.size)
     )
     return implies(access.guard, all_of(bytes_))

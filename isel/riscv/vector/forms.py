@@ -81,7 +81,7 @@ def vtype(sew: int, ratio: int, keeps_tail: bool, keeps_masked: bool) -> int:
     return (not keeps_masked) << 7 | (not keeps_tail) << 6 | sew.bit_length() - 4 << 3 | grouping
 
 
-def _values(op: Op) -> list[tuple[str, int]]:
+def field_values(op: Op) -> list[tuple[str, int]]:
     assert isinstance(op.immediate, VectorFields)
     scalars = iter(op.sources if op.result is None else (op.result, *op.sources))
     numbers = iter(op.immediate.numbers)
@@ -95,7 +95,7 @@ def encode(op: Op) -> int:
     assert isinstance(op.immediate, VectorFields)
     form = forms()[op.name]
     word = form.bits | _UNMASKED * bool(form.mask_text and not op.immediate.masked)
-    for field, value in _values(op):
+    for field, value in field_values(op):
         low, size = _FIELDS[field]
         word |= (value & mask(size)) << low
     if decode(word) != op:
@@ -129,7 +129,7 @@ def decode(word: int) -> Op | None:
 
 def text(op: Op, register_names: tuple[str, ...]) -> str:
     assert isinstance(op.immediate, VectorFields)
-    form, values = forms()[op.name], dict(_values(op))
+    form, values = forms()[op.name], dict(field_values(op))
 
     def written(field: str) -> str:
         if (value := values.get(field)) is None:

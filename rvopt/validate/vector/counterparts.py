@@ -1,0 +1,119 @@
+"""Finds the code's terms for the source's reductions, and for the lanes that the source leaves open."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rvopt.rewrite.operators import DEFINITIONS, define
+from rvopt.rewrite.term import Term, apply, mask, postorder, transform, variables
+from rvopt.validate.vector.bits import cut_alike, field, parts, simplified
+from rvopt.validate.vector.shapes import Shapes
+from rvopt.validate.vector.source import Choice, Reduction
+from rvopt.verify.goal import Status
+from rvopt.verify.samples import Column, Samples
+
+_TRIALS = 96
+_MOST_CANDIDATES = 3
+_IDEMPOTENT = ("and", "or", "umin", "umax", "smin", "smax")
+
+
+def _operands(op: str, term: Term) -> tuple[Term, ...]:
+    """Empty unless the term is this operator, written out as primitives."""
+    if op not in DEFINITIONS:
+        return term.args if term.op == op else ()
+    is_instance = term.op == "select" and define(apply(op, *term.args[1:])) is term
+    return term.args[1:] if is_instance else ()
+
+
+class Prover:
+    """Takes claims with the source on the left. Samples only suggest counterparts, and prove nothing."""
+
+    def __init__(self, shapes: Shapes, reductions: Sequence[Reduction], choices: Sequence[Choice]) -> None:
+        self._shapes, self._samples = shapes, Samples(_TRIALS)
+        self._reductions = {each.result: each for each in reductions}
+        self._open = {each.free: each for each in choices}
+        self._replaced: dict[Term, Term] = {}  # Each term with the choices so far, and simplified.
+        self._chosen: dict[Term, Term] = {}
+
+    def prove(self, left: Term, right: Term, conditions: Sequence[Term] = (), expands: bool = True) -> Status:
+        if left is right:
+            return "proved"
+        if self._open:
+            self._choose(left, right)
+        left, right = self._settled(left), self._settled(right)
+        if self._reductions:
+            right = self._with_reductions(left, right)
+        conditions = [self._settled(each) for each in conditions]
+        are_joined = left.op == right.op == "concat"
+        for one, other in (
+            zip(*cut_alike([parts(left), parts(right)]), strict=True) if are_joined else [(left, right)]
+        ):
+            if (status := self._shapes.prove(one, other, conditions, expands)) != "proved":
+                return status
+        return "proved"
+
+    def look_alike(self, left: Term, right: Term) -> bool:
+        return self._values(left) == self._values(right)
+
+    def _values(self, term: Term) -> Column:
+        return self._samples.of(self._settled(term))
+
+    def _settled(self, term: Term) -> Term:
+        return transform(term, simplified, self._replaced)
+
+    def _choose(self, left: Term, right: Term) -> None:
+        """Any value will do for an open lane, provided that every claim takes the same one."""
+        for free in variables(left):
+            if choice := self._open.get(free):
+                rows = [row for row, holds in enumerate(self._values(choice.in_range)) if holds]
+                wanted, kept = self._values(choice.value), mask(free.width)
+                for term in reversed(postorder([self._settled(right)]) if len(rows) < _TRIALS else []):
+                    values = self._samples.of(term)
+                    if term.width >= free.width and all(values[row] & kept == wanted[row] for row in rows):
+                        self._chosen[free] = field(term, 0, free.width)
+                        self._replaced = dict(self._chosen)
+                        del self._open[free]
+                        break
+
+    def _with_reductions(self, left: Term, right: Term) -> Term:
+        """Their operators commute and associate, so a tree of the same lanes is the same value."""
+        used = set(postorder([left]))
+        for reduction in self._reductions.values():
+            result = self._settled(reduction.result)
+            if result in used and result not in (terms := postorder([right])):
+                trees = (
+                    term
+                    for term in reversed(terms)
+                    if term.width == result.width
+                    and _operands(reduction.op, term)
+                    and self._samples.of(term) == self._samples.of(result)
+                )
+                for _, tree in zip(range(_MOST_CANDIDATES), trees, strict=False):
+                    if self._has_lanes(tree, reduction):
+                        right = transform(right, simplified, {tree: result})
+                        break
+        return right
+
+    def _has_lanes(self, tree: Term, reduction: Reduction) -> bool:
+        op, wanted = reduction.op, Counter(map(self._settled, reduction.lanes))
+        alike: dict[Column, list[Term]] = {}
+        for lane in wanted:
+            alike.setdefault(self._samples.of(lane), []).append(lane)
+        found = Counter([tree])
+        for term in reversed(postorder([tree])):  # Each comes after all that use it.
+            if term in found and term not in wanted:
+                candidates = alike.get(self._samples.of(term), [])
+                if len(candidates) > 1:
+                    inputs = set(variables(term))
+                    candidates = sorted(candidates, key=lambda lane: len(inputs ^ set(variables(lane))))
+                lanes = (x for x in candidates[:_MOST_CANDIDATES] if self._shapes.prove(x, term) == "proved")
+                if same := next(lanes, None):
+                    found[same] += found.pop(term)
+                elif operands := _operands(op, term):
+                    count = found.pop(term)
+                    for operand in operands:
+                        found[operand] += count
+        if op in ("add", "xor"):
+            del found[tree.like(0)], wanted[tree.like(0)]
+        return found.keys() == wanted.keys() if op in _IDEMPOTENT else found == wanted
