@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, apply, concat, const, resize
+from rvopt.validate.guards import TRUE
 
 Bits = Sequence[Term]  # End to end, the lowest first.
 
@@ -106,4 +107,8 @@ def simplified(term: Term) -> Term:
     """Of a term whose operands are simplified."""
     if term.op == "trunc":
         return field(term.args[0], 0, term.width)
+    if term.op == "select" and term.args[1] is term.args[2]:
+        return term.args[1]
+    if term.op == "select" and (test := term.args[0]).op == "xor" and test.args[1] is TRUE:
+        return term.with_args([test.args[0], term.args[2], term.args[1]])
     return joined([term]) if term.op == "concat" else fold(term)

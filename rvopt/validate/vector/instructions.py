@@ -164,11 +164,14 @@ class Execution:
         return _Group(group.start, registers, eew, eew < self._ratio)
 
     def _held(self, group: _Group, count: int) -> Bits:
+        """Bits of which nothing is known get variables, so that another read finds the same."""
         size = group.eew * count
         bits = prefix(self.state.groups.get(group.start, ()), size)
-        missing = size - length(bits)
-        widths = [missing % group.eew] + [group.eew] * (missing // group.eew)
-        return [*bits, *(self._unknown(width) for width in widths if width)]
+        if missing := size - length(bits):
+            widths = [missing % group.eew] + [group.eew] * (missing // group.eew)
+            bits = [*bits, *(self._unknown(width) for width in widths if width)]
+            self.state = replace(self.state, groups={**self.state.groups, group.start: bits})
+        return bits
 
     def _read(self, group: _Group, count: int) -> Lanes:
         self._sources.append(group)
@@ -234,7 +237,8 @@ class Execution:
 
     def _compute(self) -> None:
         rows = self._instruction.rows
-        row = next((each for each in rows if each.rounding in (None, self.state.vxrm)), None)
+        is_exact = self._fields.get("uimm") == 0  # A shift by nothing is the same in every mode.
+        row = next((each for each in rows if is_exact or each.rounding in (None, self.state.vxrm)), None)
         if row is None:
             raise self._fault("runs under a rounding mode that is not set, or not handled")
         if row.meaning:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rvopt.rewrite.term import Term, var
-from rvopt.validate.guards import FALSE, TRUE, Guard, all_of, beyond, choose
+from rvopt.validate.guards import FALSE, TRUE, Guard, all_of, beyond, choose, negated
 from rvopt.validate.memory import Access, Addresses, Memory, Place
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.vector.bits import field, joined
@@ -68,47 +68,62 @@ class LaneAddresses(Addresses):
         return name
 
 
+class _Run(NamedTuple):
+    """Stores in a row, at one base and under one guard."""
+
+    base: Term
+    guard: Guard
+    written: dict[int, Byte]  # By offset.
+
+
+def _precedes(guard: Guard, other: Guard) -> bool:
+    """An order on guards that exclude each other. It does not depend on the layout of the blocks."""
+    parting = next((bit for bit, each in zip(guard, other, strict=False) if bit is not each), None)
+    return parting is not None and beyond(guard, other) is FALSE and negated(parting).args[:1] == (parting,)
+
+
 class ByteMemory(Memory):
     def __init__(self, addresses: LaneAddresses) -> None:
         super().__init__(addresses)
         self._lane_addresses = addresses
-        # For each run of stores at one base, what they wrote at each offset.
-        self._runs: list[tuple[Term, dict[int, list[tuple[Guard, Byte]]]]] = []
+        self._runs: list[_Run] = []
 
     def store(self, access: Access, value: Term) -> None:
         super().store(access, value)
-        if not self._runs or self._runs[-1][0] is not access.place.base:
-            self._runs.append((access.place.base, {}))
-        for at in range(access.size):
-            writes = self._runs[-1][1].setdefault(access.place.plus(at).offset, [])
-            writes[:] = [each for each in writes if beyond(access.guard, each[0]) is not TRUE]
-            writes.append((access.guard, Byte(value, at)))
+        (place, size, guard), runs, end = access, self._runs, len(self._runs)
+        while end and _precedes(guard, runs[end - 1].guard):
+            end -= 1
+        if not end or runs[end - 1][:2] != (place.base, guard):
+            runs.insert(end, _Run(place.base, guard, {}))
+            end += 1
+        runs[end - 1].written.update((place.plus(at).offset, Byte(value, at)) for at in range(size))
 
     def load(self, access: Access) -> Term:
         self._lane_addresses.note_load(access.place, access.size)
         spans: list[tuple[Term, int, int]] = []
         for at in range(access.size):
-            value, number = self.byte(access.place.plus(at), access.guard)
+            value, number = self._byte(access.place.plus(at), access.guard)
             if spans and spans[-1][0] is value and spans[-1][2] == number:
                 spans[-1] = value, spans[-1][1], number + 1
             else:
                 spans.append((value, number, number + 1))
         return joined(field(value, 8 * start, 8 * (end - start)) for value, start, end in spans)
 
-    def _writes(self, place: Place) -> Iterator[tuple[Place, Guard, Byte]]:
-        """Those that may have changed a byte, the last first."""
-        for base, writes in reversed(self._runs):
-            offsets = (
-                [place.offset] if base is place.base else self._lane_addresses.aliases(place, base, writes)
-            )
-            for at in offsets:
-                yield from ((Place(base, at), *each) for each in reversed(writes.get(at, [])))
+    def _writes(self, place: Place, guard: Guard) -> Iterator[tuple[Term, Place, Byte]]:
+        """Those that may have changed a byte, the last first, each with whether it was made."""
+        for base, store_guard, written in reversed(self._runs):
+            if base is place.base:
+                if byte := written.get(place.offset):
+                    yield beyond(store_guard, guard), place, byte
+            elif (made := beyond(store_guard, guard)) is not FALSE:
+                for at in self._lane_addresses.aliases(place, base, written):
+                    yield made, Place(base, at), written[at]
 
-    def byte(self, place: Place, guard: Guard) -> Byte:
+    def _byte(self, place: Place, guard: Guard) -> Byte:
         addresses, is_overlaid = self._lane_addresses, False
         later: list[tuple[Term, Byte]] = []
-        for where, store_guard, byte in self._writes(place):
-            happened = all_of([beyond(store_guard, guard), addresses.same(place, where)])
+        for made, where, byte in self._writes(place, guard):
+            happened = all_of([made, addresses.same(place, where)])
             if happened is TRUE:
                 break
             if happened is not FALSE:

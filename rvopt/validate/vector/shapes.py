@@ -8,10 +8,14 @@ from itertools import pairwise
 
 from rvopt.rewrite.term import Term, postorder, transform, var, variables
 from rvopt.validate.vector.bits import cut, joined, origin, simplified
+from rvopt.verify.direct import Direct
 from rvopt.verify.goal import TRUE, Budget, Goal, Status
+from rvopt.verify.prove import EFFORT
+from rvopt.verify.samples import by_samples
 from rvopt.verify.session import Session
 
-_EFFORT = 2  # For one shape.
+_TRIALS = 24
+_EFFORT = 1  # For one shape.
 _MOST_TERMS = 20_000
 _TERM_COST = 300
 _MOST_EXPANSIONS = 4
@@ -66,9 +70,9 @@ class Shapes:
 
     def prove(self, left: Term, right: Term, conditions: Sequence[Term] = (), expands: bool = True) -> Status:
         """The conditions are ever stronger, and the last may be assumed. The weakest that will do is used."""
-        for _ in range(_MOST_EXPANSIONS):
+        for expansions in range(_MOST_EXPANSIONS):
             for given in dict.fromkeys([TRUE, *conditions]):
-                if (status := self._decide(Goal(left, right, given))) != "refuted":
+                if (status := self._decide(Goal(left, right, given), expansions > 0)) != "refuted":
                     return status
             ones, others = ({x for x in variables(side) if x in self._meanings} for side in (left, right))
             if not expands or not (names := ones ^ others or ones):
@@ -77,7 +81,7 @@ class Shapes:
             left, right = (transform(side, simplified, done) for side in (left, right))
         return "refuted"
 
-    def _decide(self, goal: Goal) -> Status:
+    def _decide(self, goal: Goal, is_expanded: bool) -> Status:
         if goal.left is goal.right:
             return "proved"
         if len(goal.terms) > _MOST_TERMS:
@@ -86,5 +90,10 @@ class Shapes:
             if self._budget.left <= 0:
                 return "undecided"
             self._budget.left -= _TERM_COST * len(shape.terms)
-            self._decided[shape] = self._session.prove(shape.left, shape.right, shape.given, _EFFORT).status
+            if not is_expanded:
+                verdict = self._session.prove(shape.left, shape.right, shape.given, _EFFORT)
+            elif (verdict := by_samples(shape, _TRIALS)).status == "undecided":
+                # Chains of selects on addresses have no small normal form.
+                verdict = Direct(shape, self._budget).by_bits(_EFFORT * EFFORT)
+            self._decided[shape] = verdict.status
         return self._decided[shape]
