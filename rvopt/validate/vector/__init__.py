@@ -46,10 +46,11 @@ def prove_vectors(subject: Subject) -> Proof:
     machine, budget = Machine(subject.image, subject.target, var), Budget(_EFFORT * EFFORT)
     addresses = LaneAddresses(Session(budget, {}), machine.names)
     entry = abi.enter(subject.source, subject.target, var)
-    source = VectorSourceRun(subject, machine, entry, addresses)
+    shapes = Shapes(budget, addresses.meanings)
+    source = VectorSourceRun(subject, machine, entry, addresses, shapes)
     if addresses.meanings:  # Again, now that the alignments are known, as they will be for the code.
-        source = VectorSourceRun(subject, machine, entry, addresses)
-    prover = _prover(scalarizer, source, Shapes(budget, addresses.meanings))
+        source = VectorSourceRun(subject, machine, entry, addresses, shapes)
+    prover = _prover(scalarizer, source, shapes)
     given = all_of(source.assumptions)
     if prover.prove(FALSE, given, expands=False) == "proved":
         raise UnprovedError("the source is undefined on every input")

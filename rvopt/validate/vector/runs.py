@@ -11,7 +11,7 @@ from rvopt.isel.vector.decoder import SIZE, VectorInstruction, decode
 from rvopt.rewrite.term import Term
 from rvopt.validate import abi
 from rvopt.validate.code_run import CodeRun
-from rvopt.validate.guards import Guard, all_of, merge, negated
+from rvopt.validate.guards import FALSE, Guard, all_of, merge
 from rvopt.validate.machine import Machine, Registers, Step, normalized
 from rvopt.validate.memory import Place
 from rvopt.validate.source_run import SourceRun
@@ -22,15 +22,17 @@ from rvopt.validate.vector.counterparts import Prover
 from rvopt.validate.vector.instructions import Execution
 from rvopt.validate.vector.memory import Byte, LaneAddresses
 from rvopt.validate.vector.registers import VectorState, merge_states
+from rvopt.validate.vector.shapes import Shapes
 
 
 class VectorSourceRun(SourceRun):
     """Of the function on scalars that `Convention` makes."""
 
     def __init__(
-        self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: LaneAddresses
+        self, subject: Subject, machine: Machine, entry: abi.Entry, addresses: LaneAddresses, shapes: Shapes
     ) -> None:
-        self.tests: dict[Term, None] = {}  # The bits on which it branches.
+        self.guards: dict[Guard, None] = {(): None, (FALSE,): None}  # Of its blocks and edges.
+        self._shapes = shapes
         self._groups: dict[int, list[tuple[Guard, Sequence[Term]]]] = {}
         super().__init__(subject, machine, entry, addresses)
         self.groups = {start: merge(arrivals)[1] for start, arrivals in self._groups.items()}
@@ -48,19 +50,25 @@ class VectorSourceRun(SourceRun):
         """No stored bit is left unspecified, which only makes the claims stronger."""
 
     def _take(self, edge: Edge, guard: Guard) -> None:
-        self.tests.update(dict.fromkeys(guard[-1:]))
+        """A branch that always goes one way is none, as it will be in the code."""
+        if guard and self._shapes.prove(FALSE, all_of(guard), expands=False) == "proved":
+            return
+        if guard and self._shapes.prove(all_of(guard[:-1]), all_of(guard), expands=False) == "proved":
+            guard = guard[:-1]
+        self.guards[guard] = None
         super()._take(edge, guard)
 
     def _terminator(self, end: Terminator, guard: Guard) -> None:
+        self.guards[guard] = None
         for start, lanes in end.groups if isinstance(end, VectorReturn) else ():
             self._groups.setdefault(start, []).append((guard, list(map(self._term, lanes))))
         super()._terminator(end, guard)
 
 
 class VectorCodeRun(CodeRun):
-    """What it stores and tests is replaced by the source's term, where the two are proved equal.
+    """Its guards and stored values are replaced by the source's, where the two are proved equal.
 
-    Later loads and guards are then the same terms on both sides.
+    Later loads are then the same terms on both sides.
     """
 
     def __init__(self, source: VectorSourceRun, arguments: Mapping[int, Bits], prover: Prover) -> None:
@@ -71,7 +79,7 @@ class VectorCodeRun(CodeRun):
         for access, value in source.shared.stores:
             for at in range(access.size):
                 self._stored.setdefault(access.place.plus(at), {})[Byte(value, at)] = None
-        self._tests: dict[Term, Term] = {}
+        self._guards = {guard: guard for guard in source.guards}
         self._guard: Guard = ()
         self._state = VectorState(self._unit.vlen, arguments)
         self._states: dict[int, list[tuple[Guard, VectorState]]] = {
@@ -91,6 +99,7 @@ class VectorCodeRun(CodeRun):
         return (step.offset + SIZE,) if self._vector_at(step.offset) else super()._successors(step)
 
     def _step(self, step: Step, guard: Guard, registers: Registers) -> None:
+        guard = self._as_in_source(guard)
         self._guard, self._state = guard, merge_states(self._states.pop(step.offset))
         if instruction := self._vector_at(step.offset):
             self._depth = self._depth_of(registers)
@@ -107,7 +116,7 @@ class VectorCodeRun(CodeRun):
 
     def _go(self, step: Step, offset: int, guard: Guard, registers: Registers) -> None:
         if step.action == "branch":
-            guard = (*guard[:-1], self._test(guard[-1]))
+            guard = self._as_in_source(guard)
         arrivals = len(self._arrivals.get(offset, ()))
         super()._go(step, offset, guard, registers)
         if len(self._arrivals.get(offset, ())) > arrivals:
@@ -117,13 +126,13 @@ class VectorCodeRun(CodeRun):
         super()._call(step, callee, guard, registers)
         self._state = VectorState(self._unit.vlen)
 
-    def _test(self, bit: Term) -> Term:
-        if bit not in self._tests:
-            prover = self._prover
-            alike = (each for each in self._source.tests if not bit.is_const and prover.look_alike(each, bit))
-            same = next((each for each in alike if prover.prove(each, bit, expands=False) == "proved"), bit)
-            self._tests[bit], self._tests[negated(bit)] = same, negated(same)
-        return self._tests[bit]
+    def _as_in_source(self, guard: Guard) -> Guard:
+        if guard not in self._guards:
+            bit, prover = all_of(guard), self._prover
+            alike = (each for each in self._source.guards if prover.look_alike(all_of(each), bit))
+            same = (each for each in alike if prover.prove(all_of(each), bit, expands=False) == "proved")
+            self._guards[guard] = next(same, guard)
+        return self._guards[guard]
 
     def read(self, address: Term, size: int, align: int) -> Term:
         self._require_alignment(address, align, self._guard)
