@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
+from rvopt.rewrite.lanes import Lanes
 from rvopt.rewrite.operators import DEFINITIONS, define
 from rvopt.rewrite.term import Term, apply, mask, postorder, transform, variables
 from rvopt.validate.vector.bits import cut_alike, field, parts, simplified
@@ -31,7 +33,7 @@ class Prover:
 
     def __init__(self, shapes: Shapes, reductions: Sequence[Reduction], choices: Sequence[Choice]) -> None:
         self._shapes, self._samples = shapes, Samples(_TRIALS)
-        self._reductions = {each.result: each for each in reductions}
+        self._reductions = reductions
         self._open = {each.free: each for each in choices}
         self._replaced: dict[Term, Term] = {}  # Each term with the choices so far, and simplified.
         self._chosen: dict[Term, Term] = {}
@@ -83,43 +85,48 @@ class Prover:
         return None
 
     def _with_reductions(self, left: Term, right: Term) -> Term:
-        """Their operators commute and associate, so a tree of the same lanes is the same value."""
         used = set(postorder([left]))
-        for reduction in self._reductions.values():
+        for reduction in self._reductions:
             result = self._settled(reduction.result)
-            if result in used and result not in (terms := postorder([right])):
-                trees = (
-                    term
-                    for term in reversed(terms)
-                    if term.width == result.width
-                    and _operands(reduction.op, term)
-                    and self._samples.of(term) == self._samples.of(result)
-                )
-                for _, tree in zip(range(_MOST_CANDIDATES), trees, strict=False):
-                    if self._has_lanes(tree, reduction):
-                        right = transform(right, simplified, {tree: result})
-                        break
+            if result in used and result not in postorder([right]):
+                lanes = list(map(self._settled, reduction.lanes))
+                if tree := self._tree(reduction.op, result, lanes, right):
+                    right = transform(right, simplified, {tree: result})
         return right
 
-    def _has_lanes(self, tree: Term, reduction: Reduction) -> bool:
-        op, wanted = reduction.op, Counter(map(self._settled, reduction.lanes))
-        alike: dict[Column, list[Term]] = {}
-        for lane in wanted:
-            alike.setdefault(self._samples.of(lane), []).append(lane)
-        found = Counter([tree])
+    def _tree(self, op: str, result: Term, lanes: Lanes, right: Term) -> Term | None:
+        """The operator commutes and associates, so any tree of the same lanes has the same value."""
+        trees = (
+            term
+            for term in reversed(postorder([right]))
+            if term.width == result.width and _operands(op, term) and self.look_alike(result, term)
+        )
+        return next((x for x in islice(trees, _MOST_CANDIDATES) if self._has_lanes(op, x, lanes)), None)
+
+    def _has_lanes(self, op: str, tree: Term, lanes: Lanes) -> bool:
+        wanted, found, alike = Counter(lanes), Counter([tree]), self._by_values(lanes)
         for term in reversed(postorder([tree])):  # Each comes after all that use it.
             if term in found and term not in wanted:
-                candidates = alike.get(self._samples.of(term), [])
-                if len(candidates) > 1:
-                    inputs = set(variables(term))
-                    candidates = sorted(candidates, key=lambda lane: len(inputs ^ set(variables(lane))))
-                lanes = (x for x in candidates[:_MOST_CANDIDATES] if self._shapes.prove(x, term) == "proved")
-                if same := next(lanes, None):
-                    found[same] += found.pop(term)
-                elif operands := _operands(op, term):
+                same = self._equal_lane(term, alike)
+                if operands := (same,) if same else _operands(op, term):
                     count = found.pop(term)
                     for operand in operands:
                         found[operand] += count
         if op in ("add", "xor"):
             del found[tree.like(0)], wanted[tree.like(0)]
         return found.keys() == wanted.keys() if op in _IDEMPOTENT else found == wanted
+
+    def _by_values(self, lanes: Lanes) -> dict[Column, Lanes]:
+        alike: dict[Column, Lanes] = {}
+        for lane in dict.fromkeys(lanes):
+            alike.setdefault(self._samples.of(lane), []).append(lane)
+        return alike
+
+    def _equal_lane(self, term: Term, alike: Mapping[Column, Lanes]) -> Term | None:
+        candidates = list(alike.get(self._samples.of(term), ()))
+        if len(candidates) > 1:
+            inputs = set(variables(term))
+            candidates.sort(key=lambda lane: len(inputs ^ set(variables(lane))))
+        return next(
+            (x for x in candidates[:_MOST_CANDIDATES] if self._shapes.prove(x, term) == "proved"), None
+        )
