@@ -67,18 +67,15 @@ class Prover:
     def _choose(self, left: Term, right: Term) -> None:
         """Any value will do for an open lane, provided that every claim takes the same one."""
         for free in variables(left):
-            if free in self._open and (value := self._witness(self._open[free], right)):
-                del self._open[free]
-                self._chosen[free] = value
+            if choice := self._open.pop(free, None):
+                self._chosen[free] = self._witness(choice, right) or self._settled(choice.value)
                 self._replaced = dict(self._chosen)
 
     def _witness(self, choice: Choice, right: Term) -> Term | None:
-        """The part of the code's term that seems to be this lane wherever the index is in range."""
+        """The part of the code's term that seems to be this lane, if the index may be out of range."""
         rows = [row for row, holds in enumerate(self._values(choice.in_range)) if holds]
-        if len(rows) == _TRIALS:
-            return self._settled(choice.value)
         wanted, width = self._values(choice.value), choice.free.width
-        for term in reversed(postorder([self._settled(right)])):
+        for term in reversed(postorder([self._settled(right)]) if len(rows) < _TRIALS else []):
             values = self._samples.of(term)
             if term.width >= width and all(values[row] & mask(width) == wanted[row] for row in rows):
                 return field(term, 0, width)
