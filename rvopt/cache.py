@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from rvopt.codegen.module.clobbers import Clobbers
 from rvopt.frontend.source import Source
@@ -83,7 +81,11 @@ class FunctionCache:
         return parse_function(text, self._target), warnings, checkpoints
 
     def put(
-        self, clobbers: Mapping[str, Clobbers], machine: MachineFunction, warnings: list[str], checkpoints: str
+        self,
+        clobbers: Mapping[str, Clobbers],
+        machine: MachineFunction,
+        warnings: list[str],
+        checkpoints: str,
     ) -> None:
         entry = json.dumps([print_function(machine), warnings, checkpoints])
         store.put(self._code_key(clobbers), entry.encode())

@@ -173,7 +173,12 @@ class _Task:
         job, settings = self.job, self.job.settings
         recorder = Recorder(self.function) if settings.verify else None
         lowered, context = lower(
-            self.function, job.source.module.symbols, self.target, self.options, settings.print_after, recorder
+            self.function,
+            job.source.module.symbols,
+            self.target,
+            self.options,
+            settings.print_after,
+            recorder,
         )
         self.warnings, self.checkpoints = context.warnings, recorder.text() if recorder else ""
         self.lowered = lowered if settings.explain else None  # Not held while others compile.
@@ -278,6 +283,9 @@ class _Meeting:
             if function.name not in compiled:
                 code = assemble(function, module.target, module.symbols)
                 compiled[function.name] = Compiled(code, symbol=module.symbols[function.name])
+        for name, each in compiled.items():
+            if each.witness and not self._job.context_of(name).is_alone:
+                compiled[name] = replace(each, witness=each.witness._replace(clobbers=self._clobbers[name]))
         for alias in module.aliases:
             kept = compiled[alias.target]
             witness = kept.witness and kept.witness._replace(checkpoints=merged[alias.name])

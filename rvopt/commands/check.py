@@ -11,7 +11,7 @@ from rvopt.commands import DONE, REFUTED, UNDECIDED, arguments
 from rvopt.frontend.source import C_SUFFIXES, from_argument
 from rvopt.support.output import warn, write_output
 from rvopt.validate.check import check_functions, settings_for
-from rvopt.validate.objects import ObjectFile
+from rvopt.validate.objects import read_object
 from rvopt.validate.written import WrittenC
 
 _DESCRIPTION = """\
@@ -31,7 +31,7 @@ def main(words: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="write JSON")
     arguments.add_jobs(parser)
     given = parser.parse_with_c_flags(words)
-    file = ObjectFile(given.object)
+    file = read_object(given.object)
     settings = settings_for(file, arguments.settings_from(given))
     source = from_argument(given.source, settings, exact=True)
     warn(source.warnings)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rvopt.emit.code import SlotVariable
+from rvopt.mir.frame import is_realigned
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.instruction import LOAD, STORE, MachineInstr
-from rvopt.mir.frame import is_realigned
 
 
 def instruction_locations(

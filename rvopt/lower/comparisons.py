@@ -18,12 +18,7 @@ def lower_memcmp(function: Function, context: Context) -> Function:
         ("no-builtins", *(f"no-builtin-{each}" for each in _NAMES))
     )
     options = context.options
-    if (
-        is_declined
-        or not options.level
-        or options.constant_time
-        or not any(map(context.symbols.get, _NAMES))
-    ):
+    if is_declined or not options.level or options.constant_time or not any(map(context.symbols.get, _NAMES)):
         return function
 
     def expand(effect: Effect, builder: BlockBuilder) -> None:

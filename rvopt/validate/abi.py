@@ -100,12 +100,16 @@ def _in_float_registers(values: Sequence[Passed], target: Target, fixed: int | N
     ]
 
 
-def locations(values: Sequence[Passed], target: Target, fixed: int | None = None) -> tuple[list[list[int]], int]:
+def locations(
+    values: Sequence[Passed], target: Target, fixed: int | None = None
+) -> tuple[list[list[int]], int]:
     """Those of each argument or result, none of which is indirect; and the number of the next free word."""
     floats, count = _in_float_registers(values, target, fixed), argument_registers(target)
     widths = [0 if register else each.term.width for each, register in zip(values, floats, strict=True)]
     *firsts, end = positions(widths, target, fixed)
-    words = (range(first, first + word_count(width, target)) for first, width in zip(firsts, widths, strict=True))
+    words = (
+        range(first, first + word_count(width, target)) for first, width in zip(firsts, widths, strict=True)
+    )
     places = ([A0 + at if at < count else STACK + at - count for at in each] for each in words)
     return [[register] if register else each for register, each in zip(floats, places, strict=True)], end
 
@@ -131,7 +135,9 @@ def boxed(value: Term, target: Target) -> Term:
 
 def contents_of(value: Passed, first: int, target: Target) -> list[Term]:
     """What its locations must hold, given the first of them."""
-    return [boxed(value.term, target)] if F0 <= first < STACK else words_of(value.term, value.extension, target)
+    return (
+        [boxed(value.term, target)] if F0 <= first < STACK else words_of(value.term, value.extension, target)
+    )
 
 
 def promised_of(value: Passed, last: int, target: Target) -> Facts | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 
 from rvopt.emit.code import Statement
@@ -53,9 +53,13 @@ _CHANGES: dict[str, Change] = {"reassociate": "reduced", "loop-strength-reductio
 
 @dataclass(frozen=True)
 class Hints:
-    frame: Sequence[int] | None = ()  # The offset of each of the last checkpoint's slots from the caller's SP.
+    frame: (
+        Sequence[int] | None
+    ) = ()  # The offset of each of the last checkpoint's slots from the caller's SP.
     clobbers: Mapping[str, Container[int]] = field(default_factory=dict)
-    statements: Mapping[int, tuple[Statement, int]] = field(default_factory=dict)  # By offset, with their ends.
+    statements: Mapping[int, tuple[Statement, int]] = field(
+        default_factory=dict
+    )  # By offset, with their ends.
     inlined: Sequence[str] = ()
 
 
@@ -75,7 +79,10 @@ class Chain:
 
     def __init__(self, subject: Subject, symbols: Container[str], kept: Sequence[int]) -> None:
         self.subject, self.target, source = subject, subject.target, subject.source
-        for attribute, reason in ("naked", "it is naked"), ("returns-twice", "it calls a function that returns twice"):
+        for attribute, reason in (
+            ("naked", "it is naked"),
+            ("returns-twice", "it calls a function that returns twice"),
+        ):
             if attribute in source.attributes:
                 raise UnprovedError(reason)
         self._signature = signature_of(source, self.target, subject.image.defined, symbols)
@@ -86,8 +93,10 @@ class Chain:
         self._slots = self.source.function.slots
         self._numbers = [*kept, *range(len(source.slots), len(self._slots))]  # For a checkpoint's slots.
         self._is_variadic = any(
-            isinstance(each, Intrinsic) and each.name == "varargs" for block in source.blocks.values() for each in block.effects
-        )  # fmt: skip
+            isinstance(each, Intrinsic) and each.name == "varargs"
+            for block in source.blocks.values()
+            for each in block.effects
+        )
 
     def located(self, checkpoint: Checkpoint) -> Located:
         return locate_checkpoint(checkpoint.function, self._signature, checkpoint.known)
@@ -101,6 +110,12 @@ class Chain:
             except UnprovedError as error:
                 raise UnprovedError(f"between the passes {last_pass} and {name}, {error}") from error
             before, last_pass = after, name
+
+    def has_slots_of(self, checkpoint: Located) -> bool:
+        used = (
+            term.value for term in all_terms(checkpoint.function) if term.op == "slot" and term.value >= 0
+        )
+        return all(each < len(self._numbers) and self._numbers[each] >= 0 for each in used)
 
     def trust_slots(self, slots: Sequence[Slot]) -> None:
         """For a proof that starts at a checkpoint."""
@@ -121,7 +136,11 @@ class Chain:
             sorted({place for end in ends if isinstance(end, Return) for place in at(end.values)}),
             self._arguments(function),
             "".join(name for attribute, name in _RETURNS.items() if attribute in function.attributes),
-            Layout(self._no_return(function), hints.inlined, {start: end for start, (_, end) in hints.statements.items()}),
+            Layout(
+                self._no_return(function),
+                hints.inlined,
+                {start: end for start, (_, end) in hints.statements.items()},
+            ),
             hints.clobbers,
         )
         return lift(self.subject.source.name, self.subject.image, interface)
@@ -130,9 +149,18 @@ class Chain:
         start = with_variadic_saves(last, self._signature) if self._is_variadic else last
         areas, (offset, align) = self._areas(last, frame), lifted.realignment
         most = max(align, abi.stack_alignment(self.target))
-        if any(self._slots[each].align > most or (area.start - offset) % self._slots[each].align for each, area in areas.items()):  # fmt: skip
+        if any(
+            self._slots[each].align > most or (area.start - offset) % self._slots[each].align
+            for each, area in areas.items()
+        ):
             raise UnprovedError("a stack slot is misaligned")
-        self._simulate(start, lifted.located, "any" if last is self.source else "kept", (areas, lifted), last is self.source)
+        self._simulate(
+            start,
+            lifted.located,
+            "any" if last is self.source else "kept",
+            (areas, lifted),
+            last is self.source,
+        )
 
     def _number(self, index: int, is_source: bool) -> int:
         if not is_source and not (index < len(self._numbers) and self._numbers[index] >= 0):
@@ -147,7 +175,9 @@ class Chain:
         if not starts.keys() >= set(numbers):
             raise UnprovedError("the place of a stack slot is not known")
         areas = {each: range(starts[each], starts[each] + self._slots[each].size) for each in numbers}
-        unnamed = max(abi.argument_registers(self.target) - self._signature.named_words, 0) * self._is_variadic
+        unnamed = (
+            max(abi.argument_registers(self.target) - self._signature.named_words, 0) * self._is_variadic
+        )
         if any(each.stop > -unnamed * self.target.word_bytes for each in areas.values()) or any(
             self._slots[one].meets(self._slots[other]) and max(x.start, y.start) < min(x.stop, y.stop)
             for (one, x), (other, y) in combinations(areas.items(), 2)
@@ -165,7 +195,9 @@ class Chain:
         for effect in (effect for block in function.blocks.values() for effect in block.effects):
             if isinstance(effect, Call) or (isinstance(effect, Intrinsic) and effect.name in BULK):
                 places = set(at(effect.arguments) if isinstance(effect, Call) else range(A0, A0 + 3))
-                found.setdefault(self._callee(effect), set()).update(places, range(abi.STACK, max(places, default=0)))
+                found.setdefault(self._callee(effect), set()).update(
+                    places, range(abi.STACK, max(places, default=0))
+                )
         return found
 
     def _no_return(self, function: Function) -> set[str]:
@@ -199,16 +231,23 @@ class Chain:
 
         word = self.target.xlen
         with _deep_recursion():
-            sides = Side(source, addresses(is_read or source is self.source), word), Side(code, addresses(False), word)
+            sides = (
+                Side(source, addresses(is_read or source is self.source), word),
+                Side(code, addresses(False), word),
+            )
             effort = _EFFORT + _EFFORT_FOR_A_TERM * sum(len(each.terms) for each in sides)
-            world = World(objects.are_apart, objects.constant_bytes, lambda name: name not in self.subject.image.defined)
+            world = World(
+                objects.are_apart, objects.constant_bytes, lambda name: name not in self.subject.image.defined
+            )
             Product(*sides, world, Prover(Budget(int(effort * EFFORT))), change, machine is not None).run()
 
 
 class _Objects:
     """The addresses of symbols and slots."""
 
-    def __init__(self, subject: Subject, slots: Sequence[Slot], machine: tuple[Mapping[int, range], Lifted] | None) -> None:
+    def __init__(
+        self, subject: Subject, slots: Sequence[Slot], machine: tuple[Mapping[int, range], Lifted] | None
+    ) -> None:
         self._subject, self._slots, self._machine = subject, slots, machine
         self._bases: dict[str | int, Value] = {}
         self._names: dict[Value, str | int] = {}

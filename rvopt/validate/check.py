@@ -22,6 +22,7 @@ from rvopt.settings import Settings
 from rvopt.support.workers import run_all
 from rvopt.validate.image import Image
 from rvopt.validate.inline import inline
+from rvopt.validate.loading import foreign_images
 from rvopt.validate.objects import ObjectFile
 from rvopt.validate.proof import Proof, UnprovedError
 from rvopt.validate.scope import obstacle, without_barriers
@@ -57,7 +58,7 @@ def check_functions(
     """
     source, module = forms[-1], forms[-1].module
     if file.xlen != source.target.xlen:
-        raise InputError(f"{file.path}: an object for RV{file.xlen}, but the target is {source.target.march}")
+        raise InputError(f"{file.name}: an object for RV{file.xlen}, but the target is {source.target.march}")
     # A static function may have been inlined, or given a calling convention of its own.
     names = [name for name in module.functions if module.symbols[name].binding not in ("local", "private")]
     if not names:
@@ -65,7 +66,7 @@ def check_functions(
     if missing := [name for name in names if not file.defines(name)]:
         hint = "; choose among them with --function" if len(missing) < len(names) else ""
         listed = ", ".join(f"'{name}'" for name in missing[:5]) + ", ..." * (len(missing) > 5)
-        raise InputError(f"{file.path}: does not define {listed} of {source.name}{hint}")
+        raise InputError(f"{file.name}: does not define {listed} of {source.name}{hint}")
     readings = [_Reading(form, file) for form in forms]
     judge = _Judge(readings[-1], file, written)
     tasks = [partial(_check, name, readings, judge) for name in names]
@@ -75,7 +76,7 @@ def check_functions(
 class _Reading:
     def __init__(self, source: Source, file: ObjectFile) -> None:
         self.module, self.target, self.unit = source.module, source.target, source.unit
-        self.images: dict[str, Image] = file.images(source.module)
+        self.images: dict[str, Image] = foreign_images(file, source.module)
         self.data = Globals.of(source.module)
 
     def _text(self, name: str) -> str:

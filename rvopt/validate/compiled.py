@@ -1,52 +1,194 @@
-"""Proves rvopt's own code for one function."""
+"""--verify: reads back the object that rvopt has made, and proves each function of it."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
-from rvopt.emit import Code
-from rvopt.ir.function import Function
-from rvopt.ir.module import Module
-from rvopt.isel.riscv.target import Target
-from rvopt.lower.selection import Lowered
-from rvopt.mir.function import MachineFunction
-from rvopt.rewrite.term import var
-from rvopt.validate.blocks import prove_blocks
-from rvopt.validate.image import image_of
-from rvopt.validate.invariants import Invariants
-from rvopt.validate.machine import Machine
+from rvopt.ir.cfg import successors
+from rvopt.ir.effects import Call
+from rvopt.ir.function import Function, has_vectors
+from rvopt.ir.module import Module, is_internal
+from rvopt.ir.printer import print_function
+from rvopt.isel import store
+from rvopt.support.workers import run_all
+from rvopt.validate.chain import Chain, Hints
+from rvopt.validate.image import CODE
+from rvopt.validate.loading import own_images
+from rvopt.validate.objects import ObjectFile
 from rvopt.validate.proof import Proof, UnprovedError
 from rvopt.validate.scope import without_barriers
-from rvopt.validate.subject import Globals, Subject
+from rvopt.validate.simulation.lifting import Lifted
+from rvopt.validate.simulation.located import Located
+from rvopt.validate.simulation.order import Order
+from rvopt.validate.subject import Globals, Subject, symbols_of
 from rvopt.validate.trials import random_trials
+from rvopt.validate.vector import prove_vectors
 from rvopt.validate.whole import prove_whole
-from rvopt.validate.words import Words
+from rvopt.validate.witness import Witness, read_checkpoints
 
-_EFFORT = 1.5  # For the proof in one piece, after which that by blocks is tried.
-_TRIALS_AFTER_PROOF = 4  # They cover the passes that come before the proof by blocks starts.
-_TRIALS_AFTER_FAILURE = 200
+if TYPE_CHECKING:
+    from rvopt.pipeline import Compiled, Job
+
+_EFFORT = 1.5  # For the proof in which all of memory is one term.
+_TRIALS = 200
 
 
-def verify_function(
-    source: Function, lowered: Lowered, machine: MachineFunction, code: Code, module: Module, target: Target
-) -> Proof:
-    """`source` is the function as it was read. `machine` must have been made for verification."""
-    source, data = without_barriers(source, {})[0], Globals.of(module)
-    in_words, meanings = without_barriers(lowered.words, lowered.meanings)
-    lowered = replace(lowered, words=in_words, meanings=meanings)
-    is_guarded = any(slot.kind == "guard" for slot in machine.slots)  # The source as read has no such check.
-    subject = Subject(source, data, image_of(code, module, data.constants, data.sizes, target), target)
-    if not is_guarded:
+class _Outcome(NamedTuple):
+    proof: Proof
+    keeps_its_promise: bool = False  # It changes no register that its callers are told that it keeps.
+    relied_on: Sequence[str] = ()
+
+
+def verify_object(job: Job, compiled: Sequence[Compiled], contents: bytes) -> dict[str, Proof]:
+    """By the source's functions. A routine that they share is proved as a part of each."""
+    module = job.source.module
+    witnesses = {
+        name: own for each in compiled for name, own in ((each.code.name, each.witness), *each.aliases) if own
+    }
+    images, data = own_images(ObjectFile(contents, job.source.name), module), Globals.of(module)
+    clobbers = {
+        name: each.clobbers
+        for name, each in witnesses.items()
+        if each.clobbers is not None and is_internal(module.symbols[name])
+    }
+
+    def prove(name: str) -> _Outcome:
+        if name not in images:
+            return _Outcome(Proof("undecided", reason="the object does not define it"))
+        subject = Subject(
+            module.functions[name](), data, images[name], job.source.target_of(name), clobbers=clobbers
+        )
+        return _Function(subject, module, witnesses[name]).outcome()
+
+    sizes = [len(each.checkpoints) for each in witnesses.values()]
+    outcomes = run_all([partial(prove, name) for name in witnesses], job.settings.jobs, sizes, "Proving")
+    return _with_promises(dict(zip(witnesses, outcomes, strict=True)))
+
+
+def _with_promises(outcomes: Mapping[str, _Outcome]) -> dict[str, Proof]:
+    """A proof that takes a callee to keep more registers than the ABI says needs that proved too."""
+    broken = {name for name, each in outcomes.items() if not each.keeps_its_promise}
+    while more := {name for name, each in outcomes.items() if not broken.isdisjoint(each.relied_on)} - broken:
+        broken |= more
+    proofs = {name: each.proof for name, each in outcomes.items()}
+    for name, each in outcomes.items():
+        for callee in (
+            sorted(broken.intersection(each.relied_on))[:1] if each.proof.status == "proved" else ()
+        ):
+            proofs[name] = Proof("undecided", reason=f"could not prove which registers {callee} keeps")
+    return proofs
+
+
+def _is_one_piece(function: Function) -> bool:
+    effects = (effect for block in function.blocks.values() for effect in block.effects)
+    is_plain = not any(isinstance(each, Call) or each.volatile for each in effects)
+    return is_plain and not Order(successors(function)).last
+
+
+class _Function:
+    def __init__(self, subject: Subject, module: Module, witness: Witness) -> None:
+        self.subject, self.module, self.witness = subject, module, witness
+        self.hints = Hints(witness.frame, subject.clobbers)
+        self.lifted: Lifted | None = None
+        self.reason = ""
+
+    def outcome(self) -> _Outcome:
+        if not has_vectors(self.subject.source):
+            try:
+                self._lift()
+            except UnprovedError as error:
+                self.reason = str(error)
+        key = self._key()
+        if entry := store.get(key):
+            proof = Proof(*json.loads(entry))
+        elif not (proof := self._prove()).counterexample:
+            # An undecided outcome is kept too: budgets are counts, so another try would end the same way.
+            store.put(key, json.dumps([proof.status, proof.method, proof.reason]).encode())
+        return _Outcome(proof, self.lifted is not None, sorted(self.lifted.relied_on) if self.lifted else ())
+
+    def _lift(self) -> None:
+        kept, checkpoints = read_checkpoints(self.witness.checkpoints)
+        self.chain = Chain(self.subject, self.module.symbols, kept)
+        self.forms = [(each.last_pass, self.chain.located(each)) for each in checkpoints]
+        self.trusts_passes = not self.chain.has_slots_of(self.last)
+        if self.trusts_passes:
+            self.chain.trust_slots(self.last.function.slots)
+        self.lifted = self.chain.lift(self.last, self.hints)
+
+    @property
+    def last(self) -> Located:
+        return self.forms[-1][1]
+
+    def _key(self) -> bytes:
+        """All that the proof depends on, and as little else as may be."""
+        source, image, target = self.subject.source, self.subject.image, self.subject.target
+        names = symbols_of(source)
+        if self.lifted:
+            code: object = print_function(self.lifted.located.function), self.lifted.realignment
+            names += symbols_of(self.lifted.located.function)
+        else:
+            fixups = [
+                (at - image.entry, each) for at, each in image.fixups.items() if image.entry <= at < image.end
+            ]
+            names += (each.symbol for _, each in fixups)
+            is_alone = all(each.symbol != CODE for _, each in fixups)
+            code = (
+                image.data[image.entry : image.end] if is_alone else (image.data, image.fixups),
+                fixups,
+                image.tables,
+            )
+        places = [image.place(name) for name in names]
+        about = [
+            (image.aligns.get(at), at in image.defined, image.constants.get(at), image.extents.get(at))
+            for at, _ in places
+        ]
+        constants = list(map(self.subject.data.constants.get, names))
+        machine = target.march, target.abi, target.unaligned, sorted(target.reserved), target.custom
+        return store.key_of(
+            "proof",
+            print_function(source),
+            self.witness.checkpoints,
+            repr((self.witness.frame, self.reason, code, places, about, constants, machine)),
+        )
+
+    def _prove(self) -> Proof:
+        subject = self.subject
+        if has_vectors(subject.source):
+            try:
+                return prove_vectors(subject)
+            except UnprovedError as error:
+                return Proof("undecided", reason=str(error))
+        plain = subject.with_source(without_barriers(subject.source, {})[0])
+        is_guarded = bool(self.lifted and self.trusts_passes)
+        if is_one_piece := _is_one_piece(subject.source) and not is_guarded:
+            with suppress(UnprovedError):
+                if self.lifted and self.hints.frame is not None:
+                    self.chain.prove_code(self.chain.source, self.lifted, self.hints.frame)
+                    return Proof("proved", "whole")
+        proof = self._by_checkpoints()
+        if proof.method == "passes":
+            return proof
         with suppress(UnprovedError):
-            return prove_whole(subject, _EFFORT)
-    assert machine.ssa
-    try:
-        words = Words(lowered, Machine(subject.image, target, var), machine.slot_offsets)
-        invariants = Invariants(lowered, machine.ssa, words)
-        prove_blocks(words, {offset: invariants.at(each) for offset, each in code.cut_points.items()})
-        proof, trials = Proof("proved", "blocks"), _TRIALS_AFTER_PROOF
-    except UnprovedError as error:
-        proof, trials = Proof("undecided", reason=str(error)), _TRIALS_AFTER_FAILURE
-    found = random_trials(subject, 0 if is_guarded else trials)
-    return Proof("refuted", counterexample=found) if found else proof
+            if is_one_piece:
+                return prove_whole(plain, _EFFORT)
+        found = random_trials(plain, 0 if is_guarded else _TRIALS)
+        return Proof("refuted", counterexample=found) if found else proof
+
+    def _by_checkpoints(self) -> Proof:
+        try:
+            if not self.lifted or self.hints.frame is None:
+                raise UnprovedError(self.reason)
+            self.chain.prove_code(self.last, self.lifted, self.hints.frame)
+        except UnprovedError as error:
+            return Proof("undecided", reason=str(error))
+        try:
+            if self.trusts_passes:
+                raise UnprovedError("it has a stack slot that the source does not")
+            self.chain.prove_passes(self.forms)
+        except UnprovedError as error:
+            return Proof("proved", "blocks", str(error))
+        return Proof("proved", "passes")

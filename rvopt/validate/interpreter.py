@@ -175,7 +175,7 @@ class Interpreter(Bytes):
 
     def _call(self, call: Call) -> None:
         name, offset = self.world.symbol_at(self._value(call.callee) & ~1)
-        is_built_in = name in BULK or (name.startswith("__") and name[-1] in "23")  # To the code's run.
+        is_built_in = name in (*BULK, "memcmp", "bcmp") or (name.startswith("__") and name[-1] in "23")
         in_memory = abi.in_memory([each.term.width for each in call.results], self.subject.target)
         if self.subject.is_foreign or in_memory or is_built_in or (name and (offset or name == CODE)):
             raise StoppedError

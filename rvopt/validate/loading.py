@@ -57,7 +57,11 @@ class _Loader:
                 if kind.startswith("pcrel_lo12") and symbol.section == home and not addend:
                     found[start + offset] = Fixup("pc_lo", "", start + symbol.offset)
                 else:
-                    name, at = (self.names.get(symbol.name, symbol.name), 0) if kind == "got_hi20" else self.place(symbol)
+                    name, at = (
+                        (self.names.get(symbol.name, symbol.name), 0)
+                        if kind == "got_hi20"
+                        else self.place(symbol)
+                    )
                     found |= fixups_of(kind, start + offset, name, at + addend)
         return found
 
@@ -69,19 +73,25 @@ class _Loader:
         found = {}
         for index, section in self.file.sections.items():
             at: dict[int, dict[str, tuple[int, int]]] = {}
-            for offset, kind, symbol, addend in () if section.is_writable or section.is_code else section.relocations:
+            for offset, kind, symbol, addend in (
+                () if section.is_writable or section.is_code else section.relocations
+            ):
                 at.setdefault(offset, {})[kind] = symbol.section, symbol.offset + addend
             for offset, parts in at.items():
                 if sorted(parts) in (["32"], ["add32", "sub32"]) and not offset % 4:
                     (home, destination), *base = (parts[kind] for kind in sorted(parts))
                     if home in self.starts and all(where == index for where, _ in base):
                         origin = self.place_in(*base[0]) if base else None
-                        found[self.place_in(index, offset)] = TableEntry(self.starts[home] + destination, origin)
+                        found[self.place_in(index, offset)] = TableEntry(
+                            self.starts[home] + destination, origin
+                        )
         return found
 
     def constants(self) -> Mapping[str, Runs]:
         fixed = {index: each.runs for index, each in self.file.sections.items() if not each.is_writable}
-        in_code = [(start + at, data) for index, start in self.starts.items() for at, data in fixed.get(index, ())]
+        in_code = [
+            (start + at, data) for index, start in self.starts.items() for at, data in fixed.get(index, ())
+        ]
         return {f"{SECTION}{index}": runs for index, runs in fixed.items()} | {CODE: in_code}
 
     def aligns(self) -> dict[str, int]:
@@ -111,7 +121,9 @@ class _Loader:
             if symbol.section in self.starts and (symbol.is_function or symbol.name in self.names):
                 start, whole = self.starts[symbol.section], self.file.sections[symbol.section].size
                 end = symbol.offset + symbol.size if symbol.size else whole
-                functions[self.names.get(symbol.name, symbol.name)] = range(start + symbol.offset, start + end)
+                functions[self.names.get(symbol.name, symbol.name)] = range(
+                    start + symbol.offset, start + end
+                )
         shifting = [
             start + at
             for index, start in self.starts.items()
@@ -180,9 +192,13 @@ class _OwnLoader(_Loader):
         found: dict[str, Runs] = {}
         for index, symbols in self._unnamed.items():
             runs, size = self.file.sections[index].runs, self.file.sections[index].size
-            for symbol, following in zip(symbols, [*(each.offset for each in symbols[1:]), size], strict=True):
+            for symbol, following in zip(
+                symbols, [*(each.offset for each in symbols[1:]), size], strict=True
+            ):
                 start, end = symbol.offset, symbol.offset + symbol.size if symbol.size else following
-                parts = ((max(at, start), at, data) for at, data in runs if at < end and start < at + len(data))
+                parts = (
+                    (max(at, start), at, data) for at, data in runs if at < end and start < at + len(data)
+                )
                 if not symbol.is_weak and self.names.get(symbol.name) not in self._aliases:
                     found[self.names.get(symbol.name, symbol.name)] = [
                         (first - start, data[first - at : end - at]) for first, at, data in parts

@@ -133,7 +133,11 @@ class ObjectFile:
     def _read_symbols(self, data: bytes, names: bytes) -> None:
         for row in struct.iter_unpack("<IIIBBH" if self.xlen == 32 else "<IBBHQQ", data):
             at, value, size, info, _, home = row if self.xlen == 32 else (row[0], *row[4:], *row[1:4])
-            name = "" if info & 15 == _SECTION_SYMBOL else names[at : names.index(0, at)].decode(errors="surrogateescape")
+            name = (
+                ""
+                if info & 15 == _SECTION_SYMBOL
+                else names[at : names.index(0, at)].decode(errors="surrogateescape")
+            )
             kinds = info >> 4 == _WEAK, info >> 4 == _LOCAL, info & 15 == _FUNCTION_SYMBOL
             self.all_symbols.append(ObjectSymbol(name, home if home < 0xFF00 else 0, value, size, *kinds))
             if home:

@@ -26,16 +26,16 @@ class Counterexample:
 @dataclass(frozen=True)
 class Proof:
     status: Status
-    # `whole`: from the function as it was read. `blocks`: block by block, from its form in words.
-    method: Literal["whole", "blocks", ""] = ""
-    reason: str = ""  # Why it is undecided.
+    # `whole` and `passes` start from the function as it was read, and `blocks` from its form before selection.
+    method: Literal["whole", "passes", "blocks", ""] = ""
+    reason: str = ""  # Why it is undecided, or proved only by `blocks`.
     counterexample: Counterexample | None = None
 
     def lines(self) -> list[str]:
         """For people."""
         if (example := self.counterexample) is None:
-            how = "block by block" if self.method == "blocks" else ""
-            return [f"{self.status}: {self.reason}" if self.reason else f"{self.status} {how}".strip()]
+            how = {"blocks": " block by block", "passes": " pass by pass"}.get(self.method, "")
+            return [self.status + how + f": {self.reason}" * bool(self.reason)]
         lines = [f"refuted: {example.what}"]
         lines.append(f"  arguments: {', '.join(map(hex, example.arguments)) or 'none'}")
         if example.memory:

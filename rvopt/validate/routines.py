@@ -95,7 +95,9 @@ def _float_routines() -> dict[str, str]:
         elif action == "trunc" and not result.precision:
             found[f"__fix{'uns' * (result.name[0] == 'u')}{mode(first)}{mode(result)}"] = op
         elif result.precision and action in ("sqrt", "fma", "min", "max", *floats.ROUNDINGS):
-            found.setdefault("f" * (action in ("min", "max")) + action + floats.LIBM_SUFFIXES[result.name], op)
+            found.setdefault(
+                "f" * (action in ("min", "max")) + action + floats.LIBM_SUFFIXES[result.name], op
+            )
     return found
 
 
@@ -124,13 +126,17 @@ def routine_results(name: str, read: Callable[[int], Term | None], target: Targe
     if _NAME.fullmatch(name):
         registers = [word(each) if A0 <= each < A0 + 4 else const(0, target.xlen) for each in range(32)]
         operands = registers[A0 : A0 + 4]
-        if not call_routine(name, registers, target, lambda what, width: _unknown_function(name + what, width, *operands), ""):  # fmt: skip
+        if not call_routine(
+            name, registers, target, lambda what, width: _unknown_function(name + what, width, *operands), ""
+        ):
             return None
         return {place: registers[place] for place in (A0, A0 + 1)}
     if not (op := _float_routines().get(name)):
         return None
     operator = floats.OPERATORS[op]
-    passed = [Passed(var("", each.bits), floating=each.bits * bool(each.precision)) for each in operator.types]
+    passed = [
+        Passed(var("", each.bits), floating=each.bits * bool(each.precision)) for each in operator.types
+    ]
     if any(abi.is_indirect(each, target) for each in passed):
         return None
     values = []
@@ -139,12 +145,16 @@ def routine_results(name: str, read: Callable[[int], Term | None], target: Targe
         value = resize(whole, kind.bits)
         if kind.bits < whole.width and (not kind.precision or places[0] != min(places[0], 31)):
             proper = abi.boxed(value, target) if kind.precision else resize(value, whole.width, "sext")
-            value = select(compare("eq", whole, proper), value, _unknown_function("improper", kind.bits, whole))
+            value = select(
+                compare("eq", whole, proper), value, _unknown_function("improper", kind.bits, whole)
+            )
         values.append(value)
     if operator.result.bits == 1:
         result = Passed(_comparison(name, op, *values), "sext")
     else:
-        result = Passed(floats.operate(op, *values), "" if passed[0].floating else "sext", floating=passed[0].floating)
+        result = Passed(
+            floats.operate(op, *values), "" if passed[0].floating else "sext", floating=passed[0].floating
+        )
     (places,), _ = abi.locations([result], target)
     contents = dict(zip(places, abi.contents_of(result, places[0], target), strict=True))
     read = contents.get

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
 
 from rvopt.ir.function import Function, operands
 from rvopt.ir.module import Address, Module
@@ -99,3 +99,8 @@ class Subject:
     padding: Padding | None = None  # Only where the source is C as it was written.
     # Gives the form of the source that can refute the code, if that is not this one and there is any.
     as_written: Callable[[], Subject | None] | None = None
+    # For the functions that promise more than the ABI, the registers that they may change.
+    clobbers: Mapping[str, Container[int]] = field(default_factory=dict)
+
+    def with_source(self, source: Function) -> Subject:
+        return replace(self, source=source)

@@ -162,6 +162,8 @@ class _CodeRun(Bytes):
         occasion = f"after call {self._routines}"
         if name in self.subject.image.defined and (name in BULK or name.startswith("__")):
             raise StoppedError  # It is not the library's.
+        if name.startswith(("__riscv_save_", "__riscv_restore_")):
+            raise StoppedError
         if name in BULK:
             to, source, size = registers[A0 : A0 + 3]
             if self._is_strict and name == "memcpy" and 0 < abs(to.value - source.value) < size.value:
@@ -186,7 +188,10 @@ class _CodeRun(Bytes):
             if not argument.byval_size and not abi.in_memory([argument.term.width], target):
                 what = f"argument {at} of a call to {name or 'a pointer'}"
                 self._compare(what, argument, (one.values[at], two.values[at]), words[first:])
+        before = list(registers)
         abi.clobber(registers, target, unknown, occasion)
+        for register in range(len(registers)) if name in self.subject.clobbers else ():
+            registers[register] = (registers if register in self.subject.clobbers[name] else before)[register]
         results = zip(call.results, call_results(call, self._seen, self.world), strict=True)
         returned = [word for each, value in results for word in abi.words_of(value, each.extension, target)]
         for register, word in enumerate(returned, A0):

@@ -19,6 +19,7 @@ from rvopt.rewrite.term import Term
 class Witness(NamedTuple):
     checkpoints: str  # As `Recorder` writes them.
     frame: tuple[int, ...] | None  # The offset of each slot from the caller's SP, unless SP moves.
+    clobbers: frozenset[int] | None = None  # The registers that its callers take it to change.
 
 
 class Checkpoint(NamedTuple):

@@ -8,11 +8,11 @@ import pytest
 from rvopt import pipeline
 from rvopt.codegen.context import CodegenContext
 from rvopt.emit import assemble
+from rvopt.mir.frame import is_realigned
 from rvopt.mir.validator import validate
 from tests.support import tools
 from tests.support.allocation_checker import check
 from tests.support.native import SOURCES, Toolchain
-from rvopt.mir.frame import is_realigned
 
 CSMITH_PROGRAM = """
 #define assert(condition)

@@ -11,8 +11,38 @@ from rvopt.verify.canonical import value as values
 from rvopt.verify.canonical.terms import as_term, compute
 
 WIDTHS = (1, 5, 8, 8, 16, 24, 32, 32, 32, 33, 64, 64)
-BINARY = ["add", "add", "sub", "sub", "mul", "and", "and", "or", "or", "xor", "shl", "shl", "lshr", "lshr", "ashr"]
-RARE = ["udiv", "urem", "sdiv", "srem", "mulhu", "mulhs", "smin", "smax", "umin", "umax", "rotl", "saddsat", "ssubsat"]
+BINARY = [
+    "add",
+    "add",
+    "sub",
+    "sub",
+    "mul",
+    "and",
+    "and",
+    "or",
+    "or",
+    "xor",
+    "shl",
+    "shl",
+    "lshr",
+    "lshr",
+    "ashr",
+]
+RARE = [
+    "udiv",
+    "urem",
+    "sdiv",
+    "srem",
+    "mulhu",
+    "mulhs",
+    "smin",
+    "smax",
+    "umin",
+    "umax",
+    "rotl",
+    "saddsat",
+    "ssubsat",
+]
 
 
 def number(random, width):
@@ -54,7 +84,9 @@ def canonical(roots, leaves, word):
     done = dict(leaves)
     for term in postorder(roots, done):
         args = [done[arg] for arg in term.args]
-        done[term] = compute(term.op, term.width, args, word) if args else values.constant(term.value, term.width)
+        done[term] = (
+            compute(term.op, term.width, args, word) if args else values.constant(term.value, term.width)
+        )
     return [done[root] for root in roots]
 
 

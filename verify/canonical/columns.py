@@ -73,7 +73,10 @@ def _computed(value: Value) -> Column:
         return tuple([signed(x, width) * signed(y, width) >> width & kept for x, y in rows])
     if "." in op:  # Floating point is slow to compute, and is seldom more than an unknown function.
         salt = crc32(op.encode())
-        orders = (sorted(row[:2]) + list(row[2:]) if op.endswith(("add", "mul", "eq", "fma")) else row for row in rows)  # fmt: skip
+        orders = (
+            sorted(row[:2]) + list(row[2:]) if op.endswith(("add", "mul", "eq", "fma")) else row
+            for row in rows
+        )
         return tuple([hash((salt, *row)) & kept for row in orders])
     meaning = partial(PRIMITIVES[op], value.args[0].width)
     return tuple([meaning(*row) & kept for row in rows])
@@ -88,6 +91,8 @@ def _of_fields(value: Value) -> Column:
         elif low == FILL:
             found = [each | kept * bit << at for each, bit in zip(found, column(base), strict=True)]
         else:
-            found = [each | (bits >> low & kept) << at for each, bits in zip(found, column(base), strict=True)]
+            found = [
+                each | (bits >> low & kept) << at for each, bits in zip(found, column(base), strict=True)
+            ]
         at += count
     return tuple(found)

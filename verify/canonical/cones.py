@@ -21,7 +21,9 @@ _MOST_VALUES = 400
 _MOST_OPENED = 40
 
 
-def goals(left: Value, right: Value, given: Sequence[Value], is_opaque: Callable[[Value], bool]) -> Iterator[Goal]:
+def goals(
+    left: Value, right: Value, given: Sequence[Value], is_opaque: Callable[[Value], bool]
+) -> Iterator[Goal]:
     """The first stops at the highest values that two of the roots share. Each later one goes deeper."""
     roots = [left, right, *given]
     wider, opened = _wider_forms(roots), set[Value]()
@@ -56,7 +58,10 @@ def _older_and_wider(value: Value) -> Iterator[Value]:
 
 
 def _cone(
-    roots: Sequence[Value], wider: dict[Value, Value], opened: Container[Value], is_opaque: Callable[[Value], bool]
+    roots: Sequence[Value],
+    wider: dict[Value, Value],
+    opened: Container[Value],
+    is_opaque: Callable[[Value], bool],
 ) -> tuple[set[Value], list[Value]]:
     """The values to write out, and the shared ones at which that stops, highest first."""
     owners: dict[Value, int] = {}

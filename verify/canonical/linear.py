@@ -362,7 +362,9 @@ def _accumulate_fields(terms: dict[Value, int], value: Value) -> int:
             return number + _accumulate(terms, unit, 1 << at)
         else:
             is_top = not low and at + count == width == base.width
-            number += _accumulate(terms, base if is_top else fields([piece, (None, 0, width - count)]), 1 << at)
+            number += _accumulate(
+                terms, base if is_top else fields([piece, (None, 0, width - count)]), 1 << at
+            )
         at += count
     return number
 
@@ -412,7 +414,9 @@ def from_form(given: dict[Value, int], number: int, width: int) -> Value:
 
 def _loses_bits(atom: Value, shift: int) -> bool:
     width = atom.width
-    return (atom.op == "fields" or 2 * shift >= width) and min(atom.unsigned_bits, atom.signed_bits) + shift > width
+    return (atom.op == "fields" or 2 * shift >= width) and min(
+        atom.unsigned_bits, atom.signed_bits
+    ) + shift > width
 
 
 def _bounds_of_sum(terms: dict[Value, int], number: int, width: int) -> Bounds:
@@ -426,11 +430,18 @@ def _bounds_of_sum(terms: dict[Value, int], number: int, width: int) -> Bounds:
     if turns != most + half >> width:
         least, most = anything(width)[2:]
         turns = 0
-    return ~low | number & low, number & low & half + half - 1, least - (turns << width), most - (turns << width)
+    return (
+        ~low | number & low,
+        number & low & half + half - 1,
+        least - (turns << width),
+        most - (turns << width),
+    )
 
 
 def _by_bit(bit: Value, then: int, otherwise: int, width: int) -> Value | None:
-    if (changed := then ^ otherwise) and (changed ^ changed >> 1).bit_count() + (then & changed != changed) > 4:
+    if (changed := then ^ otherwise) and (changed ^ changed >> 1).bit_count() + (
+        then & changed != changed
+    ) > 4:
         return None
     pieces: list[Piece] = []
     for (one, other), run in groupby((then >> at & 1, otherwise >> at & 1) for at in range(width)):
@@ -460,7 +471,9 @@ def _side_by_side(terms: dict[Value, int], number: int, width: int) -> Value | N
 def combine(parts: Iterable[tuple[Value, int]], number: int, width: int) -> Value:
     """A constant plus multiples of values."""
     if width != (wide := standard(width)):
-        return truncate(combine([(resize(each, wide), factor) for each, factor in parts], number, wide), width)
+        return truncate(
+            combine([(resize(each, wide), factor) for each, factor in parts], number, wide), width
+        )
     terms: dict[Value, int] = {}
     for value, factor in parts:
         number += _accumulate(terms, value, factor)

@@ -61,7 +61,9 @@ def _span(factors: Sequence[Value]) -> tuple[int, int]:
 
 
 def _product(given: Sequence[Value]) -> Value:
-    factors = sorted((each for one in given for each in (one.args if one.op == "mul" else (one,))), key=by_number)
+    factors = sorted(
+        (each for one in given for each in (one.args if one.op == "mul" else (one,))), key=by_number
+    )
     width, (least, most) = factors[0].width, _span(factors)
     narrow = max(standard(max(most, ~least).bit_length() + (least < 0)), 8)
     if narrow < width:
@@ -162,7 +164,9 @@ def unknown_function(op: str, width: int, operands: Sequence[Value]) -> Value:
 
 _AND = Value("and", 1, (), None, anything(1))
 BUILDERS["mul"] = lambda old, args: reduce(multiply, args)
-BUILDERS["mulhu"] = BUILDERS["mulhs"] = lambda old, args: multiply_high(*args[:2], is_signed=old.op == "mulhs")
+BUILDERS["mulhu"] = BUILDERS["mulhs"] = lambda old, args: multiply_high(
+    *args[:2], is_signed=old.op == "mulhs"
+)
 BUILDERS.update(dict.fromkeys(DIVISIONS, lambda old, args: divide(old.op, *args)))
 BUILDERS.update(dict.fromkeys(("shl", "lshr", "ashr"), lambda old, args: shift(old.op, *args)))
 BUILDERS.update(dict.fromkeys(COUNTS, lambda old, args: count_bits(old.op, *args)))

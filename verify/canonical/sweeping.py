@@ -68,7 +68,9 @@ class Prover:
         self._equations: dict[Value, tuple[Value, Value] | None] = {}
         self._outcomes: dict[tuple[object, ...], bool] = {}
 
-    def equal(self, wanted: Value, found: Value, facts: Sequence[Value] = (), is_needed: bool = False) -> bool:
+    def equal(
+        self, wanted: Value, found: Value, facts: Sequence[Value] = (), is_needed: bool = False
+    ) -> bool:
         """More is spent on what `is_needed`."""
         if wanted is found:
             return True
@@ -90,7 +92,9 @@ class Prover:
             return True
         if relevant and self._joined(wanted, found, relevant, is_needed):
             return True
-        return is_needed and ((agree and self._joined(wanted, found, (), True)) or self._by_floats(wanted, found))
+        return is_needed and (
+            (agree and self._joined(wanted, found, (), True)) or self._by_floats(wanted, found)
+        )
 
     def _by_cases(self, left: Value, right: Value, depth: int) -> bool:
         """Whether the forms are the same for each way that the highest selects may go."""
@@ -98,7 +102,9 @@ class Prover:
             return left is right
         for way in True, False:
             done = {bit: truth(way)}
-            if not self._by_cases(substituted(left, done, bit.support), substituted(right, done, bit.support), depth - 1):
+            if not self._by_cases(
+                substituted(left, done, bit.support), substituted(right, done, bit.support), depth - 1
+            ):
                 return False
         return True
 
@@ -123,13 +129,16 @@ class Prover:
         if key not in self._outcomes:
             bit, *relevant = (self._merged.get(each, each) for each in (bit, *relevant))
             statuses = (self._status(goal, False) for goal in goals(truth(True), bit, relevant, _is_hard))
-            self._outcomes[key] = next((each for each in islice(statuses, _MOST_LEVELS) if each != "refuted"), "") == "proved"
+            self._outcomes[key] = (
+                next((each for each in islice(statuses, _MOST_LEVELS) if each != "refuted"), "") == "proved"
+            )
         return self._outcomes[key]
 
     def are_impossible(self, facts: Sequence[Value]) -> bool:
         """Only the latest are tried against the rest."""
         return any(
-            self.holds(invert(facts[at]), facts[:at]) for at in range(len(facts) - 1, max(len(facts) - 5, -1), -1)
+            self.holds(invert(facts[at]), facts[:at])
+            for at in range(len(facts) - 1, max(len(facts) - 5, -1), -1)
         )
 
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
@@ -166,7 +175,9 @@ class Prover:
         elif samples.count(samples[0]) > ROWS - 3:
             candidates = [each for each in candidates if each.support == value.support]
         for candidate in candidates[: -_MOST_CANDIDATES - 1 : -1] if value.args else ():
-            if not (width == 1 and self._are_told_apart(candidate, value)) and self._may_join(candidate, value):
+            if not (width == 1 and self._are_told_apart(candidate, value)) and self._may_join(
+                candidate, value
+            ):
                 return candidate
         self._offers.setdefault((width, samples), []).append(value)
         return value
@@ -182,12 +193,16 @@ class Prover:
         """For a pair that may only seem equal."""
         if self._by_cases(left, right, 3):
             return True
-        for goal in islice(goals(*_without_common_addends(left, right), (), _is_float), _MOST_LEVELS if left.width > 1 else 2):
+        for goal in islice(
+            goals(*_without_common_addends(left, right), (), _is_float), _MOST_LEVELS if left.width > 1 else 2
+        ):
             if (status := self._status(goal, False)) != "refuted":
                 return status == "proved"
         return False
 
-    def _joined(self, left: Value, right: Value, given: Sequence[Value] = (), is_thorough: bool = False) -> bool:
+    def _joined(
+        self, left: Value, right: Value, given: Sequence[Value] = (), is_thorough: bool = False
+    ) -> bool:
         key = left, right, is_thorough, *given
         if key not in self._outcomes:
             self._outcomes[key] = self._search(left, right, given, is_thorough)
@@ -239,7 +254,9 @@ def _highest_choice(left: Value, right: Value) -> Value | None:
         for _ in range(4):
             found |= dict.fromkeys(arg for each in found for arg in each.args) if len(found) < 60 else {}
         near.append(found)
-    choices = [each for one, other in (near, near[::-1]) for each in one if each.op == "select" and each not in other]
+    choices = [
+        each for one, other in (near, near[::-1]) for each in one if each.op == "select" and each not in other
+    ]
     return max(choices, key=by_number).args[0] if choices else None
 
 

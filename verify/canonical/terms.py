@@ -93,12 +93,17 @@ def compute(op: str, width: int, args: Sequence[Value], word: int) -> Value:
         return count_bits(op, x)
     if op in floats.OPERATORS:
         return resize(_floating(op, args), width, floats.OPERATORS[op].result.bits > 1)
-    names = [const(arg.data, arg.width) if arg.is_const else terms.var(str(at), arg.width) for at, arg in enumerate(args)]  # fmt: skip
+    names = [
+        const(arg.data, arg.width) if arg.is_const else terms.var(str(at), arg.width)
+        for at, arg in enumerate(args)
+    ]
     done = dict(zip(names, args, strict=True))
     definition = operators.DEFINITIONS[op](width, *names)
     for each in terms.postorder([definition], done):
         operands = [done[arg] for arg in each.args]
-        done[each] = compute(each.op, each.width, operands, word) if operands else constant(each.value, each.width)
+        done[each] = (
+            compute(each.op, each.width, operands, word) if operands else constant(each.value, each.width)
+        )
     return done[definition]
 
 
@@ -191,7 +196,9 @@ def as_term(value: Value, args: Sequence[Term]) -> Term:
 
 def _of_fields(value: Value, given: dict[Value, Term]) -> Term:
     pieces, extension = list(value.data), "zext"
-    if len(pieces) > 1 and ((is_signed := sign_follows(pieces, len(pieces) - 2)) or pieces[-1][:2] == (None, 0)):
+    if len(pieces) > 1 and (
+        (is_signed := sign_follows(pieces, len(pieces) - 2)) or pieces[-1][:2] == (None, 0)
+    ):
         pieces, extension = pieces[:-1], "sext" if is_signed else "zext"
     parts = [_piece(given[base], low, n) if base else const(low, n) for base, low, n in pieces]
     return terms.resize(reduce(lambda low, high: terms.concat(high, low), parts), value.width, extension)

@@ -19,9 +19,22 @@ class Value:
     """`const` and `var` are the leaves. `data` has a constant's bits, or what else the operator needs."""
 
     __slots__ = (
-        "args", "column", "data", "form", "is_const", "least", "may_be_one", "most", "narrowed", "number",
-        "ones", "op", "support", "wider", "width",
-    )  # fmt: skip
+        "args",
+        "column",
+        "data",
+        "form",
+        "is_const",
+        "least",
+        "may_be_one",
+        "most",
+        "narrowed",
+        "number",
+        "ones",
+        "op",
+        "support",
+        "wider",
+        "width",
+    )
 
     def __init__(self, op: str, width: int, args: tuple[Value, ...], data: Any, bounds: Bounds) -> None:
         self.op, self.width, self.args, self.data = op, width, args, data

@@ -61,7 +61,9 @@ class Control:
                 arrivals[each] = arrivals.get(each, 0) + len(node.successors)
             if len(nodes) > _MOST_INSTRUCTIONS:
                 raise UnprovedError(f"the code has more than {_MOST_INSTRUCTIONS} instructions")
-        self.labels = {point: label for label, point in enumerate((p for p in arrivals if arrivals[p] > 1), 1)}
+        self.labels = {
+            point: label for label, point in enumerate((p for p in arrivals if arrivals[p] > 1), 1)
+        }
         self.blocks: dict[int, list[Node]] = {0: []}  # No edge leads to the entry.
         self.graph: dict[int, list[int]] = {0: [1]}
         for point, label in self.labels.items():
@@ -92,12 +94,19 @@ class Control:
         end = self._layout.statements[point.offset]
         # One that has no bytes must not be met again.
         callers = (*point.callers, (0, end, 0)) if end == point.offset else point.callers
-        return Node(Step(point.offset, "unknown", end, op=Op("asm")), "plain", point, (Point(end, point.end, callers),))
+        return Node(
+            Step(point.offset, "unknown", end, op=Op("asm")),
+            "plain",
+            point,
+            (Point(end, point.end, callers),),
+        )
 
     def _step(self, offset: int) -> Step:
         step, target = self._machine.at(offset), self._machine.target
         if not step.instruction and target.has("zcmp") and offset not in self._image.fixups:
-            op = zcmp.decode(int.from_bytes(self._image.data[offset : offset + 2], "little"), target.word_bytes)
+            op = zcmp.decode(
+                int.from_bytes(self._image.data[offset : offset + 2], "little"), target.word_bytes
+            )
             return Step(offset, "unknown", offset + 2, op=op) if op else step
         return step
 
@@ -121,7 +130,9 @@ class Control:
     def _jump(self, step: Step, point: Point, following: Point) -> Node:
         (name, offset), link = self._destination(step), step.op.result or 0
         if name == CODE and not link:
-            return Node(step, "goto", point, (Point(offset, self._ends.get(offset, point.end), point.callers),))
+            return Node(
+                step, "goto", point, (Point(offset, self._ends.get(offset, point.end), point.callers),)
+            )
         if name == CODE:
             if len(point.callers) >= _DEEPEST:
                 raise UnprovedError("the code calls routines too deeply")

@@ -46,7 +46,11 @@ class Matcher:
 
     def require_facts(self, state: State, term: Term, value: Value) -> None:
         given = self.code.known.get(term)
-        if given and not value.shows(given) and not self.prover.holds(holding(given, value), state.facts, True):
+        if (
+            given
+            and not value.shows(given)
+            and not self.prover.holds(holding(given, value), state.facts, True)
+        ):
             raise UnprovedError(f"could not prove the known bits of {term.name}")
 
     def define(self, state: State, term: Term, value: Value) -> None:
@@ -97,8 +101,14 @@ class Matcher:
             return wanted is not None
         value = memory.pay(address, access.size, False, volatile) if memory.window else None
         coming = self.follower.next_effect(state)
-        if not value and not volatile and not (isinstance(coming, Load) and coming.volatile and not memory.window):
-            value = self.follower.world.constant_bytes(address, access.size) or memory.load(address, access.size)
+        if (
+            not value
+            and not volatile
+            and not (isinstance(coming, Load) and coming.volatile and not memory.window)
+        ):
+            value = self.follower.world.constant_bytes(address, access.size) or memory.load(
+                address, access.size
+            )
         if value:
             self.define(state, access.result, resize(value, access.result.width, access.signed))
         return value is not None
@@ -115,7 +125,11 @@ class Matcher:
             gap = subtract(address.base, base)
             distances = set(column(self.prover.simplified(gap, facts)))
             if len(distances) == 1 or (facts and base.support & address.base.support):
-                distance = signed(distances.pop(), base.width) if len(distances) == 1 else self._likely(state, address, base)
+                distance = (
+                    signed(distances.pop(), base.width)
+                    if len(distances) == 1
+                    else self._likely(state, address, base)
+                )
                 if self.prover.equal(plus(base, distance), address.base, facts):
                     if not facts:
                         self._same_bases[address.base] = Address(base, distance)
@@ -135,7 +149,13 @@ class Matcher:
             while follower.run_access(state):
                 pass
             effect = follower.next_effect(state)
-            name = effect.name if isinstance(effect, Intrinsic) else effect.callee.name if isinstance(effect, Call) else ""
+            name = (
+                effect.name
+                if isinstance(effect, Intrinsic)
+                else effect.callee.name
+                if isinstance(effect, Call)
+                else ""
+            )
             if name == callee or not follower.run_bulk(state):
                 break
         if effect is None:
@@ -162,18 +182,30 @@ class Matcher:
             raise UnprovedError("the code makes a call where the source does not")
         if call.tail and not wanted.tail and self.code.has_frame:
             raise UnprovedError("the code makes a tail call that the source does not allow")
-        self.require(state, follower.value(state, wanted.callee), self.value(state, call.callee), "which function is called")  # fmt: skip
+        self.require(
+            state,
+            follower.value(state, wanted.callee),
+            self.value(state, call.callee),
+            "which function is called",
+        )
         needed, given = at(wanted.arguments), at(call.arguments)
         self._passed(state, needed, given, "an argument")
-        if self._is_machine_code and not all(each in given for each in range(abi.STACK, max(needed, default=0))):
+        if self._is_machine_code and not all(
+            each in given for each in range(abi.STACK, max(needed, default=0))
+        ):
             raise UnprovedError("a stack slot lies among the arguments")
-        results = {place: variable("result", each.width, source.known.get(each)) for place, each in at(wanted.results).items()}  # fmt: skip
+        results = {
+            place: variable("result", each.width, source.known.get(each))
+            for place, each in at(wanted.results).items()
+        }
         if name in BULK and follower.world.is_library(name) and A0 in needed:
             results[A0] = follower.value(state, needed[A0])
         self._results(state, at(wanted.results), at(call.results), results)
         return True
 
-    def _results(self, state: State, wanted: Mapping[int, Term], found: Mapping[int, Term], values: Mapping[int, Value]) -> None:
+    def _results(
+        self, state: State, wanted: Mapping[int, Term], found: Mapping[int, Term], values: Mapping[int, Value]
+    ) -> None:
         for place, term in wanted.items():
             self.follower.define(state, term, resize(values[place], term.width))
         for place, term in found.items():
@@ -189,13 +221,26 @@ class Matcher:
             return False
         if not isinstance(wanted, Intrinsic) or _identity(wanted) != _identity(effect):
             raise UnprovedError(f"the code has {effect.name} where the source does not")
-        self._passed(state, dict(enumerate(wanted.operands)), dict(enumerate(effect.operands)), f"an operand of {effect.name}")  # fmt: skip
+        self._passed(
+            state,
+            dict(enumerate(wanted.operands)),
+            dict(enumerate(effect.operands)),
+            f"an operand of {effect.name}",
+        )
         ours, theirs = dict(enumerate(wanted.results)), dict(enumerate(effect.results))
-        widths = {place: max(each.width, ours.get(place, each).width) for place, each in (ours | theirs).items()}
+        widths = {
+            place: max(each.width, ours.get(place, each).width) for place, each in (ours | theirs).items()
+        }
         values = {
-            place: variable("result", width, self.follower.source.known.get(ours[place]) if place in ours and ours[place].width == width else None)
+            place: variable(
+                "result",
+                width,
+                self.follower.source.known.get(ours[place])
+                if place in ours and ours[place].width == width
+                else None,
+            )
             for place, width in widths.items()
-        }  # fmt: skip
+        }
         self._results(state, ours, theirs, values)
         return effect.name != "trap"
 

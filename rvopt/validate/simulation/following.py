@@ -36,7 +36,14 @@ class World:
 
 
 class Follower:
-    def __init__(self, source: Side, world: World, prover: Prover, later: Callable[[State], None], led: Callable[[State], None]) -> None:
+    def __init__(
+        self,
+        source: Side,
+        world: World,
+        prover: Prover,
+        later: Callable[[State], None],
+        led: Callable[[State], None],
+    ) -> None:
         """`later` takes each state whose source has come to another block, or `led` if it chose that way alone."""
         self.source, self.world, self.prover, self.later, self.led = source, world, prover, later, led
 
@@ -92,7 +99,9 @@ class Follower:
         is_bit = load.result.width == 1 or (given and given.least >= 0 and given.most <= 1)
         return Facts.extended(8, 1, "zext") if is_bit and load.size == 1 else None
 
-    def _read(self, state: State, address: Address, size: int, volatile: bool, facts: Facts | None = None) -> list[Byte]:
+    def _read(
+        self, state: State, address: Address, size: int, volatile: bool, facts: Facts | None = None
+    ) -> list[Byte]:
         if not volatile and (fixed := self.world.constant_bytes(address, size)):
             return bytes_of(fixed)
         held = [None] * size if volatile else state.memory.source_bytes(address, size)
@@ -109,7 +118,11 @@ class Follower:
         effect = self.next_effect(state)
         if isinstance(effect, Intrinsic) and effect.name in BULK:
             size, most = self.value(state, effect.operands[2]), _MOST_BULK_BYTES
-        elif isinstance(effect, Call) and effect.callee.name in ("memcmp", "bcmp") and len(effect.arguments) == 3:
+        elif (
+            isinstance(effect, Call)
+            and effect.callee.name in ("memcmp", "bcmp")
+            and len(effect.arguments) == 3
+        ):
             most = _MOST_COMPARED_BYTES * self.world.is_library(effect.callee.name)
             size = self.value(state, effect.arguments[2].term)
         else:
@@ -130,14 +143,19 @@ class Follower:
             else:
                 origin = self.address(state, effect.operands[1], aligns[1])
                 contents = self._read(state, origin, size, effect.volatile)
-            to, spared = self.address(state, effect.operands[0], aligns[0]), origin if effect.name == "memcpy" else None
+            to, spared = (
+                self.address(state, effect.operands[0], aligns[0]),
+                origin if effect.name == "memcpy" else None,
+            )
             state.memory.add(Access(*to, contents, True, False, (1 << size) - 1, spared))
         self.passed(state)
         return True
 
     def _compare(self, state: State, call: Call, size: int, piece: int) -> None:
         """The difference of the first pieces that differ is one of the results that C allows."""
-        one, other = (self._read(state, self.address(state, each.term, 1), size, False) for each in call.arguments[:2])
+        one, other = (
+            self._read(state, self.address(state, each.term, 1), size, False) for each in call.arguments[:2]
+        )
         starts, result = [0], constant(0, 32)
         while (rest := size - starts[-1]) > 0:
             starts.append(starts[-1] + min(piece, 4, 1 << rest.bit_length() - 1))
@@ -164,7 +182,9 @@ class Follower:
             if state.waits:
                 is_back = order.is_inside(origin, edge.target)
                 state.is_in_new_loop |= not is_back
-                state.laps = tuple((x, y, n + (1 if is_back else _MOST_DRIFT) * (y == edge.target)) for x, y, n in state.laps)
+                state.laps = tuple(
+                    (x, y, n + (1 if is_back else _MOST_DRIFT) * (y == edge.target)) for x, y, n in state.laps
+                )
             if state.drift > _MOST_DRIFT:
                 raise UnprovedError("the source goes round a loop that the code does not")
             block = source.blocks[edge.target]
@@ -177,7 +197,9 @@ class Follower:
         if (found := plain(bit, state, self.prover)) is not None:
             return found
         facts = state.facts
-        return next((way for way in (True, False) if self.prover.seems(bit if way else invert(bit), facts)), None)
+        return next(
+            (way for way in (True, False) if self.prover.seems(bit if way else invert(bit), facts)), None
+        )
 
     def cases(self, state: State, value: Value, end: Switch) -> Iterator[tuple[Value, Edge]]:
         """The ways that may be taken, each with its condition."""
@@ -187,12 +209,17 @@ class Follower:
         for number, edge in end.cases:
             tests.append(bit := equal(value, constant(number, value.width)))
             if evident(bit, state.known) is not False:
-                implied = [self.prover.simplified(each, list(bit.args) if bit.op == "and" else [bit]) for each in relevant]
+                implied = [
+                    self.prover.simplified(each, list(bit.args) if bit.op == "and" else [bit])
+                    for each in relevant
+                ]
                 is_open = state.leads and not all(each.is_const for each in implied)
                 if truth(False) not in implied and not (is_open and self.prover.seems(invert(bit), facts)):
                     yield bit, edge
         other = all_of(map(invert, tests))
-        if evident(other, state.known) is not False and not (relevant and self.prover.seems(invert(other), facts)):
+        if evident(other, state.known) is not False and not (
+            relevant and self.prover.seems(invert(other), facts)
+        ):
             yield other, end.default
 
     def advance(self, state: State) -> None:

@@ -106,7 +106,11 @@ class Frame:
             count = min(start + length, offset + size) - at
             parts.append(_part(places[start, length], at - start, count))
             at += count
-        if len(parts) == 2 and parts[0].op == "trunc" and parts[1] is _part(whole := parts[0].args[0], size // 2, size // 2):  # fmt: skip
+        if (
+            len(parts) == 2
+            and parts[0].op == "trunc"
+            and parts[1] is _part(whole := parts[0].args[0], size // 2, size // 2)
+        ):
             return resize(whole, 8 * size)
         return reduce(lambda low, high: fold(concat(high, low)), parts)
 

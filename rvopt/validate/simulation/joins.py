@@ -7,7 +7,18 @@ from functools import reduce
 from itertools import islice
 
 from rvopt.rewrite.facts import Facts
-from rvopt.validate.simulation.relations import CODE, SOURCE, Generalization, Limits, Member, agreement, are_equal, members_of, plan, unrelated
+from rvopt.validate.simulation.relations import (
+    CODE,
+    SOURCE,
+    Generalization,
+    Limits,
+    Member,
+    agreement,
+    are_equal,
+    members_of,
+    plan,
+    unrelated,
+)
 from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Known, State, evident, literals, plain
 from rvopt.verify.canonical.logic import all_of, invert, select, truth
@@ -43,9 +54,13 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State:
     base.is_in_new_loop = any(way.is_in_new_loop for way in ways)
     base.unmatched &= reduce(lambda bits, each: bits | each.support, base.known, 0)
     differing = [
-        [term for term in side.live(*place.position) if any(get(way).values[term] is not place.values[term] for way in ways)]
+        [
+            term
+            for term in side.live(*place.position)
+            if any(get(way).values[term] is not place.values[term] for way in ways)
+        ]
         for side, place, get in zip(sides, (first.source, first.code), _PLACES, strict=True)
-    ]  # fmt: skip
+    ]
     members = [each for side in (SOURCE, CODE) for each in members_of(side, differing[side], word)]
     limits: Limits = {}
     for tries in range(_MOST_TRIES, -1, -1):
@@ -54,10 +69,14 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State:
             members = [each for each in members if each not in same]
             found = {each: its for each, its in found.items() if each not in same and its[0] not in same}
             base = Generalization(base, sides, prover).with_values(same)
-        if unrelated(members, found) or any(each.width != mask.bit_count() for each, (_, mask) in found.items()):
+        if unrelated(members, found) or any(
+            each.width != mask.bit_count() for each, (_, mask) in found.items()
+        ):
             return _gated(base, ways, tree, members, found, sides, prover)
         made = Generalization(base, sides, prover)
-        made.introduce(members, found, lambda each: reduce(Facts.either, (each.value(way).facts for way in ways)))
+        made.introduce(
+            members, found, lambda each: reduce(Facts.either, (each.value(way).facts for way in ways))
+        )
         wrong = [(way, each) for way in ways if found for each in made.misfits(way, made.instance(way, {}))]
         if not wrong:
             break
@@ -76,7 +95,9 @@ def _unchanged(members: Sequence[Member], ways: Sequence[State], prover: Prover)
         values = [member.value(way) for way in ways]
         for value in sorted(dict.fromkeys(values), key=lambda each: each.is_const)[:2]:
             same = [value] * len(ways)
-            if agreement(same, values, ways, prover).bit_count() == member.width and are_equal(same, values, ways, prover):
+            if agreement(same, values, ways, prover).bit_count() == member.width and are_equal(
+                same, values, ways, prover
+            ):
                 found[member] = value
                 break
     return found
@@ -88,15 +109,26 @@ _PLACES = (lambda state: state.source), (lambda state: state.code)
 def _tree(indices: list[int], ways: Sequence[State], own: Sequence[Sequence[Value]], prover: Prover) -> Tree:
     if len(indices) == 1:
         return indices[0]
-    atoms = dict.fromkeys(atom for index in indices for atom in own[index]) if len(indices) <= _MOST_TESTED else {}
+    atoms = (
+        dict.fromkeys(atom for index in indices for atom in own[index])
+        if len(indices) <= _MOST_TESTED
+        else {}
+    )
     for atom in islice(atoms, _MOST_TESTED):
         truths = [plain(atom, ways[index], prover) for index in indices]
         if None not in truths and len(set(truths)) == 2:
-            parts = ([each for each, holds in zip(indices, truths, strict=True) if holds is wanted] for wanted in (True, False))  # fmt: skip
+            parts = (
+                [each for each, holds in zip(indices, truths, strict=True) if holds is wanted]
+                for wanted in (True, False)
+            )
             then, otherwise = (_tree(part, ways, own, prover) for part in parts)
             return atom, then, otherwise
     half = len(indices) // 2
-    return variable("way", 1), _tree(indices[:half], ways, own, prover), _tree(indices[half:], ways, own, prover)
+    return (
+        variable("way", 1),
+        _tree(indices[:half], ways, own, prover),
+        _tree(indices[half:], ways, own, prover),
+    )
 
 
 def _reaching(tree: Tree, rests: Sequence[Sequence[Value]], tested: Known) -> Value:
@@ -127,7 +159,9 @@ def _gated(
     made, values = Generalization(base, sides, prover), {}
     for member in members:
         if member not in values:
-            values[member] = _chosen(tree, lambda index, member=member: member.value(ways[index]), sides[0].word)  # type: ignore[misc]
+            values[member] = _chosen(
+                tree, lambda index, member=member: member.value(ways[index]), sides[0].word
+            )  # type: ignore[misc]
     for member, (leader, mask) in found.items():
         is_whole = member.side == SOURCE and member.width == leader.width == mask.bit_count()
         if is_whole and all(prover.equal(member.value(way), leader.value(way), way.facts) for way in ways):

@@ -98,7 +98,9 @@ class _Registers:
 
 
 class _Lifter:
-    def __init__(self, name: str, machine: Machine, interface: Interface, tables: Mapping[int, Sequence[int]]) -> None:
+    def __init__(
+        self, name: str, machine: Machine, interface: Interface, tables: Mapping[int, Sequence[int]]
+    ) -> None:
         self.name, self.machine, self.interface, self.target = name, machine, interface, machine.target
         self.xlen, self.word = machine.xlen, machine.target.word_bytes
         self.control = Control(machine, interface.layout, tables)
@@ -108,8 +110,13 @@ class _Lifter:
             each: var(f"register {REGISTER_NAMES[each]}", abi.location_bits(each, self.target))
             for each in self.all_registers
         }
-        self.first |= {SP: self.frame.top} | ({_STATUS: var("fcsr", self.xlen)} if interface.returns_by else {})
-        self.first |= {(at, self.word): var(f"stack {at}", self.xlen) for at in range(0, interface.frame.incoming_bytes, self.word)}  # fmt: skip
+        self.first |= {SP: self.frame.top} | (
+            {_STATUS: var("fcsr", self.xlen)} if interface.returns_by else {}
+        )
+        self.first |= {
+            (at, self.word): var(f"stack {at}", self.xlen)
+            for at in range(0, interface.frame.incoming_bytes, self.word)
+        }
         kept = abi.kept_by_callees(self.target)
         self.usual = [each for each in self.all_registers if each not in kept]
         self.ssa = SsaBuilder(self.order, self.first)
@@ -128,11 +135,18 @@ class _Lifter:
         others = [term for duty in self.duties for term in duty[:2] if term]
         self.blocks = self.ssa.finish([*others, *self.bare], self.frame.read)
         self.loads = {
-            effect.result: effect for block in self.blocks.values() for effect in block.effects if isinstance(effect, Load)
+            effect.result: effect
+            for block in self.blocks.values()
+            for effect in block.effects
+            if isinstance(effect, Load)
         }
 
     def _steady(self, label: int) -> Callable[[Hashable], bool]:
-        inner = [each for each in self.order.body(label) if each in self.order.last] if label in self.order.last else ()
+        inner = (
+            [each for each in self.order.body(label) if each in self.order.last]
+            if label in self.order.last
+            else ()
+        )
         if not inner or not all(map(self.order.has_one_entry, inner)):
             return lambda place: place in (SP, GP, TP)
         written: set[Hashable] = {_STATUS}
@@ -152,7 +166,9 @@ class _Lifter:
     def read(self, place: int) -> Term:
         if place >= abi.STACK:
             offset = (place - abi.STACK) * self.word - self.frame.depth(self.places)
-            return self._load(normalized(self.places[SP] + (place - abi.STACK) * self.word), self.word, offset)
+            return self._load(
+                normalized(self.places[SP] + (place - abi.STACK) * self.word), self.word, offset
+            )
         if not place:
             return const(0, self.xlen)
         if place not in self.places:
@@ -208,7 +224,9 @@ class _Lifter:
             try:
                 end = self._plain(node.step) if node.kind == "plain" else self._transfer(node, label)
             except UnprovedError as error:
-                raise UnprovedError(f"at offset {node.step.offset - self.machine.image.entry:#x}, {error}") from error
+                raise UnprovedError(
+                    f"at offset {node.step.offset - self.machine.image.entry:#x}, {error}"
+                ) from error
         return end or (Jump(ways[0]) if ways else Unreachable())
 
     def _value(self, step: Step) -> Term:
@@ -223,7 +241,9 @@ class _Lifter:
         elif step.row.kind == "load":
             value = self.load(self._value(step), step.row.access_bytes)
             is_float = (op.result or 0) >= F0
-            self.write(op.result, abi.boxed(value, self.target) if is_float else self.machine.loaded(step, value))
+            self.write(
+                op.result, abi.boxed(value, self.target) if is_float else self.machine.loaded(step, value)
+            )
         elif step.row.kind == "store":
             self.store(self._value(step), _low_bits(self.read(op.sources[1]), 8 * step.row.access_bytes))
         elif step.row.kind == "float" or op.name.startswith("fmv."):
@@ -238,7 +258,9 @@ class _Lifter:
             operands, results = tuple(map(self.read, op.sources)), (self.ssa.variable(op.name, self.xlen),)
             assert op.immediate is None or isinstance(op.immediate, int)
             self._expose(*operands)
-            self.effects.append(MachineEffect(op.name, results * (op.result is not None), operands, immediate=op.immediate))  # fmt: skip
+            self.effects.append(
+                MachineEffect(op.name, results * (op.result is not None), operands, immediate=op.immediate)
+            )
             self.write(op.result, results[0])
 
     def _float(self, step: Step) -> None:
@@ -266,7 +288,9 @@ class _Lifter:
         op = step.op
         if op.name.startswith("cm.mv"):
             pairs = list(zip(op.sources, (A0, A0 + 1), strict=True))
-            for to, value in [(a, self.read(b)) for a, b in (pairs if op.name == "cm.mvsa01" else map(reversed, pairs))]:
+            for to, value in [
+                (a, self.read(b)) for a, b in (pairs if op.name == "cm.mvsa01" else map(reversed, pairs))
+            ]:
                 self.write(to, value)
             return
         assert isinstance(op.immediate, int)
@@ -292,7 +316,10 @@ class _Lifter:
         """libgcc's routines save all the registers for which their bytes have room."""
         if not (found := MILLICODE.fullmatch(name)) or name in self.machine.image.defined:
             return False
-        saved, unit = zcmp.SAVED[: 3 if abi.is_embedded(self.target) else None], abi.stack_alignment(self.target)
+        saved, unit = (
+            zcmp.SAVED[: 3 if abi.is_embedded(self.target) else None],
+            abi.stack_alignment(self.target),
+        )
         size = self.word * (len(saved) if abi.is_embedded(self.target) else int(found[2]) + 1)
         size += -size % unit
         (self._push if found[1] == "save" else self._pop)(saved[: size // self.word], size)
@@ -329,8 +356,13 @@ class _Lifter:
         destination = self._value(step) if step.instruction else self.read(RA)
         self.write(step.op.result, self.machine.address(CODE, step.following))
         if kind in ("goto", "enter"):
-            places = self.machine.address(CODE, node.successors[0].offset), *self._starts(node.successors[0].offset)
-            self.duties.append((destination, destination if destination in places else places[0], "where a jump leads"))
+            places = (
+                self.machine.address(CODE, node.successors[0].offset),
+                *self._starts(node.successors[0].offset),
+            )
+            self.duties.append(
+                (destination, destination if destination in places else places[0], "where a jump leads")
+            )
         elif node.callee:
             self.duties.append((destination, self.machine.address(node.callee), "which function is called"))
         if kind in ("table", "leave") and not node.callee:
@@ -347,7 +379,13 @@ class _Lifter:
         if kind == "return" or (kind == "leave" and not node.point.callers):
             return self._return(destination)
         if kind in ("resume", "leave"):
-            self.duties.append((destination, self.machine.address(CODE, node.point.callers[-1][1]), "where a routine returns"))  # fmt: skip
+            self.duties.append(
+                (
+                    destination,
+                    self.machine.address(CODE, node.point.callers[-1][1]),
+                    "where a routine returns",
+                )
+            )
         return None
 
     def _starts(self, offset: int) -> Iterable[Term]:
@@ -364,16 +402,28 @@ class _Lifter:
         if name in interface.clobbers:
             self.relied_on.add(name)
             changed = [each for each in changed if each in interface.clobbers[name]]
-        results = None if name in interface.signature.not_routines else routine_results(name, self.read, self.target)
+        results = (
+            None
+            if name in interface.signature.not_routines
+            else routine_results(name, self.read, self.target)
+        )
         if results is None:
-            wanted = interface.arguments.get(name, ()) if name else set[int]().union(*interface.arguments.values())
+            wanted = (
+                interface.arguments.get(name, ()) if name else set[int]().union(*interface.arguments.values())
+            )
             wanted = sorted(wanted or interface.arguments.get("", ()))
             is_tail = node.kind == "leave" and not node.point.callers
-            arguments = tuple(Passed(self.read(each), register=each) for each in wanted if each < abi.STACK or self._has_word(each))  # fmt: skip
+            arguments = tuple(
+                Passed(self.read(each), register=each)
+                for each in wanted
+                if each < abi.STACK or self._has_word(each)
+            )
             if not is_tail:
                 self._expose(callee, *(each.term for each in arguments))
             places = [each for each in (A0, A0 + 1, F0 + 10, F0 + 11) if each in changed]
-            results = {each: self.ssa.variable("result", abi.location_bits(each, self.target)) for each in places}
+            results = {
+                each: self.ssa.variable("result", abi.location_bits(each, self.target)) for each in places
+            }
             returned = tuple(Passed(term, register=place) for place, term in results.items())
             self.effects.append(Call(returned, callee, arguments, tail="may" if is_tail else ""))
             depth, count = self.frame.depth(self.places), max([abi.STACK - 1, *wanted]) + 1 - abi.STACK
@@ -383,11 +433,19 @@ class _Lifter:
         self.places.update(results.items())
 
     def _has_word(self, place: int) -> bool:
-        return self.frame.is_private(normalized(self.places[SP] + (place - abi.STACK) * self.word), self.word, self.places)
+        return self.frame.is_private(
+            normalized(self.places[SP] + (place - abi.STACK) * self.word), self.word, self.places
+        )
 
     def _return(self, destination: Term, instruction: str = "") -> Return:
         interface = self.interface
-        self.duties.append((destination if instruction == interface.returns_by else None, self.first[RA], "the return address"))  # fmt: skip
+        self.duties.append(
+            (
+                destination if instruction == interface.returns_by else None,
+                self.first[RA],
+                "the return address",
+            )
+        )
         owed: Iterable[int] = abi.owed_to_the_caller(self.target)
         if interface.returns_by:
             owed = [*self.all_registers, *[_STATUS] * (self.target.flen > 0 or self.target.has("zfinx"))]
@@ -449,13 +507,22 @@ class _Lifter:
                 values[result] = value
         dropped.update(values)
         for label, block in blocks.items() if dropped else ():
-            kept = (each for each in block.effects if not isinstance(each, Load) or each.result not in dropped)
+            kept = (
+                each for each in block.effects if not isinstance(each, Load) or each.result not in dropped
+            )
             blocks[label] = replace(block, effects=tuple(kept))
-        places = {(place if isinstance(place, int) else abi.STACK + place[0] // self.word): term for place, term in self.first.items()}  # type: ignore[index]  # fmt: skip
+        places = {
+            (place if isinstance(place, int) else abi.STACK + place[0] // self.word): term
+            for place, term in self.first.items()
+        }  # type: ignore[index]
         parameters = tuple(Passed(term, register=place) for place, term in places.items() if place != SP)
         function = Function(self.name, parameters, blocks)
-        function = map_operands(function, lambda term: transform(term, normalized, values)) if values else function
-        return Lifted(Located(function, {}, bool(self.interface.frame.areas)), self.frame.realignment, self.relied_on)
+        function = (
+            map_operands(function, lambda term: transform(term, normalized, values)) if values else function
+        )
+        return Lifted(
+            Located(function, {}, bool(self.interface.frame.areas)), self.frame.realignment, self.relied_on
+        )
 
     def _constant(self, load: Load) -> Term | None:
         base, offset = split_sum(load.address)
@@ -463,14 +530,18 @@ class _Lifter:
         if name.startswith(GOT) and not offset and 8 * load.size == self.xlen:
             return self.machine.address(name.removeprefix(GOT))
         if min(image.aligns.get(name, 1), offset & -offset or load.align) >= load.align:
-            for start, data in image.constants.get(name, ()) if name not in self.interface.signature.symbols else ():
+            for start, data in (
+                image.constants.get(name, ()) if name not in self.interface.signature.symbols else ()
+            ):
                 if 0 <= offset - start <= len(data) - load.size:
                     return const(int.from_bytes(data[offset - start :][: load.size], "little"), 8 * load.size)
         return None
 
     def _require_no_bare_slot(self) -> None:
         incoming: dict[Term, list[Term]] = {}
-        for edge in (edge for block in self.blocks.values() for edge in edges(block.terminator)) if self.bare else ():
+        for edge in (
+            (edge for block in self.blocks.values() for edge in edges(block.terminator)) if self.bare else ()
+        ):
             for parameter, argument in zip(self.blocks[edge.target].parameters, edge.arguments, strict=True):
                 incoming.setdefault(parameter, []).append(argument)
         seen, pending = set[Term](), list(map(self.ssa.resolved, self.bare))
@@ -482,7 +553,9 @@ class _Lifter:
 
 
 def _low_bits(value: Term, bits: int) -> Term:
-    return value.args[1] if value.op == "concat" and value.args[1].width == bits else fold(resize(value, bits))
+    return (
+        value.args[1] if value.op == "concat" and value.args[1].width == bits else fold(resize(value, bits))
+    )
 
 
 def _addends(term: Term) -> list[Term]:

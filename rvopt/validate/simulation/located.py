@@ -52,7 +52,9 @@ class Signature:
         return max(self.named_words - abi.argument_registers(self.target), 0)
 
 
-def signature_of(source: Function, target: Target, defined: Container[str], symbols: Container[str]) -> Signature:
+def signature_of(
+    source: Function, target: Target, defined: Container[str], symbols: Container[str]
+) -> Signature:
     effects = (effect for block in source.blocks.values() for effect in block.effects)
     called = {effect.callee.name for effect in effects if isinstance(effect, Call)}
     passed = [*[Passed(var("", target.xlen))] * _returns_in_memory(source, target), *source.parameters]
@@ -72,7 +74,9 @@ class _Either:
 def _returns_in_memory(function: Function, target: Target) -> bool:
     widths = abi.result_widths(function)
     floating = function.result_floating or (0,) * len(widths)
-    return abi.returns_in_memory([Passed(var("", w), floating=f) for w, f in zip(widths, floating, strict=True)], target)
+    return abi.returns_in_memory(
+        [Passed(var("", w), floating=f) for w, f in zip(widths, floating, strict=True)], target
+    )
 
 
 def at(values: Sequence[Passed]) -> dict[int, Term]:
@@ -147,7 +151,9 @@ class _SourceLocator(_Locator):
         for each in function.parameters:
             if abi.is_indirect(each, self.target) and not each.byval_size:
                 passed.append(Passed(address := var(f"address of {each.term.name}", self.xlen)))
-                self._entering.append(Load(each.term, address, -(-each.term.width // 8), 2 * self.target.word_bytes))
+                self._entering.append(
+                    Load(each.term, address, -(-each.term.width // 8), 2 * self.target.word_bytes)
+                )
             else:
                 passed.append(each)
         self.parameters = at(self._received(passed, abi.locations(passed, self.target)[0]))
@@ -166,7 +172,9 @@ class _SourceLocator(_Locator):
         for value, its in zip(values, places, strict=True):
             facts = abi.promised_of(value, its[-1], self.target)
             words = [self.location(place, facts if place == its[-1] else None) for place in its]
-            self.meanings[value.term] = resize(reduce(lambda low, high: concat(high, low), words), value.term.width)
+            self.meanings[value.term] = resize(
+                reduce(lambda low, high: concat(high, low), words), value.term.width
+            )
             found += (Passed(word, register=place) for word, place in zip(words, its, strict=True))
         return tuple(found)
 
@@ -187,7 +195,10 @@ class _SourceLocator(_Locator):
         if isinstance(end, Return):
             if self._in_memory:
                 layout = abi.result_layout(self.function, self.target)
-                effects += (Store(*each) for each in self._members(self._answer, end.values, layout.offsets, layout.align))  # fmt: skip
+                effects += (
+                    Store(*each)
+                    for each in self._members(self._answer, end.values, layout.offsets, layout.align)
+                )
             end = Return(() if self._in_memory else self._sent(end.values))
         return Block(block.parameters, tuple(effects), end)
 
@@ -218,7 +229,9 @@ class _SourceLocator(_Locator):
         results, fixed, loads = call.results, call.fixed, []
         if abi.returns_in_memory(results, self.target):
             layout = call.result_layout or abi.integer_layout(results[0].term.width, self.target)
-            arguments.insert(0, Passed(answer := self._temporary(layout.size, min(layout.align, pair), number)))
+            arguments.insert(
+                0, Passed(answer := self._temporary(layout.size, min(layout.align, pair), number))
+            )
             members = self._members(answer, results, layout.offsets, layout.align)
             loads = [Load(term, address, size, align) for address, term, size, align in members]
             results, fixed = (), None if fixed is None else fixed + 1
@@ -261,21 +274,35 @@ class _CheckpointLocator(_Locator):
 
     def _sent(self, values: Sequence[Passed]) -> tuple[Passed, ...]:
         return tuple(
-            replace(each, term=abi.boxed(resize(each.term, each.floating), self.target)) if each.floating else each
+            replace(each, term=abi.boxed(resize(each.term, each.floating), self.target))
+            if each.floating
+            else each
             for each in values
         )
 
     def _block(self, block: Block) -> Block:
         effects, on_stack, word = list[Effect](), list[Passed](), self.target.word_bytes
         for effect in block.effects:
-            base, offset = split_sum(normalized(effect.address)) if isinstance(effect, Load | Store) else (None, 0)
+            base, offset = (
+                split_sum(normalized(effect.address)) if isinstance(effect, Load | Store) else (None, 0)
+            )
             area = base.value if base and base.op == "slot" else 0
             if isinstance(effect, Store) and area == OUTGOING and not offset % word:
-                on_stack.append(Passed(resize(effect.value, 8 * effect.size), register=abi.STACK + offset // word))
-            elif isinstance(effect, Load) and area == INCOMING and 0 <= offset < self.signature.stack_words * word:
+                on_stack.append(
+                    Passed(resize(effect.value, 8 * effect.size), register=abi.STACK + offset // word)
+                )
+            elif (
+                isinstance(effect, Load)
+                and area == INCOMING
+                and 0 <= offset < self.signature.stack_words * word
+            ):
                 whole = self.parameter(abi.STACK + offset // word)
-                part = resize(Term("lshr", self.xlen, (whole, whole.like(offset % word * 8))), 8 * effect.size)
-                self.meanings[effect.result] = resize(part, effect.result.width, "sext" if effect.signed else "zext")
+                part = resize(
+                    Term("lshr", self.xlen, (whole, whole.like(offset % word * 8))), 8 * effect.size
+                )
+                self.meanings[effect.result] = resize(
+                    part, effect.result.width, "sext" if effect.signed else "zext"
+                )
             elif isinstance(effect, Call):
                 arguments, on_stack = (*self._sent(effect.arguments), *on_stack), []
                 effects += self._call(replace(effect, arguments=arguments))
@@ -285,18 +312,26 @@ class _CheckpointLocator(_Locator):
             else:
                 effects += self.intrinsic(effect) if isinstance(effect, Intrinsic) else [effect]
         end = block.terminator
-        return Block(block.parameters, tuple(effects), Return(self._sent(end.values)) if isinstance(end, Return) else end)
+        return Block(
+            block.parameters,
+            tuple(effects),
+            Return(self._sent(end.values)) if isinstance(end, Return) else end,
+        )
 
     def _call(self, call: Call) -> Iterator[Effect]:
         name = call.callee.name if call.callee.op == "symbol" else ""
         arguments = {place: self.current(term) for place, term in at(call.arguments).items()}
-        results = None if name in self.signature.not_routines else routine_results(name, arguments.get, self.target)
+        results = (
+            None if name in self.signature.not_routines else routine_results(name, arguments.get, self.target)
+        )
         if results is None or not results.keys() >= at(call.results).keys():
             yield replace(call, results=self._received(call.results))
             return
         for each in call.results:
             whole = results[each.register or 0]
-            self.meanings[each.term] = resize(resize(whole, each.floating or whole.width), each.term.width, "sext")
+            self.meanings[each.term] = resize(
+                resize(whole, each.floating or whole.width), each.term.width, "sext"
+            )
 
 
 def locate_source(function: Function, signature: Signature, fuses: Container[str]) -> Located:

@@ -10,7 +10,7 @@ from typing import Literal
 from rvopt.ir.effects import Load, Store
 from rvopt.ir.function import Branch
 from rvopt.rewrite.facts import Facts
-from rvopt.rewrite.term import Term
+from rvopt.rewrite.term import Term, signed, variables
 from rvopt.validate.simulation.relations import (
     CODE,
     SOURCE,
@@ -41,7 +41,6 @@ from rvopt.verify.canonical.products import multiply
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, constant, variable
-from rvopt.rewrite.term import signed, variables
 
 # What the passes between the two sides may have done to loops. With `kept`, only to their bodies.
 Change = Literal["kept", "reduced", "unrolled", "any"]
@@ -61,7 +60,9 @@ class Lessons:
 
 
 class Header:
-    def __init__(self, entry: State, lessons: Lessons, sides: Sequence[Side], prover: Prover, change: Change) -> None:
+    def __init__(
+        self, entry: State, lessons: Lessons, sides: Sequence[Side], prover: Prover, change: Change
+    ) -> None:
         self._entry, self._lessons, self._sides, self._prover = entry, lessons, sides, prover
         self._source, self._code = sides
         self._made = Generalization(entry, sides, prover)
@@ -75,8 +76,10 @@ class Header:
         self._members = [
             each
             for side in (SOURCE, CODE)
-            for each in members_of(side, (term for term in varying[side] if (side, term) not in counted), self._source.word)
-        ]  # fmt: skip
+            for each in members_of(
+                side, (term for term in varying[side] if (side, term) not in counted), self._source.word
+            )
+        ]
         self._plan = self._relate(change)
         self._made.assign({Member(*key, 0, value.width): value for key, value in counted.items()})
         self._derive()
@@ -93,7 +96,9 @@ class Header:
 
     def _varying(self) -> list[list[Term]]:
         found = []
-        for number, (side, place) in enumerate(zip(self._sides, (self._entry.source, self._entry.code), strict=True)):
+        for number, (side, place) in enumerate(
+            zip(self._sides, (self._entry.source, self._entry.code), strict=True)
+        ):
             live, around = side.live(*place.position), side.order.headers[place.label]
             inside = set(side.defined_in(around[-1], live) if around else ())
             found.append([each for each in live if each in inside or (number, each) in self._lessons.varying])
@@ -107,12 +112,18 @@ class Header:
         guessed: dict[Member, list[Facts]] = {}
 
         def guess(leader: Member) -> Facts | None:
-            narrower = (each.width for each, (its, _) in found.items() if its is leader and each.width < leader.width)
+            narrower = (
+                each.width for each, (its, _) in found.items() if its is leader and each.width < leader.width
+            )
             widths = [*narrower, 32] if change == "any" else []
             usual = [Facts.extended(leader.width, bits, kind) for bits in widths for kind in ("zext", "sext")]
-            usual += [Facts.unknown(64)._replace(ones=-1 << 32 & (1 << 64) - 1)] * (leader.width == 64)  # A boxed float.
+            usual += [Facts.unknown(64)._replace(ones=-1 << 32 & (1 << 64) - 1)] * (
+                leader.width == 64
+            )  # A boxed float.
             first = leader.value(self._entry)
-            guessed[leader] = [each for each in usual if first.shows(each) and (leader, each) not in lessons.wrong]
+            guessed[leader] = [
+                each for each in usual if first.shows(each) and (leader, each) not in lessons.wrong
+            ]
             return reduce(Facts.both, guessed[leader]) if guessed[leader] else None
 
         made.introduce(self._members, found, guess)
@@ -136,15 +147,24 @@ class Header:
                 if term.width == member.width and (member, term) not in self._lessons.wrong:
                     wanted = [other.value(term, each.values) for each in places]
                     if agreement(wanted, found, ways, self._prover).bit_count() == member.width:
-                        self._made.assign({member: other.value(term, self._made.state.places[1 - member.side].values)})
+                        self._made.assign(
+                            {member: other.value(term, self._made.state.places[1 - member.side].values)}
+                        )
                         self._defined[member[:2]] = member, term
                         used += ((1 - member.side, each) for each in variables(term))
                         break
         # What is left may be what never changes.
         related = {each[:2] for each in self._members if each not in lone}
-        related.update(used, (x[:2] for each, (leader, _) in self._plan.items() for x in (each, leader) if each not in close))
+        related.update(
+            used,
+            (x[:2] for each, (leader, _) in self._plan.items() for x in (each, leader) if each not in close),
+        )
         for member in (each for each in lone if each.side == CODE or self._lessons.is_thorough):
-            if member[:2] not in self._defined and member[:2] not in related and ("steady", member) not in self._lessons.wrong:
+            if (
+                member[:2] not in self._defined
+                and member[:2] not in related
+                and ("steady", member) not in self._lessons.wrong
+            ):
                 self._made.assign({member: member.value(self._entry)})
                 self._defined[member[:2]] = "steady", member
 
@@ -155,24 +175,37 @@ class Header:
         if change == "kept" or entry.source.index or entry.source.label not in source.order.last:
             return {}
         ours, theirs = source.blocks[entry.source.label].parameters, code.blocks[entry.code.label].parameters
-        if ("counter" in self._lessons.wrong) or (not self._lessons.is_thorough and (change == "any" or ours == theirs)):
+        if ("counter" in self._lessons.wrong) or (
+            not self._lessons.is_thorough and (change == "any" or ours == theirs)
+        ):
             return {}
-        steps = [side.steps(place.label, place.values) for side, place in zip(self._sides, (entry.source, entry.code), strict=True)]  # fmt: skip
-        longest = [max((abs(each.least) for each in its.values() if each.is_const), default=0) for its in steps]
-        self.trips = max(longest[CODE] // longest[SOURCE], 1) if change == "unrolled" and longest[SOURCE] else 1
+        steps = [
+            side.steps(place.label, place.values)
+            for side, place in zip(self._sides, (entry.source, entry.code), strict=True)
+        ]
+        longest = [
+            max((abs(each.least) for each in its.values() if each.is_const), default=0) for its in steps
+        ]
+        self.trips = (
+            max(longest[CODE] // longest[SOURCE], 1) if change == "unrolled" and longest[SOURCE] else 1
+        )
         found = {}
         for side, place in enumerate((entry.source, entry.code)):
             for term, step in steps[side].items():
                 if ("counted", side, term) not in self._lessons.wrong:
                     moved = multiply(scale(step, 1 if side else self.trips), resize(self.counter, step.width))
-                    found[side, term] = resize(add(truncate(place.values[term], step.width), moved), term.width, True)
+                    found[side, term] = resize(
+                        add(truncate(place.values[term], step.width), moved), term.width, True
+                    )
                     self._defined[side, term] = "counted", side, term
         return found
 
     def _progression(self, value: Value) -> tuple[int, Value] | None:
         """The constant that each trip adds to it, and what it starts as."""
         terms, number = form_of(value)
-        start = from_form({atom: each for atom, each in terms.items() if atom is not self.counter}, number, value.width)
+        start = from_form(
+            {atom: each for atom, each in terms.items() if atom is not self.counter}, number, value.width
+        )
         changing = self.counter.support | sum(each.support for each in self._made.symbols)
         stride = signed(terms.get(self.counter, 0), value.width)
         return (stride, start) if stride and not start.support & changing else None
@@ -193,23 +226,43 @@ class Header:
         code, place = self._code, self._made.state.code
         for label, stride, distance in self._exits(CODE) if self.trips else ():
             if stride.bit_count() == 1:
-                yield ("exit", label), invert(below(shift_right(distance, stride.bit_length() - 1), self.counter))
+                yield (
+                    ("exit", label),
+                    invert(below(shift_right(distance, stride.bit_length() - 1), self.counter)),
+                )
             elif distance.is_const:
-                yield ("exit", label), invert(below(constant(distance.data // stride, distance.width), self.counter))
+                yield (
+                    ("exit", label),
+                    invert(below(constant(distance.data // stride, distance.width), self.counter)),
+                )
         for index, effect in enumerate(code.blocks[place.label].effects) if self._lessons.is_thorough else ():
-            if isinstance(effect, Load | Store) and effect.align > 1 and code.is_over(effect.address, code.live(place.label)):  # fmt: skip
+            if (
+                isinstance(effect, Load | Store)
+                and effect.align > 1
+                and code.is_over(effect.address, code.live(place.label))
+            ):
                 address = code.value(effect.address, place.values)
                 yield ("aligned", index), is_zero(truncate(address, effect.align.bit_length() - 1))
 
     def _in_one_object(self) -> Iterator[Value]:
         """A loop that accesses memory in short steps stays in one object, and none is half of memory."""
         source, place = self._source, self._made.state.source
-        effects = (each for label in source.order.runs_each_time(place.label) for each in source.blocks[label].effects) if self.trips else ()  # fmt: skip
+        effects = (
+            (
+                each
+                for label in source.order.runs_each_time(place.label)
+                for each in source.blocks[label].effects
+            )
+            if self.trips
+            else ()
+        )
         addresses = (
             source.value(each.address, place.values)
             for each in effects
-            if isinstance(each, Load | Store) and not each.volatile and source.is_over(each.address, source.live(place.label))
-        )  # fmt: skip
+            if isinstance(each, Load | Store)
+            and not each.volatile
+            and source.is_over(each.address, source.live(place.label))
+        )
         strides = [abs(found[0]) for each in addresses if (found := self._progression(each))]
         if not (stride := max((each for each in strides if each <= _PAGE * self.trips), default=0)):
             return
@@ -217,8 +270,15 @@ class Header:
         most = (1 << width - 1) // stride
         yield invert(below(constant(most, width), self.counter))
         body = source.order.body(place.label)
-        exits = [each for label in body for each in source.order.graph[label] if not source.order.is_inside(each, place.label)]  # fmt: skip
-        if self.trips == len(exits) == 1 and all(isinstance(each, Load | Store) for label in body for each in source.blocks[label].effects):  # fmt: skip
+        exits = [
+            each
+            for label in body
+            for each in source.order.graph[label]
+            if not source.order.is_inside(each, place.label)
+        ]
+        if self.trips == len(exits) == 1 and all(
+            isinstance(each, Load | Store) for label in body for each in source.blocks[label].effects
+        ):
             for _, step, distance in self._exits(SOURCE):
                 if not most * step >> width:
                     yield invert(below(constant(most * step, width), distance))
@@ -237,9 +297,13 @@ class Header:
         for leader, guessed in self._guessed.items():
             value = leader.value(way)
             lessons.wrong.update(
-                (leader, each) for each in guessed if not value.shows(each) and not prover.holds(holding(each, value), facts)
-            )  # fmt: skip
-        lessons.wrong.update(key for key, bit in self._guesses.items() if not prover.holds(instance(bit), facts))
+                (leader, each)
+                for each in guessed
+                if not value.shows(each) and not prover.holds(holding(each, value), facts)
+            )
+        lessons.wrong.update(
+            key for key, bit in self._guesses.items() if not prover.holds(instance(bit), facts)
+        )
         lost = [at for at, (atom, each) in enumerate(self._kept.items()) if way.known.get(atom) is not each]
         lessons.kept_facts = lost[0] if lost else lessons.kept_facts
         return not lost and learnt == len(lessons.wrong)

@@ -65,7 +65,12 @@ class Memory:
 
     def copy(self) -> Memory:
         made = Memory(self.are_apart)
-        made.known, made.window, made.aligned, made.unused = self.known, self.window, self.aligned, self.unused
+        made.known, made.window, made.aligned, made.unused = (
+            self.known,
+            self.window,
+            self.aligned,
+            self.unused,
+        )
         return made
 
     def forget(self) -> None:
@@ -88,10 +93,15 @@ class Memory:
         """Keeps what both know. They must have the same window."""
         if self.known is not other.known:
             pairs = ((base, mine, other.known.get(base, {})) for base, mine in self.known.items())
-            shared = {base: a if a is b else {at: x for at, x in a.items() if b.get(at) == x} for base, a, b in pairs}
+            shared = {
+                base: a if a is b else {at: x for at, x in a.items() if b.get(at) == x}
+                for base, a, b in pairs
+            }
             self.known = {base: contents for base, contents in shared.items() if contents}
         if self.aligned is not other.aligned:
-            self.aligned = {base: each for base, each in self.aligned.items() if other.aligned.get(base) == each}
+            self.aligned = {
+                base: each for base, each in self.aligned.items() if other.aligned.get(base) == each
+            }
 
     @property
     def bases(self) -> list[Value]:
@@ -101,7 +111,9 @@ class Memory:
 
     def promise_alignment(self, address: Address, align: int) -> None:
         if self.alignment(address) < align:
-            self.aligned = dict(list(self.aligned.items())[-_MOST_ALIGNED:]) | {address.base: (align, address.offset)}
+            self.aligned = dict(list(self.aligned.items())[-_MOST_ALIGNED:]) | {
+                address.base: (align, address.offset)
+            }
 
     def _residue(self, base: Value) -> tuple[int, int]:
         own = (base.may_be_one & -base.may_be_one) or 1 << base.width
@@ -130,15 +142,23 @@ class Memory:
         found = [held.get(at) for at in range(offset, offset + size)]
         for access in self.window:
             if access.base is base:
-                for at in range(max(offset, access.offset), min(offset + size, access.offset + len(access.contents))):
+                for at in range(
+                    max(offset, access.offset), min(offset + size, access.offset + len(access.contents))
+                ):
                     found[at - offset] = None if access.is_volatile else access.contents[at - access.offset]
             elif access.is_store:
-                found = [x if x and not self._may_write(access, base, at) else None for at, x in enumerate(found, offset)]
+                found = [
+                    x if x and not self._may_write(access, base, at) else None
+                    for at, x in enumerate(found, offset)
+                ]
         return found
 
     def add(self, access: Access) -> None:
         if not access.is_store and not access.is_volatile:
-            self.unused = (*self.unused[-_MOST_UNUSED:], (access.base, access.offset, len(access.contents), _PATIENCE))
+            self.unused = (
+                *self.unused[-_MOST_UNUSED:],
+                (access.base, access.offset, len(access.contents), _PATIENCE),
+            )
         self.window += (access,)
         self._settle()
 
@@ -150,8 +170,12 @@ class Memory:
                     known[base] = {at: x for at, x in held.items() if not self._may_write(access, base, at)}
                     if not known[base]:
                         del known[base]
-            held = known[access.base] = known.get(access.base, {}) | dict(enumerate(access.contents, access.offset))
-            for at in range(access.offset, access.offset + len(access.contents)) if access.is_volatile else ():
+            held = known[access.base] = known.get(access.base, {}) | dict(
+                enumerate(access.contents, access.offset)
+            )
+            for at in (
+                range(access.offset, access.offset + len(access.contents)) if access.is_volatile else ()
+            ):
                 del held[at]
             self.known = known
 
@@ -175,7 +199,9 @@ class Memory:
                         found[index] = None
         if not all(found):
             return None
-        self.unused = tuple(x for x in self.unused if x[0] is not base or not x[1] - size < offset < x[1] + x[2])
+        self.unused = tuple(
+            x for x in self.unused if x[0] is not base or not x[1] - size < offset < x[1] + x[2]
+        )
         return value_of(found)  # type: ignore[arg-type]
 
     def _owing(self, address: Address, size: int, is_store: bool) -> Iterator[tuple[int, int]]:
@@ -201,11 +227,15 @@ class Memory:
             for earlier in window[:index]:
                 is_ordered = earlier.is_volatile and access.is_volatile
                 is_in_the_way = is_store and earlier.is_store and earlier.base is not address.base
-                if earlier.owed and (is_ordered or (is_in_the_way and self._may_write(earlier, address.base, at))):
+                if earlier.owed and (
+                    is_ordered or (is_in_the_way and self._may_write(earlier, address.base, at))
+                ):
                     raise UnprovedError("could not prove that two accesses may change places")
             window[index] = access._replace(owed=access.owed ^ 1 << place)
             whole = len(access.contents)
-            is_split = size != whole and whole == min(whole & -whole, address.base.width // 8, self.alignment(Address(*access[:2])))  # fmt: skip
+            is_split = size != whole and whole == min(
+                whole & -whole, address.base.width // 8, self.alignment(Address(*access[:2]))
+            )
             if access.is_volatile and (is_volatile is False or is_split or index != owing[0][0]):
                 raise UnprovedError("the code changes a volatile access")
         self.window = tuple(window)

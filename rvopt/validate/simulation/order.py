@@ -29,13 +29,18 @@ class Order:
                 free.remove(header)
                 component = [header]
                 for label in component:
-                    component += (found := [each for each in dict.fromkeys(self.sources[label]) if each in free])
+                    component += (
+                        found := [each for each in dict.fromkeys(self.sources[label]) if each in free]
+                    )
                     free.difference_update(found)
                 is_loop = len(component) > 1 or header in self.graph[header]
                 self.headers[header] = (*around, header) if is_loop else around
                 self.labels.append(header)
                 if is_loop:
-                    self._place(self._reordered(header, sorted(component[1:], key=position.__getitem__)), (*around, header))  # fmt: skip
+                    self._place(
+                        self._reordered(header, sorted(component[1:], key=position.__getitem__)),
+                        (*around, header),
+                    )
                     self.last[header] = len(self.labels) - 1
 
     def _reordered(self, header: int, body: Sequence[int]) -> list[int]:
@@ -50,7 +55,9 @@ class Order:
         return self.rank[header] <= self.rank[label] <= self.last[header]
 
     def has_one_entry(self, header: int) -> bool:
-        return all(self.is_inside(each, header) for label in self.body(header)[1:] for each in self.sources[label])
+        return all(
+            self.is_inside(each, header) for label in self.body(header)[1:] for each in self.sources[label]
+        )
 
     def runs_each_time(self, header: int) -> Collection[int]:
         """The blocks that every trip round the loop passes, not counting those of inner loops."""
@@ -59,5 +66,7 @@ class Order:
             if farthest <= self.rank[label] and self.headers[label][-1] == header:
                 found.append(label)
             inner = (each for each in self.graph[label] if self.is_inside(each, header))
-            farthest = max([farthest, *(self.last[header] + 1 if each == header else self.rank[each] for each in inner)])  # fmt: skip
+            farthest = max(
+                [farthest, *(self.last[header] + 1 if each == header else self.rank[each] for each in inner)]
+            )
         return found

@@ -48,7 +48,9 @@ class _Loop:
 
 
 class Product:
-    def __init__(self, source: Side, code: Side, world: World, prover: Prover, change: Change, is_machine_code: bool) -> None:
+    def __init__(
+        self, source: Side, code: Side, world: World, prover: Prover, change: Change, is_machine_code: bool
+    ) -> None:
         self.source, self.code, self.prover, self._change = source, code, prover, change
         self.follower = Follower(source, world, prover, self._later, self._follow)
         self.matcher = Matcher(code, self.follower, is_machine_code)
@@ -78,7 +80,12 @@ class Product:
 
     def _start(self) -> None:
         source, code = self.source, self.code
-        state = State(Place(source.function.entry, 0, {}), Place(code.function.entry, 0, {}), {}, Memory(self.follower.world.are_apart))  # fmt: skip
+        state = State(
+            Place(source.function.entry, 0, {}),
+            Place(code.function.entry, 0, {}),
+            {},
+            Memory(self.follower.world.are_apart),
+        )
         values = {
             place: variable(term.name, term.width, source.known.get(term))
             for place, term in at(source.function.parameters).items()
@@ -152,7 +159,11 @@ class Product:
             loop.is_unsettled = not all(each.is_thorough for each in lessons)
             for each in lessons:
                 each.is_thorough = True
-            if not loop.is_unsettled and loop.header not in self._passed and self._may_be_no_loop(loop.header):
+            if (
+                not loop.is_unsettled
+                and loop.header not in self._passed
+                and self._may_be_no_loop(loop.header)
+            ):
                 self._passed.add(loop.header)
                 loop.is_unsettled = True
         if has_failed and loop.is_unsettled:  # What inner loops have learnt may be of this one's faults.
@@ -172,7 +183,9 @@ class Product:
         heapify(self._heap)
 
     def _may_be_no_loop(self, header: int) -> bool:
-        return any(index or label not in self.source.order.last for label, index in self._lessons.get(header, ()))
+        return any(
+            index or label not in self.source.order.last for label, index in self._lessons.get(header, ())
+        )
 
     # The code's moves.
 
@@ -199,13 +212,17 @@ class Product:
 
     def _follow(self, state: State) -> None:
         """Takes the code through the branches that the source's last one has settled."""
-        while state.phase is Phase.RUNNING and state.code.index == len((block := self.code.blocks[state.code.label]).effects):
+        while state.phase is Phase.RUNNING and state.code.index == len(
+            (block := self.code.blocks[state.code.label]).effects
+        ):
             if isinstance(end := block.terminator, Jump):
                 edge = end.edge
             elif isinstance(end, Branch):
                 bit = is_set(self.matcher.value(state, end.condition))
                 is_likely = state.leads and any(each.support & bit.support for each in state.facts[-2:])
-                if (way := self.follower.decide(state, bit) if is_likely else plain(bit, state, self.prover)) is None:
+                if (
+                    way := self.follower.decide(state, bit) if is_likely else plain(bit, state, self.prover)
+                ) is None:
                     break
                 edge = end.then if way else end.otherwise
             elif isinstance(end, Switch):
@@ -261,7 +278,9 @@ class Product:
         """Moves the source, which owes nothing in its block, unless its branch may be the code's."""
         follower, end = self.follower, self.source.blocks[state.source.label].terminator
         if isinstance(end, Switch):
-            goes = bool(follower.value(state, end.value).support & support) or self.source.rejoins_at_once(state.source.label)
+            goes = bool(follower.value(state, end.value).support & support) or self.source.rejoins_at_once(
+                state.source.label
+            )
         elif isinstance(end, Branch) and bit:
             goes = evident(bit, state.known) is not None or self.source.rejoins_at_once(state.source.label)
             if not goes and (bit.support & state.unmatched or state.laps):
@@ -290,8 +309,16 @@ class Product:
         is_select = way is None and self.code.rejoins_at_once(state.code.label)
         if way is None and self._is_at_its_end(state) and not (is_select and state.waits):
             wanted, own = self._source_condition(state), self.source.blocks[state.source.label].terminator
-            if wanted and isinstance(own, Branch) and wanted.support & bit.support and evident(wanted, state.known) is None:
-                for holds, edges in (bit, (end.then, end.otherwise)), (invert(bit), (end.otherwise, end.then)):
+            if (
+                wanted
+                and isinstance(own, Branch)
+                and wanted.support & bit.support
+                and evident(wanted, state.known) is None
+            ):
+                for holds, edges in (
+                    (bit, (end.then, end.otherwise)),
+                    (invert(bit), (end.otherwise, end.then)),
+                ):
                     if wanted is holds or (wanted is not invert(holds) and prover.equal(wanted, holds)):
                         self._both(state.copy(), wanted, own.then, edges[0])
                         self._both(state, invert(wanted), own.otherwise, edges[1])
@@ -331,7 +358,11 @@ class Product:
         while not state.waits and not follower.next_effect(state):
             if isinstance(end := self.source.blocks[state.source.label].terminator, Branch):
                 bit = is_set(follower.value(state, end.condition))
-                way = follower.decide(state, bit) if bit.support & state.unmatched else plain(bit, state, self.prover)
+                way = (
+                    follower.decide(state, bit)
+                    if bit.support & state.unmatched
+                    else plain(bit, state, self.prover)
+                )
                 if way is None:
                     break
                 state.assume(bit if way else invert(bit))
@@ -357,7 +388,9 @@ class Product:
         order, window = self.code.order, state.memory.window
         if order.last[state.code.label] != order.rank[state.code.label] or state.waits:
             return False
-        return bool(window and len(window[0].contents) > 16) or (state.phase is Phase.ENTERING and bool(self.follower.bulk_size(state)))
+        return bool(window and len(window[0].contents) > 16) or (
+            state.phase is Phase.ENTERING and bool(self.follower.bulk_size(state))
+        )
 
     def _enter(self, state: State) -> None:
         source = self.source
@@ -365,13 +398,21 @@ class Product:
             state.phase = Phase.RUNNING
             self._later(state)
             return
-        if not state.waits and self._is_at_its_end(state) and any(each in source.order.last for each in source.reaches_silently(state.source.label)):  # fmt: skip
+        if (
+            not state.waits
+            and self._is_at_its_end(state)
+            and any(each in source.order.last for each in source.reaches_silently(state.source.label))
+        ):
             saved = state.copy()
             if self._source_goes_first(state, self._source_condition(state), 0):
                 return
             state = saved
         # Merging equal tails can make a cycle that no run goes round.
-        is_once = not source.order.headers[state.source.label] or not state.is_in_new_loop or state.code.label in self._passed
+        is_once = (
+            not source.order.headers[state.source.label]
+            or not state.is_in_new_loop
+            or state.code.label in self._passed
+        )
         passes = self._loop_at(state.code.label).passes
         if is_once and not state.waits and passes[state.source.position] < _MOST_PASSES:
             passes[state.source.position] += 1
@@ -404,7 +445,10 @@ class Product:
             self._later(state)
             return
         headers = self._headers.get(label, {})
-        header, laps = headers.get(state.source.position), next((n for each, _, n in state.laps if each == label), 0)
+        header, laps = (
+            headers.get(state.source.position),
+            next((n for each, _, n in state.laps if each == label), 0),
+        )
         if header and state.has_moved and laps == header.trips:
             state.memory.forget()
             self._loop_at(label).is_unsettled |= not header.admits(state)
@@ -416,7 +460,9 @@ class Product:
                 return
         wanted = {each for each, _ in headers}
         is_short = any(laps < each.trips for each in headers.values()) or not state.has_moved
-        is_near = not wanted.isdisjoint(self.source.reaches_silently(here)) and not (state.waits and here not in wanted)
+        is_near = not wanted.isdisjoint(self.source.reaches_silently(here)) and not (
+            state.waits and here not in wanted
+        )
         if follower.owes_nothing(state) and (is_short or (is_near and not header)):
             follower.advance(state)
         elif not state.has_moved or header:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Effect, Intrinsic, Load, Store
-from rvopt.ir.function import Block, Function, edges, map_block_operands, map_operands
+from rvopt.ir.function import Function, edges, map_block_operands, map_operands
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, apply, concat, const, mask, postorder, resize, transform
 from rvopt.validate.machine import normalized, split_sum
@@ -35,7 +35,12 @@ def _accesses(effect: Effect) -> list[tuple[Term, int]]:
     """Their addresses are its first operands."""
     if isinstance(effect, Load | Store) and not effect.volatile:
         return [(effect.address, effect.size)]
-    if isinstance(effect, Intrinsic) and effect.name in BULK and not effect.volatile and effect.operands[2].is_const:
+    if (
+        isinstance(effect, Intrinsic)
+        and effect.name in BULK
+        and not effect.volatile
+        and effect.operands[2].is_const
+    ):
         return [(each, effect.operands[2].value) for each in effect.operands[: 1 + (effect.name != "memset")]]
     return []
 
@@ -49,12 +54,21 @@ def _private(function: Function, wanted: Collection[int]) -> dict[Term, list[int
             escaping += effect.uses[len(accesses := _accesses(effect)) :]
             for address, size in accesses:
                 base, offset = split_sum(address)
-                if base.op == "slot" and base.value in wanted and 0 <= offset <= function.slots[base.value].size - size:
+                if (
+                    base.op == "slot"
+                    and base.value in wanted
+                    and 0 <= offset <= function.slots[base.value].size - size
+                ):
                     words = range(-(-offset // (word := base.width // 8)) * word, offset + size, word)
-                    cuts.setdefault(base, set()).update((offset, offset + size), words if isinstance(effect, Intrinsic) else ())  # fmt: skip
+                    cuts.setdefault(base, set()).update(
+                        (offset, offset + size), words if isinstance(effect, Intrinsic) else ()
+                    )
                 else:
                     escaping.append(address)
-        escaping += *block.terminator.uses, *(each for edge in edges(block.terminator) for each in edge.arguments)
+        escaping += (
+            *block.terminator.uses,
+            *(each for edge in edges(block.terminator) for each in edge.arguments),
+        )
     escaped = set(postorder(escaping))
     return {base: sorted(offsets) for base, offsets in cuts.items() if base not in escaped}
 
@@ -91,7 +105,9 @@ class _Promotion:
         ]
 
     def _read(self, address: Term, size: int, places: Places) -> Term:
-        return reduce(lambda x, y: fold(concat(y, x)), [places[each] for each, _, _ in self._pieces(address, size)])
+        return reduce(
+            lambda x, y: fold(concat(y, x)), [places[each] for each, _, _ in self._pieces(address, size)]
+        )
 
     def _write(self, address: Term, value: Term, places: Places) -> None:
         for place, at, size in self._pieces(address, value.width // 8):
@@ -102,7 +118,9 @@ class _Promotion:
             yield effect
         elif isinstance(effect, Load):
             value = self._read(effect.address, effect.size, places)
-            self._loaded[effect.result] = fold(resize(value, effect.result.width, "sext" if effect.signed else "zext"))
+            self._loaded[effect.result] = fold(
+                resize(value, effect.result.width, "sext" if effect.signed else "zext")
+            )
         elif isinstance(effect, Store):
             self._write(effect.address, fold(resize(self._current(effect.value), 8 * effect.size)), places)
         elif isinstance(effect, Intrinsic) and effect.operands[2].value:

@@ -40,7 +40,9 @@ Limits = dict[tuple[Member, Member], int]  # The bits in which two may agree, wh
 
 def members_of(side: int, variables: Iterable[Term], word: int) -> list[Member]:
     return [
-        Member(side, each, low, min(word, each.width - low)) for each in variables for low in range(0, each.width, word)
+        Member(side, each, low, min(word, each.width - low))
+        for each in variables
+        for low in range(0, each.width, word)
     ]
 
 
@@ -61,7 +63,9 @@ def _may_be_equal(ones: Sequence[Value], others: Sequence[Value], ways: Sequence
     """Whether no sample that could take its way tells them apart."""
     for one, other, way in zip(ones, others, ways, strict=True):
         if one is not other and column(one) != column(other):
-            facts = [column(each) for each in way.known.values() if each.support & (one.support | other.support)]
+            facts = [
+                column(each) for each in way.known.values() if each.support & (one.support | other.support)
+            ]
             rows = zip(column(one), column(other), *facts, strict=True)
             if not one.support & other.support and not (one.is_const or other.is_const):
                 return False
@@ -94,7 +98,9 @@ def plan(members: Sequence[Member], ways: Sequence[State], limits: Limits, prove
     for member in (each for each in members if each.side == CODE and each not in found):
         full = (1 << member.width) - 1
         alike = (each for each in free if each.width == member.width and (member, each) not in limits)
-        if leader := next((each for each in alike if agreement(values[member], values[each], ways, prover) == full), None):
+        if leader := next(
+            (each for each in alike if agreement(values[member], values[each], ways, prover) == full), None
+        ):
             followers = [member, *(each for each, (its, _) in found.items() if its is member)]
             for each in followers:
                 found[each] = leader, full
@@ -168,12 +174,18 @@ class Generalization:
         return self._sides[member.side].known.get(member.term) if member.width == member.term.width else None
 
     def _symbol(self, member: Member, facts: Iterable[Facts | None]) -> Value:
-        made = variable(member.term.name, member.width, reduce(Facts.both, filter(None, facts), Facts.unknown(member.width)))  # fmt: skip
+        made = variable(
+            member.term.name,
+            member.width,
+            reduce(Facts.both, filter(None, facts), Facts.unknown(member.width)),
+        )
         if not made.is_const:
             self.symbols[made] = member
         return made
 
-    def introduce(self, members: Sequence[Member], found: Plan, guess: Callable[[Member], Facts | None]) -> None:
+    def introduce(
+        self, members: Sequence[Member], found: Plan, guess: Callable[[Member], Facts | None]
+    ) -> None:
         equals: dict[Member, list[Member]] = {each: [each] for each in members if each not in found}
         for member, (leader, mask) in found.items():
             if member.width == leader.width == mask.bit_count():
@@ -191,7 +203,10 @@ class Generalization:
             return truncate(leader, width)
         if given and (bits := max(given.most, ~given.least).bit_length() + (given.least < 0)) <= run and bits:
             return resize(truncate(leader, run if given.least < 0 else bits), width, given.least < 0)
-        parts = (resize(leader, width), constant(mask, width)), (self._symbol(member, [given]), constant(~mask, width))
+        parts = (
+            (resize(leader, width), constant(mask, width)),
+            (self._symbol(member, [given]), constant(~mask, width)),
+        )
         return bitwise("or", [bitwise("and", each) for each in parts])
 
     def assign(self, values: Mapping[Member, Value]) -> None:
@@ -203,7 +218,9 @@ class Generalization:
             value = self._environment(self.state, side)[term] = concatenate(parts) if parts[1:] else parts[0]
             if (given := self._sides[side].known.get(term)) and not value.shows(given):
                 self.state.assume(holding(given, value))
-        self.state = self.state.copy()  # A side must not take the changed environment for one that it has seen.
+        self.state = (
+            self.state.copy()
+        )  # A side must not take the changed environment for one that it has seen.
 
     def with_values(self, values: Mapping[Member, Value]) -> State:
         self.assign(values)
@@ -226,13 +243,19 @@ class Generalization:
             own = self._environment(self.state, side)
             for term in self._sides[side].live(*place.position):
                 wanted, value = instance(own[term]), place.values[term]
-                if wanted is not value and not self._prover.equal(*((wanted, value) if side else (value, wanted)), facts):
+                if wanted is not value and not self._prover.equal(
+                    *((wanted, value) if side else (value, wanted)), facts
+                ):
                     found.append((side, term))
         return found
 
     def limit(self, member: Member, leader: Member, mask: int, way: State) -> int:
         """For two that do not agree in that mask: the low bits in which they do."""
-        for bits in (each for each in _USUAL_BITS if each < mask.bit_length() and not ~mask & (1 << each) - 1):
-            if self._prover.equal(truncate(member.value(way), bits), truncate(leader.value(way), bits), way.facts):
+        for bits in (
+            each for each in _USUAL_BITS if each < mask.bit_length() and not ~mask & (1 << each) - 1
+        ):
+            if self._prover.equal(
+                truncate(member.value(way), bits), truncate(leader.value(way), bits), way.facts
+            ):
                 return (1 << bits) - 1
         return 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from rvopt.ir.cfg import successors
@@ -66,7 +66,10 @@ class Side:
         return live
 
     def _find_live(self) -> None:
-        made = {label: self._mask(d for each in block.effects for d in each.defs) for label, block in self.blocks.items()}
+        made = {
+            label: self._mask(d for each in block.effects for d in each.defs)
+            for label, block in self.blocks.items()
+        }
         used = {label: self._before(block.effects, 0) for label, block in self.blocks.items()}
         pending = dict.fromkeys(self.order.labels)
         while pending:
@@ -180,9 +183,16 @@ class Side:
         """What each trip seems to add to each induction variable. One that is narrower is added to the low bits."""
         if not self.order.has_one_entry(header):
             return {}
-        ends = (self.blocks[each].terminator for each in dict.fromkeys(self.order.sources[header]) if self.order.is_inside(each, header))  # fmt: skip
+        ends = (
+            self.blocks[each].terminator
+            for each in dict.fromkeys(self.order.sources[header])
+            if self.order.is_inside(each, header)
+        )
         back = [edge for end in ends for edge in edges(end) if edge.target == header]
-        steady = {self._generic[each]: environment[each] for each in environment.keys() - set(self.defined_in(header, environment))}  # fmt: skip
+        steady = {
+            self._generic[each]: environment[each]
+            for each in environment.keys() - set(self.defined_in(header, environment))
+        }
         allowed, found = sum(each.support for each in steady), {}
         for index, parameter in enumerate(self.blocks[header].parameters):
             following = {self._computed(edge.arguments[index], self._generic) for edge in back}
@@ -190,7 +200,11 @@ class Side:
                 continue
             old, new = self._generic[parameter], following.pop()
             step = subtract(new, old)
-            if step.support & ~allowed and new.width > 32 and new is resize(truncate(new, 32), new.width, True):
+            if (
+                step.support & ~allowed
+                and new.width > 32
+                and new is resize(truncate(new, 32), new.width, True)
+            ):
                 step = truncate(step, 32)
             if not step.support & ~allowed:
                 found[parameter] = substituted(step, dict(steady))

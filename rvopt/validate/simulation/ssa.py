@@ -46,7 +46,9 @@ class SsaBuilder:
             places.update((place, term) for place, term in other.items() if place not in places)
         if is_header or len(ends) > 1:
             for place, term in places.items():
-                if (is_header and not is_steady(place)) or any(end.get(place) is not term for end in ends[1:] + ends[:1]):  # fmt: skip
+                if (is_header and not is_steady(place)) or any(
+                    end.get(place) is not term for end in ends[1:] + ends[:1]
+                ):
                     places[place] = phi = self.variable(str(place), term.width)
                     self._phis[phi] = label, place
         if is_header:
@@ -64,12 +66,16 @@ class SsaBuilder:
         """Without the parameters that `finish` has found needless."""
         return transform(term, normalized, self._resolved)
 
-    def finish(self, others: Iterable[Term], read: Callable[[Places, Hashable], Term | None]) -> dict[int, Block]:
+    def finish(
+        self, others: Iterable[Term], read: Callable[[Places, Hashable], Term | None]
+    ) -> dict[int, Block]:
         """`others` are the terms that will be given to `resolved`. `read` gives what a place holds."""
         roots = [term for block in self._blocks.values() for term in operands(block)]
         self._find_copies(self._needed([*roots, *others], read, lambda term: term))
         blocks = {label: map_block_operands(block, self.resolved) for label, block in self._blocks.items()}
-        needed = self._needed([term for block in blocks.values() for term in operands(block)], read, self.resolved)
+        needed = self._needed(
+            [term for block in blocks.values() for term in operands(block)], read, self.resolved
+        )
         added: dict[int, list[Term]] = {label: [] for label in blocks}
         for phi in filter(self._phis.__contains__, needed):
             added[self._phis[phi][0]].append(phi)
@@ -82,14 +88,19 @@ class SsaBuilder:
         return {
             label: Block(
                 (*block.parameters, *added[label]),
-                tuple(_pruned(blocks[label].effects + self._blocks[label].effects[len(block.effects) :], needed)),
+                tuple(
+                    _pruned(blocks[label].effects + self._blocks[label].effects[len(block.effects) :], needed)
+                ),
                 map_edges(block.terminator, lambda edge, source=label: extended(edge, source)),  # type: ignore[misc]
             )
             for label, block in blocks.items()
         }
 
     def _needed(
-        self, roots: list[Term], read: Callable[[Places, Hashable], Term | None], resolve: Callable[[Term], Term]
+        self,
+        roots: list[Term],
+        read: Callable[[Places, Hashable], Term | None],
+        resolve: Callable[[Term], Term],
     ) -> dict[Term, None]:
         found: dict[Term, None] = {}
         while roots:
@@ -112,7 +123,9 @@ class SsaBuilder:
 
     def _find_copies(self, needed: Iterable[Term]) -> None:
         """Optimistic value numbering (Simpson): a parameter is a copy until two values are seen to reach it."""
-        phis = sorted(filter(self._phis.__contains__, needed), key=lambda phi: self._order.rank[self._phis[phi][0]])
+        phis = sorted(
+            filter(self._phis.__contains__, needed), key=lambda phi: self._order.rank[self._phis[phi][0]]
+        )
         same: dict[Term, Term] = {}
         changes = dict.fromkeys(phis, 0)
         while True:
@@ -125,7 +138,9 @@ class SsaBuilder:
                     elif before:
                         found.add(transform(term, normalized, self._resolved))
                 found.discard(phi)
-                same[phi] = done[phi] = found.pop() if len(found) == 1 and changes[phi] < _MOST_CHANGES else phi
+                same[phi] = done[phi] = (
+                    found.pop() if len(found) == 1 and changes[phi] < _MOST_CHANGES else phi
+                )
                 changes[phi] += same[phi] is phi and before.get(phi, phi) is not phi
             self._resolved = done
             if same == before:
@@ -134,7 +149,9 @@ class SsaBuilder:
 
 def _pruned(effects: Iterable[Effect], needed: Container[Term]) -> Iterable[Effect]:
     for effect in effects:
-        if isinstance(effect, Call) and not all(each.term in needed or each.register is None for each in effect.results):
+        if isinstance(effect, Call) and not all(
+            each.term in needed or each.register is None for each in effect.results
+        ):
             effect = replace(effect, results=tuple(each for each in effect.results if each.term in needed))
         if not isinstance(effect, Intrinsic) or effect.name != UNSPECIFIED or effect.results[0] in needed:
             yield effect

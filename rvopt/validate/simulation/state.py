@@ -55,7 +55,16 @@ class State:
 
     def copy(self) -> State:
         source, code = (Place(each.label, each.index, dict(each.values)) for each in (self.source, self.code))
-        flags = self.phase, self.latch, self.unmatched, self.leads, self.waits, self.is_in_new_loop, self.has_moved, self.drift
+        flags = (
+            self.phase,
+            self.latch,
+            self.unmatched,
+            self.leads,
+            self.waits,
+            self.is_in_new_loop,
+            self.has_moved,
+            self.drift,
+        )
         return State(source, code, self.known, self.memory.copy(), *flags, self.laps)
 
     @property
