@@ -58,12 +58,12 @@ def wide_division(term: Term, target: Target, options: Options) -> Term | None:
     if d & d - 1 and not (wanted and target.has("zmmul") and term.width <= 2 * target.xlen):
         return None
     operand = var("x", term.width)
-    form = _proved(term.with_args((operand, divisor)), target.xlen)
+    form = proved_form(term.with_args((operand, divisor)), target.xlen)
     return form and substitute(form, {operand: x})
 
 
 @cache
-def _proved(term: Term, xlen: int) -> Term | None:
+def proved_form(term: Term, xlen: int) -> Term | None:
     x, divisor = term.args
     is_signed, wants_quotient = term.op[0] == "s", term.op[1:] == "div"
     number = divisor.signed_value if is_signed else divisor.value

@@ -6,13 +6,13 @@ Each goal implies the claim. Variables are numbered as they are met, so claims o
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import reduce
-from heapq import heappop, heappush
+from itertools import islice
 
 from rvopt.rewrite.term import Term, resize, var
 from rvopt.verify.canonical.terms import as_term
-from rvopt.verify.canonical.value import Value, anything
+from rvopt.verify.canonical.value import Value, anything, by_number
 from rvopt.verify.conditions import bits_for, within
 from rvopt.verify.goal import TRUE, Goal
 
@@ -26,67 +26,54 @@ def goals(
 ) -> Iterator[Goal]:
     """The first stops at the highest values that two of the roots share. Each later one goes deeper."""
     roots = [left, right, *given]
-    wider, opened = _wider_forms(roots), set[Value]()
+    wider = _wider_forms(_near(roots, _NEAR, lambda value: () if is_opaque(value) else value.args))
+
+    def parts(value: Value) -> Sequence[Value]:
+        return (wider[value],) if value in wider else () if is_opaque(value) else value.args
+
+    users = Counter(value for root in roots for value in _near([root], _MOST_VALUES, parts))
+    opened: set[Value] = set()
+
+    def is_cut(value: Value) -> bool:
+        return users[value] > 1 and value.op != "fields" and value not in wider and value not in opened
+
     while True:
-        inner, shared = _cone(roots, wider, opened, is_opaque)
+        reached = _near(roots, _MOST_VALUES, lambda value: () if is_cut(value) else parts(value))
+        shared = sorted((each for each in reached if is_cut(each) and parts(each)), key=by_number, reverse=True)
+        inner = {each for each in list(reached)[:_MOST_VALUES] if parts(each) and not is_cut(each)}
         yield _Writer(inner, wider, [each for each in shared if each.op == "sum"]).goal(left, right, given)
         if not shared or len(opened) > _MOST_OPENED:
             return
         opened.update(shared[: 1 + len(opened) // 2])
 
 
-def _wider_forms(roots: Sequence[Value]) -> dict[Value, Value]:
+def _near(roots: Sequence[Value], most: int, parts: Callable[[Value], Sequence[Value]]) -> dict[Value, None]:
+    """Breadth first. No more than so many have their parts listed."""
+    found, pending = dict.fromkeys(roots), list(roots)
+    for value in islice(pending, most):
+        for part in parts(value):
+            if part not in found:
+                found[part] = None
+                pending.append(part)
+    return found
+
+
+def _wider_forms(near: Collection[Value]) -> dict[Value, Value]:
     """Values that are better seen as the low bits of another, which the claim has in some other form too."""
-    near = list(dict.fromkeys(roots))
-    seen = set(near)
-    for value in near:
-        if len(near) < _NEAR:
-            near += (fresh := [arg for arg in value.args if arg not in seen])
-            seen.update(fresh)
-    chains = {value: list(_older_and_wider(value)) for value in near if value.wider and value.op != "fields"}
-    uses = Counter(each for chain in chains.values() for each in chain)
-    found = {
-        value: next((each for each in chain if each in seen or uses[each] > 1), None)
-        for value, chain in chains.items()
+    found: dict[Value, Value] = {}
+    for whole in sorted(near, key=lambda each: each.width):
+        for part in (whole.narrowed or {}).values() if whole.op != "fields" else ():
+            if part in near and part.args and part.op != "fields" and not _is_part_of(part, whole):
+                found[part] = whole
+    lost = [each for each in near if each.wider and each.op != "fields" and each not in found]
+    shared = Counter(each.wider for each in lost)
+    return found | {
+        each: each.wider for each in lost if each.wider and shared[each.wider] > 1 and not _is_part_of(each, each.wider)
     }
-    return {value: each for value, each in found.items() if each}
 
 
-def _older_and_wider(value: Value) -> Iterator[Value]:
-    while value.wider and value.wider.number < value.number:
-        yield (value := value.wider)
-
-
-def _cone(
-    roots: Sequence[Value],
-    wider: dict[Value, Value],
-    opened: Container[Value],
-    is_opaque: Callable[[Value], bool],
-) -> tuple[set[Value], list[Value]]:
-    """The values to write out, and the shared ones at which that stops, highest first."""
-    owners: dict[Value, int] = {}
-    heap: list[tuple[int, Value]] = []
-
-    def reach(value: Value, owner: int) -> None:
-        if value.args and value not in owners:
-            heappush(heap, (-value.number, value))
-        owners[value] = owners.get(value, 0) | owner
-
-    for index, root in enumerate(roots):
-        reach(root, 1 << index)
-    inner, shared = set[Value](), []
-    while heap and len(inner) < _MOST_VALUES:
-        value = heappop(heap)[1]
-        owner, is_view = owners[value], value.op == "fields" or value in wider
-        if is_opaque(value):
-            continue
-        if owner & owner - 1 and not is_view and value not in opened:
-            shared.append(value)
-            continue
-        inner.add(value)
-        for arg in (wider[value],) if value in wider else value.args:
-            reach(arg, owner)
-    return inner, shared
+def _is_part_of(part: Value, whole: Value) -> bool:
+    return part in _near([whole], _NEAR, lambda value: value.args if value.number > part.number else ())
 
 
 class _Writer:
@@ -96,6 +83,7 @@ class _Writer:
         self._terms: dict[Value, Term] = {}
         self._bounds: list[Term] = []
         self._variables = 0
+        self._open: set[Value] = set()
 
     def goal(self, left: Value, right: Value, given: Sequence[Value]) -> Goal:
         one, other, *facts = map(self._term, (left, right, *given))
@@ -106,7 +94,8 @@ class _Writer:
         if value not in self._terms:
             if value not in self._inner and not value.is_const:
                 self._terms[value] = self._variable(value)
-            elif value in self._wider:
+            elif value in self._wider and value not in self._open:
+                self._open.add(value)  # The wider one may yet be made of this one.
                 self._terms[value] = resize(self._term(self._wider[value]), value.width)
             else:
                 plain = self._regrouped(value) if value.op == "sum" else value

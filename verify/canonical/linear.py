@@ -181,7 +181,7 @@ def _extended(pieces: list[Piece], width: int) -> Value | None:
         if least != most:
             return None
         start += (0 if is_signed else rest[0][1]) - least << count
-    elif not index:
+    elif not index or not _distributes(base, shift):
         return None
     terms: dict[Value, int] = {}
     number += start << shift
@@ -286,8 +286,13 @@ def resize(value: Value, width: int, is_signed: bool = False) -> Value:
     return fields([*field(value, 0, value.width), upper])
 
 
+def _distributes(value: Value, count: int) -> bool:
+    """Whether a shift goes into it. A long sum that is shifted far, as in a rotation, stays whole."""
+    return value.op != "sum" or len(value.args) <= 3 or count <= 4
+
+
 def shift_left(value: Value, count: int) -> Value:
-    if value.op == "sum":
+    if value.op == "sum" and _distributes(value, count):
         return scale(value, 1 << count)
     return fields([(None, 0, count), *field(value, 0, value.width - count)]) if count else value
 
@@ -361,7 +366,7 @@ def _accumulate_fields(terms: dict[Value, int], value: Value) -> int:
             unit = fields([piece, (_top_bit(piece), FILL, width - count)])
             return number + _accumulate(terms, unit, 1 << at)
         else:
-            is_top = not low and at + count == width == base.width
+            is_top = not low and at + count == width == base.width and _distributes(base, at)
             number += _accumulate(
                 terms, base if is_top else fields([piece, (None, 0, width - count)]), 1 << at
             )

@@ -5,12 +5,14 @@ that agrees with a part of the first on the samples is proved equal to it, and r
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import islice, product
+from operator import or_
 
 from rvopt.rewrite.term import signed
 from rvopt.verify.canonical.columns import ROWS, Column, column
 from rvopt.verify.canonical.cones import goals
-from rvopt.verify.canonical.linear import form_of, from_form, subtract, with_bits
+from rvopt.verify.canonical.linear import form_of, from_form, is_inverted, subtract, with_bits
 from rvopt.verify.canonical.logic import invert, truth
 from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.value import Value, by_number, operands_first, rebuilt, substituted
@@ -80,7 +82,7 @@ class Prover:
         rows = list(zip(column(wanted), column(found), *map(column, relevant), strict=True))
         if any(row[0] != row[1] and all(row[2:]) for row in rows):
             return is_needed and self._by_floats(wanted, found)
-        if self._by_cases(wanted, found, _MOST_SPLITS):
+        if self._by_cases(*_settled((wanted, found), relevant), _MOST_SPLITS):
             return True
         wanted, found = self.merged(wanted), self.merged(found)
         agree = all(row[0] == row[1] for row in rows)
@@ -134,12 +136,9 @@ class Prover:
             )
         return self._outcomes[key]
 
-    def are_impossible(self, facts: Sequence[Value]) -> bool:
-        """Only the latest are tried against the rest."""
-        return any(
-            self.holds(invert(facts[at]), facts[:at])
-            for at in range(len(facts) - 1, max(len(facts) - 5, -1), -1)
-        )
+    def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
+        """Each suspect is one of the facts, and is tried against the rest."""
+        return any(self.holds(invert(each), [x for x in facts if x is not each]) for each in suspects)
 
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
         """With what the equations among the facts say of its parts."""
@@ -232,6 +231,13 @@ class Prover:
         status, cost = _decided[goal, is_thorough]
         self.budget.left -= cost
         return status
+
+
+def _settled(pair: tuple[Value, Value], facts: Sequence[Value]) -> tuple[Value, Value]:
+    """Without the choices that the facts make."""
+    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
+    support = reduce(or_, (each.support for each in facts), 0)
+    return substituted(pair[0], done, support), substituted(pair[1], done, support)
 
 
 def _is_unknown(value: Value) -> bool:

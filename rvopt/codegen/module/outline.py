@@ -20,13 +20,14 @@ from rvopt.isel.riscv.op import RA, SP, T0, T1, Register, SymbolPart
 from rvopt.mir.convention import Convention
 from rvopt.mir.function import MachineBlock, MachineFunction, StackUsage
 from rvopt.mir.immediates import Callee, FrameNote, JumpTable, VectorInfo
-from rvopt.mir.instruction import COMPARE_EXCHANGES, LOAD, ORDERED, PURE, MachineInstr, transfer
+from rvopt.mir.instruction import COMPARE_EXCHANGES, FLOAT_STORES, LOAD, ORDERED, PURE, STORES, MachineInstr, transfer
 
 _ROUNDS = 3  # A routine's call may be part of the next round's sequence.
 _LONGEST = 96  # Instructions.
 _SMALLEST_LEAF = 64  # Instructions. A shorter function that calls nothing stays complete in itself.
 _PLACES = 12  # Tried for a routine.
 _LINKS = frozenset((RA, T0, T1))
+_STORES = (*STORES.values(), *FLOAT_STORES.values())
 _OUTLINED = "outlined"
 
 
@@ -139,13 +140,15 @@ def _changes(instr: MachineInstr) -> frozenset[Register]:
 
 
 def _live_links(function: MachineFunction) -> dict[MachineBlock, list[frozenset[Register]]]:
-    """Before each instruction of each block."""
+    """Before each instruction of each block. A routine's callers may have values in those that it keeps."""
+    kept = _LINKS - function.convention.clobbers if function.convention.is_shared else frozenset()
     steps = {block: [(_needs(each), _changes(each)) for each in block.code] for block in function.blocks}
     live = {block: [frozenset[Register]()] for block in function.blocks}
     predecessors, pending = function.predecessors(), dict.fromkeys(function.blocks)
     while pending:
         block = pending.popitem()[0]
         here, found = frozenset[Register]().union(*(live[target][0] for target in block.targets)), []
+        here = here if block.targets else kept - {RA}
         for needed, changed in reversed(steps[block]):
             here = here - changed | needed if needed or changed else here
             found.append(here)
@@ -214,7 +217,7 @@ class _Outliner:
         return (
             is_plain
             and SP not in instr.defs
-            and not (instr.ordering is ORDERED and not instr.defs and not _is_store(instr))
+            and not (instr.ordering is ORDERED and not instr.defs and instr.name not in _STORES)
         )
 
     def _repeats(self) -> Iterator[_Candidate]:
@@ -331,6 +334,7 @@ class _Outliner:
         instrs = [replace(spot.instr, location=None) for spot in self.spots[start : start + candidate.length]]
         changed = frozenset(register for each in instrs for register in (*each.defs, *each.clobbers))
         link, name = candidate.link, self.module.fresh_name("outlined")
+        if instrs[-1].name in ("ret", "tail"):            changed |= self._free_on_leaving(candidate)
         if instrs[-1].is_transfer:
             end = instrs.pop()
             end = (
@@ -354,6 +358,10 @@ class _Outliner:
         self.module.symbols[name] = Symbol(name, "function", binding="local", unnamed_address=True)
         return routine
 
+    def _free_on_leaving(self, candidate: _Candidate) -> frozenset[Register]:
+        lasts = (self.spots[start + candidate.length - 1] for start in candidate.starts)
+        return frozenset((T0, T1)).difference(*(each.busy for each in lasts))
+
     def _call(self, routine: MachineFunction, start: int, length: int) -> MachineInstr:
         spots = self.spots[start : start + length]
         last, read, written = spots[-1].instr, dict[Register, None](), set[Register]()
@@ -371,7 +379,3 @@ class _Outliner:
                 changed[spot.block].append(calls[start][1] if start in calls else spot.instr)
         for block, code in changed.items():
             *block.instrs, block.terminator = code
-
-
-def _is_store(instr: MachineInstr) -> bool:
-    return instr.name in ("sb", "sh", "sw", "sd", "fsw", "fsd")

@@ -162,7 +162,7 @@ class Matcher:
             follower.advance(state)
         else:
             state.memory.forget()
-            state.unmatched, state.leads = 0, False
+            state.unmatched, state.leads, state.delays = 0, False, 0
         return effect
 
     def _passed(self, state: State, wanted: Mapping[int, Term], found: Mapping[int, Term], what: str) -> None:

@@ -239,12 +239,13 @@ class Follower:
                 self.split(state, [(bit, end.then), (invert(bit), end.otherwise)])
             else:
                 state.assume(bit if way else invert(bit))
+                state.leads = True
                 self.take(state, end.then if way else end.otherwise)
 
     def split(self, state: State, ways: list[tuple[Value, Edge]]) -> None:
         for bit, edge in ways:
             other = state.copy()
-            other.assume(bit)
+            other.guess(bit)
             other.leads |= len(ways) > 1
             if self.enter(other, edge):
                 self.led(other) if len(ways) > 1 else self.later(other)

@@ -20,7 +20,7 @@ from rvopt.validate.simulation.relations import (
     unrelated,
 )
 from rvopt.validate.simulation.side import Side
-from rvopt.validate.simulation.state import Known, State, evident, literals, plain
+from rvopt.validate.simulation.state import Known, Phase, State, evident, literals, plain
 from rvopt.verify.canonical.logic import all_of, invert, select, truth
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import choose
@@ -29,12 +29,16 @@ from rvopt.verify.canonical.value import Value, variable
 _MOST_TESTED = 24  # Ways that may be told apart by their facts. Otherwise new bits say which was taken.
 _MOST_LITERALS = 12
 _MOST_TRIES = 6
+_MOST_DELAYS = 8  # Of all the ways together, each counting one more.
 # Which way was taken: its number, or a bit and the tree for each of its values.
 Tree = int | tuple[Value, "Tree", "Tree"]
 
 
-def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State:
-    """What both sides choose alike becomes a new variable. If there is anything else, each value is a select."""
+def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State | None:
+    """What both sides choose alike becomes a new variable. If there is anything else, each value is a select.
+
+    None if that would be so, and one side may be only a little ahead of the other.
+    """
     first, word = ways[0], sides[SOURCE].word
     common = first.known
     for way in ways[1:]:
@@ -42,7 +46,7 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State:
     own = [[atom for atom in way.known if atom not in common] for way in ways]
     tree = _tree(list(range(len(ways))), ways, own, prover)
     base = first.copy()
-    base.known = common
+    base.known, base.delays = common, 0
     if len(ways) <= _MOST_TESTED and sum(map(len, own)) <= _MOST_LITERALS * len(ways):
         rests = [[way.known[atom] for atom in its] for way, its in zip(ways, own, strict=True)]
         either = _reaching(tree, rests, {})
@@ -56,10 +60,10 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State:
     differing = [
         [
             term
-            for term in side.live(*place.position)
-            if any(get(way).values[term] is not place.values[term] for way in ways)
+            for term in sides[side].live(*place.position)
+            if any(way.places[side].values[term] is not place.values[term] for way in ways)
         ]
-        for side, place, get in zip(sides, (first.source, first.code), _PLACES, strict=True)
+        for side, place in enumerate(first.places)
     ]
     members = [each for side in (SOURCE, CODE) for each in members_of(side, differing[side], word)]
     limits: Limits = {}
@@ -72,6 +76,9 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State:
         if unrelated(members, found) or any(
             each.width != mask.bit_count() for each, (_, mask) in found.items()
         ):
+            may_wait = first.phase is Phase.RUNNING and sum(1 + way.delays for way in ways) <= _MOST_DELAYS
+            if may_wait and len({each.side for each in members}) == 2:
+                return None
             return _gated(base, ways, tree, members, found, sides, prover)
         made = Generalization(base, sides, prover)
         made.introduce(
@@ -101,9 +108,6 @@ def _unchanged(members: Sequence[Member], ways: Sequence[State], prover: Prover)
                 found[member] = value
                 break
     return found
-
-
-_PLACES = (lambda state: state.source), (lambda state: state.code)
 
 
 def _tree(indices: list[int], ways: Sequence[State], own: Sequence[Sequence[Value]], prover: Prover) -> Tree:

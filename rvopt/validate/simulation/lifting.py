@@ -38,7 +38,7 @@ from rvopt.validate.simulation.control import MILLICODE, Control, Layout, Node
 from rvopt.validate.simulation.frames import Frame, FrameLayout
 from rvopt.validate.simulation.located import Located, Signature
 from rvopt.validate.simulation.order import Order
-from rvopt.validate.simulation.ssa import Places, SsaBuilder
+from rvopt.validate.simulation.ssa import UNSPECIFIED, Places, SsaBuilder
 
 _STATUS = 64  # The place of fcsr, which only an interrupt handler must keep.
 _NAN = 0x7FC00000
@@ -508,7 +508,9 @@ class _Lifter:
         dropped.update(values)
         for label, block in blocks.items() if dropped else ():
             kept = (
-                each for each in block.effects if not isinstance(each, Load) or each.result not in dropped
+                Intrinsic(UNSPECIFIED, each.defs) if isinstance(each, Load) and each.result in dropped else each
+                for each in block.effects
+                if not isinstance(each, Load) or each.result not in values
             )
             blocks[label] = replace(block, effects=tuple(kept))
         places = {

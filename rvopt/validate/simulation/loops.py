@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Literal
@@ -34,9 +34,10 @@ from rvopt.verify.canonical.linear import (
     resize,
     scale,
     shift_right,
+    subtract,
     truncate,
 )
-from rvopt.verify.canonical.logic import below, invert, is_zero
+from rvopt.verify.canonical.logic import all_of, below, invert, is_zero
 from rvopt.verify.canonical.products import multiply
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import is_set
@@ -55,7 +56,9 @@ class Lessons:
     limits: Limits = field(default_factory=dict)
     varying: set[tuple[int, Term]] = field(default_factory=set)
     wrong: set[Hashable] = field(default_factory=set)  # Guesses that failed.
+    shared: Container[int] = ()  # The source's other loops that have this header in the code.
     kept_facts: int | None = None
+    is_stale: bool = False  # The state that is being tried lacks variables that have since been seen to vary.
     is_thorough: bool = False  # A plain guess has not been enough.
 
 
@@ -65,6 +68,7 @@ class Header:
     ) -> None:
         self._entry, self._lessons, self._sides, self._prover = entry, lessons, sides, prover
         self._source, self._code = sides
+        lessons.is_stale = False
         self._made = Generalization(entry, sides, prover)
         self._made.state.known = dict(list(entry.known.items())[: lessons.kept_facts])
         self._kept = self._made.state.known
@@ -100,7 +104,8 @@ class Header:
             zip(self._sides, (self._entry.source, self._entry.code), strict=True)
         ):
             live, around = side.live(*place.position), side.order.headers[place.label]
-            inside = set(side.defined_in(around[-1], live) if around else ())
+            shared = [each for each in around if number == SOURCE and each in self._lessons.shared]
+            inside = set(side.defined_in((shared or around[-1:])[0], live) if around else ())
             found.append([each for each in live if each in inside or (number, each) in self._lessons.varying])
         return found
 
@@ -109,6 +114,12 @@ class Header:
     def _relate(self, change: Change) -> Plan:
         lessons, made = self._lessons, self._made
         found = plan(self._members, [self._entry, *lessons.ways], lessons.limits, self._prover)
+        # A member that seems to agree only in part is first taken for one that never changes.
+        found = {
+            each: its
+            for each, its in found.items()
+            if its[1].bit_count() == each.width or ("steady", each) in lessons.wrong or each.width < each.term.width
+        }
         guessed: dict[Member, list[Facts]] = {}
 
         def guess(leader: Member) -> Facts | None:
@@ -159,7 +170,7 @@ class Header:
             used,
             (x[:2] for each, (leader, _) in self._plan.items() for x in (each, leader) if each not in close),
         )
-        for member in (each for each in lone if each.side == CODE or self._lessons.is_thorough):
+        for member in lone:
             if (
                 member[:2] not in self._defined
                 and member[:2] not in related
@@ -206,21 +217,30 @@ class Header:
         start = from_form(
             {atom: each for atom, each in terms.items() if atom is not self.counter}, number, value.width
         )
-        changing = self.counter.support | sum(each.support for each in self._made.symbols)
         stride = signed(terms.get(self.counter, 0), value.width)
-        return (stride, start) if stride and not start.support & changing else None
+        return (stride, start) if stride and not start.support & self._changing else None
 
-    def _exits(self, number: int) -> Iterator[tuple[int, int, Value]]:
-        """For each exit at which a progression reaches zero: its block, the stride's size and the distance."""
-        side, place = self._sides[number], (self._made.state.source, self._made.state.code)[number]
+    @property
+    def _changing(self) -> int:
+        return self.counter.support | sum(each.support for each in self._made.symbols)
+
+    def _tests(self, number: int) -> Iterator[tuple[int, Value]]:
+        """For each exit that every trip passes: its block, and the bit that says that the loop goes on."""
+        side, place = self._sides[number], self._made.state.places[number]
         for label in side.order.runs_each_time(place.label):
             end = side.blocks[label].terminator
             if isinstance(end, Branch) and side.is_over(end.condition, side.live(place.label)):
                 bit = is_set(side.value(end.condition, place.values))
-                test, leaving = (bit.args[0], end.otherwise) if is_inverted(bit) else (bit, end.then)
-                is_exit = test.op == "zero" and not side.order.is_inside(leaving.target, place.label)
-                if is_exit and (found := self._progression(test.args[0])):
-                    yield label, abs(found[0]), scale(found[1], -1 if found[0] > 0 else 1)
+                for leaving, goes_on in (end.then, invert(bit)), (end.otherwise, bit):
+                    if not side.order.is_inside(leaving.target, place.label):
+                        yield label, goes_on
+
+    def _exits(self, number: int) -> Iterator[tuple[int, int, Value]]:
+        """For each at which a progression reaches zero: its block, the stride's size and the distance."""
+        for label, goes_on in self._tests(number):
+            test = invert(goes_on)
+            if test.op == "zero" and (found := self._progression(test.args[0])):
+                yield label, abs(found[0]), scale(found[1], -1 if found[0] > 0 else 1)
 
     def _candidates(self) -> Iterator[tuple[Hashable, Value]]:
         code, place = self._code, self._made.state.code
@@ -282,6 +302,21 @@ class Header:
             for _, step, distance in self._exits(SOURCE):
                 if not most * step >> width:
                     yield invert(below(constant(most * step, width), distance))
+            for goes_on, step, distance in self._approaches():
+                if not most * step >> width:
+                    yield invert(all_of([goes_on, below(constant(most * step, width), distance)]))
+
+    def _approaches(self) -> Iterator[tuple[Value, int, Value]]:
+        """For each of the source's exits at which a progression passes a bound: the bit that says that the
+        loop goes on, the stride's size, and the distance that is left."""
+        for _, goes_on in self._tests(SOURCE):
+            test = goes_on.args[0] if is_inverted(goes_on) else goes_on
+            if test.op in ("ult", "slt") and test.args[0].width == self.counter.width:
+                low, high = test.args[::-1] if is_inverted(goes_on) else test.args
+                for moving, fixed, sign in (low, high, 1), (high, low, -1):
+                    found = self._progression(moving)
+                    if found and found[0] * sign > 0 and not fixed.support & self._changing:
+                        yield goes_on, abs(found[0]), subtract(high, low)
 
     # The proof.
 
@@ -310,15 +345,19 @@ class Header:
 
     def _learn(self, way: State, misfits: Sequence[tuple[int, Term]]) -> None:
         lessons = self._lessons
+        covered = {each[:2] for each in self._members}
+        if more := [key for key in misfits if key not in covered and key not in self._defined]:
+            # What was learnt without these may have been learnt only for want of them.
+            lessons.varying.update(more)
+            lessons.ways, lessons.limits, lessons.wrong = [], {}, set()
+            lessons.is_stale = True
+        if lessons.is_stale:
+            return
         lessons.ways.append(way.copy())
         after = plan(self._members, [self._entry, *lessons.ways], lessons.limits, self._prover)
-        for key in misfits:
-            members = [each for each in self._members if each[:2] == key]
+        is_same = all(after.get(each) == its for each, its in self._plan.items())
+        for key in misfits if is_same else ():
             if key in self._defined:
-                if after == self._plan:
-                    lessons.wrong.add(self._defined[key])
-            elif not members:
-                lessons.varying.add(key)
-            for member in (each for each in members if each in after and after[each] == self._plan.get(each)):
-                if after == self._plan:
-                    lessons.limits[member, after[member][0]] = self._made.limit(member, *after[member], way)
+                lessons.wrong.add(self._defined[key])
+            for member in (each for each in self._plan if each[:2] == key and key not in self._defined):
+                lessons.limits[member, after[member][0]] = self._made.limit(member, *after[member], way)

@@ -52,6 +52,7 @@ class Product:
         self, source: Side, code: Side, world: World, prover: Prover, change: Change, is_machine_code: bool
     ) -> None:
         self.source, self.code, self.prover, self._change = source, code, prover, change
+        source.expands_divisions = not code.divides_by_constants
         self.follower = Follower(source, world, prover, self._later, self._follow)
         self.matcher = Matcher(code, self.follower, is_machine_code)
         self._waiting: _Waiting = {}
@@ -123,15 +124,20 @@ class Product:
             if way.phase is Phase.ENTERING:
                 way.memory.unused = ()
             groups.setdefault((way.memory.debts, way.laps), []).append(way)
-        for group in groups.values():
-            state = join(group, (self.source, self.code), self.prover) if group[1:] else group[0]
-            facts = state.known
+        for state in (each for group in groups.values() for each in self._joined(group)):
             try:
                 if not self._catch_up(state, others):
                     self._step(state)
             except UnprovedError as error:
-                if not self.prover.are_impossible(list((facts | state.known).values())):
+                if not self.prover.are_impossible(state.facts, state.suspects):
                     self._failures.append(error)
+
+    def _joined(self, ways: list[State]) -> list[State]:
+        if len(ways) == 1 or (one := join(ways, (self.source, self.code), self.prover)):
+            return [one] if ways[1:] else ways
+        for way in ways:
+            way.delays += 1
+        return ways
 
     def _catch_up(self, state: State, others: list[tuple[int, int]]) -> bool:
         """Moves the source on towards where it is on another way to this place in the code."""
@@ -342,13 +348,13 @@ class Product:
         try:
             self._take(state, edge)
         except UnprovedError as error:
-            if not self.prover.are_impossible(state.facts):
+            if not self.prover.are_impossible(state.facts, state.suspects):
                 self._failures.append(error)
 
     def _split(self, state: State, ways: list[tuple[Value, Edge]]) -> None:
         for bit, edge in ways:
             other = state.copy()
-            other.assume(bit)
+            other.guess(bit)
             if self._lead(other):
                 self._guarded_take(other, edge)
 
@@ -374,8 +380,11 @@ class Product:
 
     def _switch(self, state: State, end: Switch) -> None:
         value = self.prover.simplified(self.matcher.value(state, end.value), state.facts)
-        if not value.is_const and self._is_at_its_end(state):
+        if not value.is_const and self.follower.owes_nothing(state):
             wanted = self._source_condition(state)
+            if wanted and wanted.support & value.support:  # It is the test of the range.
+                self.follower.advance(state)
+                return
             if self._source_goes_first(state, wanted, value.support):
                 return
         state.unmatched |= value.support
@@ -427,6 +436,8 @@ class Product:
         if loop.headers > _MOST_HEADERS:
             raise UnprovedError("a loop of the code answers to none of the source's")
         lessons = self._lessons.setdefault(label, {}).setdefault(position, Lessons())
+        others = (self.source.order.headers[each] for each, _ in self._headers.get(label, ()))
+        lessons.shared = [each[-1] for each in others if each]
         for _ in range(_MOST_TRIES):
             header = Header(state, lessons, (self.source, self.code), self.prover, self._change)
             if header.admits(state, is_entry=True):

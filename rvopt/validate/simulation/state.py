@@ -14,6 +14,7 @@ from rvopt.verify.canonical.logic import all_of, bitwise, equal, invert, less
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.value import Value, constant
 
+_MOST_DOUBTS, _PLAUSIBLE_DRIFT = 6, 20
 _MOST_PARTS = 6  # A longer conjunction, such as a switch's default has, stays one fact.
 Known = dict[Value, Value]  # For each one-bit value whose truth is known: itself, or else its inverse.
 
@@ -50,7 +51,9 @@ class State:
     waits: bool = False  # The source has just come to a loop's header, and the code has not.
     is_in_new_loop: bool = False  # It has entered one since the code was last at a header.
     has_moved: bool = True  # The source has, since the code was last at a header.
+    delays: int = 0  # The times that it has been kept from a join, in the hope of a better one.
     drift: int = 0  # The blocks that the source has passed since the code last moved.
+    doubts: tuple[Value, ...] = ()  # The latest branches that one side took alone, which may be impossible.
     laps: tuple[tuple[int, int, int], ...] = ()  # Two headers, and the source's trips during the code's one.
 
     def copy(self) -> State:
@@ -63,7 +66,9 @@ class State:
             self.waits,
             self.is_in_new_loop,
             self.has_moved,
+            self.delays,
             self.drift,
+            self.doubts,
         )
         return State(source, code, self.known, self.memory.copy(), *flags, self.laps)
 
@@ -74,6 +79,16 @@ class State:
     @property
     def facts(self) -> list[Value]:
         return list(self.known.values())
+
+    def guess(self, bit: Value) -> None:
+        self.assume(bit)
+        if self.drift < _PLAUSIBLE_DRIFT:
+            self.doubts = (*self.doubts, *(each for _, each in literals(bit)))[-_MOST_DOUBTS:]
+
+    @property
+    def suspects(self) -> list[Value]:
+        facts = self.facts
+        return list(dict.fromkeys([*(each for each in reversed(self.doubts) if each in facts), *facts[:-3:-1]]))
 
     def assume(self, *bits: Value) -> None:
         self.known = self.known | {atom: literal for bit in bits for atom, literal in literals(bit)}
