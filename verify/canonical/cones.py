@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import reduce
-from itertools import islice
+from itertools import count, islice
 
 from rvopt.rewrite.term import Term, resize, var
 from rvopt.verify.canonical.terms import as_term
@@ -22,9 +22,10 @@ _MOST_OPENED = 40
 
 
 def goals(
-    left: Value, right: Value, given: Sequence[Value], is_opaque: Callable[[Value], bool]
+    left: Value, right: Value, given: Sequence[Value], is_opaque: Callable[[Value], bool], first: int = 0
 ) -> Iterator[Goal]:
-    """The first stops at the highest values that two of the roots share. Each later one goes deeper."""
+    """From the `first` level on. Level 0 stops at the highest values that two of the roots share, level 1
+    passes those that are only bits or only add a constant, and each later one goes deeper."""
     roots = [left, right, *given]
     wider = _wider_forms(_near(roots, _NEAR, lambda value: () if is_opaque(value) else value.args))
 
@@ -35,16 +36,19 @@ def goals(
     opened: set[Value] = set()
 
     def is_cut(value: Value) -> bool:
-        return users[value] > 1 and value.op != "fields" and value not in wider and value not in opened
+        is_plain = value.op == "fields" or (level and (value.width == 1 or (value.op == "sum" and not value.args[1:])))
+        return users[value] > 1 and not is_plain and value not in wider and value not in opened
 
-    while True:
+    for level in count():
         reached = _near(roots, _MOST_VALUES, lambda value: () if is_cut(value) else parts(value))
         shared = sorted((each for each in reached if is_cut(each) and parts(each)), key=by_number, reverse=True)
         inner = {each for each in list(reached)[:_MOST_VALUES] if parts(each) and not is_cut(each)}
-        yield _Writer(inner, wider, [each for each in shared if each.op == "sum"]).goal(left, right, given)
-        if not shared or len(opened) > _MOST_OPENED:
+        is_last = not shared or len(opened) > _MOST_OPENED
+        if level >= first or is_last:
+            yield _Writer(inner, wider, [each for each in shared if each.op == "sum"]).goal(left, right, given)
+        if is_last:
             return
-        opened.update(shared[: 1 + len(opened) // 2])
+        opened.update(shared[: 1 + len(opened)] if level else ())
 
 
 def _near(roots: Sequence[Value], most: int, parts: Callable[[Value], Sequence[Value]]) -> dict[Value, None]:

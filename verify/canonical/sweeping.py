@@ -122,7 +122,7 @@ class Prover:
 
     def seems(self, bit: Value, facts: Sequence[Value]) -> bool:
         """Proves it, if that is easy. This is for claims that are more often false."""
-        relevant = _relevant(facts, bit.support)
+        relevant = _relevant(facts, bit.support)[-_MOST_FACTS // 2 - 2 :]
         if any(not row[0] and all(row[1:]) for row in zip(column(bit), *map(column, relevant), strict=True)):
             return False
         if bit in relevant or self.simplified(bit, relevant) is truth(True):
@@ -130,15 +130,14 @@ class Prover:
         key = "seems", bit, *relevant
         if key not in self._outcomes:
             bit, *relevant = (self._merged.get(each, each) for each in (bit, *relevant))
-            statuses = (self._status(goal, False) for goal in goals(truth(True), bit, relevant, _is_hard))
-            self._outcomes[key] = (
-                next((each for each in islice(statuses, _MOST_LEVELS) if each != "refuted"), "") == "proved"
-            )
+            goal = next(goals(truth(True), bit, relevant, _is_hard, _MOST_LEVELS - 1))
+            self._outcomes[key] = self._status(goal, False) == "proved"
         return self._outcomes[key]
 
     def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
         """Each suspect is one of the facts, and is tried against the rest."""
-        return any(self.holds(invert(each), [x for x in facts if x is not each]) for each in suspects)
+        claims = [(invert(each), [x for x in facts if x is not each]) for each in suspects]
+        return any(self.seems(*each) for each in claims) or any(self.holds(*each) for each in claims[:2])
 
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
         """With what the equations among the facts say of its parts."""
@@ -193,7 +192,7 @@ class Prover:
         if self._by_cases(left, right, 3):
             return True
         for goal in islice(
-            goals(*_without_common_addends(left, right), (), _is_float), _MOST_LEVELS if left.width > 1 else 2
+            goals(*_without_common_addends(left, right), (), _is_float), _MOST_LEVELS if left.width > 1 else 3
         ):
             if (status := self._status(goal, False)) != "refuted":
                 return status == "proved"

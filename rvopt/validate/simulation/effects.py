@@ -67,6 +67,16 @@ class Matcher:
                 return self._intrinsic(state, effect)
         assert_never(effect)
 
+    def pass_junk(self, state: State) -> bool:
+        """Runs the rest of the code's block, if the source has no part in any of it."""
+        rest = self.code.blocks[state.code.label].effects[state.code.index :]
+        if not all(isinstance(each, Intrinsic) and each.name == UNSPECIFIED for each in rest):
+            return False
+        for each in rest:
+            self.match(state, each)
+        state.code.index += len(rest)
+        return True
+
     # Accesses.
 
     def _access(self, state: State, access: Load | Store) -> bool:
@@ -162,7 +172,7 @@ class Matcher:
             follower.advance(state)
         else:
             state.memory.forget()
-            state.unmatched, state.leads, state.delays = 0, False, 0
+            state.unmatched, state.leads, state.delays = 0, 0, 0
         return effect
 
     def _passed(self, state: State, wanted: Mapping[int, Term], found: Mapping[int, Term], what: str) -> None:

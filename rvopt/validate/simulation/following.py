@@ -213,7 +213,7 @@ class Follower:
                     self.prover.simplified(each, list(bit.args) if bit.op == "and" else [bit])
                     for each in relevant
                 ]
-                is_open = state.leads and not all(each.is_const for each in implied)
+                is_open = state.leads & value.support and not all(each.is_const for each in implied)
                 if truth(False) not in implied and not (is_open and self.prover.seems(invert(bit), facts)):
                     yield bit, edge
         other = all_of(map(invert, tests))
@@ -235,18 +235,19 @@ class Follower:
             self.split(state, list(self.cases(state, self.value(state, end.value), end)))
         elif isinstance(end, Branch):
             bit = is_set(self.value(state, end.condition))
-            if (way := self.decide(state, bit)) is None:
+            is_likely = state.unmatched & bit.support or state.laps
+            if (way := self.decide(state, bit) if is_likely else plain(bit, state, self.prover)) is None:
                 self.split(state, [(bit, end.then), (invert(bit), end.otherwise)])
             else:
                 state.assume(bit if way else invert(bit))
-                state.leads = True
+                state.leads |= bit.support
                 self.take(state, end.then if way else end.otherwise)
 
     def split(self, state: State, ways: list[tuple[Value, Edge]]) -> None:
         for bit, edge in ways:
             other = state.copy()
             other.guess(bit)
-            other.leads |= len(ways) > 1
+            other.leads |= bit.support
             if self.enter(other, edge):
                 self.led(other) if len(ways) > 1 else self.later(other)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import islice
+from operator import and_
 
 from rvopt.rewrite.facts import Facts
 from rvopt.validate.simulation.relations import (
@@ -53,10 +54,13 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
         base.assume(*[either] * (not either.is_const))
     for way in ways[1:]:
         base.memory.merge(way.memory)
-        base.unmatched, base.leads = base.unmatched | way.unmatched, base.leads or way.leads
+        base.unmatched, base.leads = base.unmatched | way.unmatched, base.leads | way.leads
         base.waits, base.has_moved = base.waits and way.waits, base.has_moved and way.has_moved
     base.is_in_new_loop = any(way.is_in_new_loop for way in ways)
-    base.unmatched &= reduce(lambda bits, each: bits | each.support, base.known, 0)
+    # Where the ways have all come together again, nothing is left of the branches between them.
+    left = reduce(lambda bits, each: bits | each.support, (each for each in base.known if each not in common), 0)
+    base.unmatched &= left | reduce(and_, (way.unmatched for way in ways))
+    base.leads &= left | reduce(and_, (way.leads for way in ways))
     differing = [
         [
             term

@@ -62,6 +62,17 @@ class Lessons:
     is_thorough: bool = False  # A plain guess has not been enough.
 
 
+def _ordered(test: Value) -> tuple[Value, ...]:
+    """The two that it compares, if it says that the first is less."""
+    if test.op in ("ult", "slt"):
+        return test.args
+    field = test.args[0] if test.op == "zero" else test
+    base, low, count = field.data[0] if field.op == "fields" and len(field.args) == 1 else (None, 0, 0)
+    if not base or low <= 0 or low + count != base.width:
+        return ()
+    return base, constant(1 << low if test.op == "zero" else 0, base.width)
+
+
 class Header:
     def __init__(
         self, entry: State, lessons: Lessons, sides: Sequence[Side], prover: Prover, change: Change
@@ -93,7 +104,7 @@ class Header:
         self.state.memory.forget()
         self.state.memory.aligned = {}
         self.state.phase, self.state.waits, self.state.has_moved = Phase.RUNNING, False, False
-        self.state.unmatched, self.state.leads, self.state.is_in_new_loop = 0, False, False
+        self.state.unmatched, self.state.leads, self.state.is_in_new_loop = 0, 0, False
         if self.trips:
             self.state.laps += ((entry.code.label, entry.source.label, 0),)
         self.state = self.state.copy()
@@ -310,9 +321,9 @@ class Header:
         """For each of the source's exits at which a progression passes a bound: the bit that says that the
         loop goes on, the stride's size, and the distance that is left."""
         for _, goes_on in self._tests(SOURCE):
-            test = goes_on.args[0] if is_inverted(goes_on) else goes_on
-            if test.op in ("ult", "slt") and test.args[0].width == self.counter.width:
-                low, high = test.args[::-1] if is_inverted(goes_on) else test.args
+            sides = _ordered(goes_on.args[0] if is_inverted(goes_on) else goes_on)
+            if sides and sides[0].width == self.counter.width:
+                low, high = sides[::-1] if is_inverted(goes_on) else sides
                 for moving, fixed, sign in (low, high, 1), (high, low, -1):
                     found = self._progression(moving)
                     if found and found[0] * sign > 0 and not fixed.support & self._changing:

@@ -14,6 +14,7 @@ from heapq import heapify, heappop, heappush
 from rvopt.ir.function import Branch, Edge, Jump, Return, Switch
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.effects import Matcher
+from rvopt.validate.simulation.expansions import Expansions
 from rvopt.validate.simulation.following import Follower, World
 from rvopt.validate.simulation.joins import join
 from rvopt.validate.simulation.located import at
@@ -52,7 +53,7 @@ class Product:
         self, source: Side, code: Side, world: World, prover: Prover, change: Change, is_machine_code: bool
     ) -> None:
         self.source, self.code, self.prover, self._change = source, code, prover, change
-        source.expands_divisions = not code.divides_by_constants
+        source.expansions = Expansions(code.terms, source.word)
         self.follower = Follower(source, world, prover, self._later, self._follow)
         self.matcher = Matcher(code, self.follower, is_machine_code)
         self._waiting: _Waiting = {}
@@ -218,14 +219,12 @@ class Product:
 
     def _follow(self, state: State) -> None:
         """Takes the code through the branches that the source's last one has settled."""
-        while state.phase is Phase.RUNNING and state.code.index == len(
-            (block := self.code.blocks[state.code.label]).effects
-        ):
-            if isinstance(end := block.terminator, Jump):
+        while state.phase is Phase.RUNNING and self.matcher.pass_junk(state):
+            if isinstance(end := self.code.blocks[state.code.label].terminator, Jump):
                 edge = end.edge
             elif isinstance(end, Branch):
                 bit = is_set(self.matcher.value(state, end.condition))
-                is_likely = state.leads and any(each.support & bit.support for each in state.facts[-2:])
+                is_likely = state.leads & bit.support
                 if (
                     way := self.follower.decide(state, bit) if is_likely else plain(bit, state, self.prover)
                 ) is None:
@@ -311,7 +310,11 @@ class Product:
 
     def _branch(self, state: State, end: Branch) -> None:
         follower, prover, bit = self.follower, self.prover, is_set(self.matcher.value(state, end.condition))
+        if self._owes_laps(state, end):
+            follower.advance(state)
+            return
         way = plain(bit, state, prover) if state.leads else evident(bit, state.known)
+        is_evident = way is not None and not state.leads & bit.support
         is_select = way is None and self.code.rejoins_at_once(state.code.label)
         if way is None and self._is_at_its_end(state) and not (is_select and state.waits):
             wanted, own = self._source_condition(state), self.source.blocks[state.source.label].terminator
@@ -331,13 +334,25 @@ class Product:
                         return
             if not state.waits and self._source_goes_first(state, wanted, bit.support):
                 return
-        if way is None and state.leads:
+        if way is None and state.leads & bit.support:
             way = follower.decide(state, bit)
         if way is not None:
+            if is_evident and not state.waits and not follower.next_effect(state) and not self._lead(state, 1):
+                return
             self._take(state, end.then if way else end.otherwise)
             return
         state.unmatched |= bit.support
         self._split(state, [(bit, end.then), (invert(bit), end.otherwise)])
+
+    def _owes_laps(self, state: State, end: Branch) -> bool:
+        """At the exit test of an unrolled loop, whether the source has yet to come to that of the last copy."""
+        for label, inner, laps in state.laps:
+            if not all(self.code.order.is_inside(each.target, label) for each in (end.then, end.otherwise)):
+                header = self._headers[label].get((inner, 0))
+                is_short = header and laps < header.trips - 1
+                state.waits &= not (header and header.trips > 1 and laps < header.trips)
+                return bool(is_short) and self.follower.owes_nothing(state)
+        return False
 
     def _both(self, state: State, bit: Value, source_edge: Edge, code_edge: Edge) -> None:
         state.assume(bit)
@@ -358,10 +373,11 @@ class Product:
             if self._lead(other):
                 self._guarded_take(other, edge)
 
-    def _lead(self, state: State) -> bool:
+    def _lead(self, state: State, most: int = -1) -> bool:
         """Takes the source through the branches that the code's have settled. False if it is then undefined."""
         follower = self.follower
-        while not state.waits and not follower.next_effect(state):
+        while most and not state.waits and not follower.next_effect(state):
+            most -= 1
             if isinstance(end := self.source.blocks[state.source.label].terminator, Branch):
                 bit = is_set(follower.value(state, end.condition))
                 way = (
@@ -395,10 +411,10 @@ class Product:
     def _is_bulk_loop(self, state: State) -> bool:
         """Whether the code's loop may be how it copies or fills a fixed number of bytes. It is then run in full."""
         order, window = self.code.order, state.memory.window
-        if order.last[state.code.label] != order.rank[state.code.label] or state.waits:
+        if order.last[state.code.label] != order.rank[state.code.label]:
             return False
         return bool(window and len(window[0].contents) > 16) or (
-            state.phase is Phase.ENTERING and bool(self.follower.bulk_size(state))
+            state.phase is Phase.ENTERING and not state.waits and bool(self.follower.bulk_size(state))
         )
 
     def _enter(self, state: State) -> None:

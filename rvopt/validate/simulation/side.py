@@ -8,26 +8,24 @@ from functools import cached_property
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Effect, Load
 from rvopt.ir.function import Edge, Unreachable, all_terms, definitions, edges
-from rvopt.rewrite.term import Term, postorder, var
+from rvopt.rewrite.term import Term, postorder
 from rvopt.validate.proof import UnprovedError
+from rvopt.validate.simulation.expansions import Expansions, operand
 from rvopt.validate.simulation.located import Located
 from rvopt.validate.simulation.order import Order
 from rvopt.verify.canonical.linear import resize, subtract, truncate
-from rvopt.verify.canonical.products import DIVISIONS
+from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.terms import compute
 from rvopt.verify.canonical.value import Value, constant, substituted, variable
 
 Environment = dict[Term, Value]
+_EXPANDED = frozenset((*COUNTS, *DIVISIONS))
 _FARTHEST = 24  # Blocks that a search for a way with no effects may visit.
 
 
 def is_silent(effect: Effect) -> bool:
     """Whether the other side may leave it out."""
     return isinstance(effect, Load) and not effect.volatile
-
-
-def _is_wide_division(term: Term, word: int) -> bool:
-    return term.op in DIVISIONS and word < term.width <= 2 * word
 
 
 class Side:
@@ -53,7 +51,7 @@ class Side:
         self._live_in, self._live_out = dict.fromkeys(self.blocks, 0), dict.fromkeys(self.blocks, 0)
         self._find_live()
         self._live: dict[tuple[int, int], list[Term]] = {}
-        self.expands_divisions = False
+        self.expansions: Expansions | None = None
         self._values: dict[Term, Value] = {}
         self._installed: Environment | None = None
         self._reach: dict[int, set[int]] = {}
@@ -124,23 +122,13 @@ class Side:
         for term in postorder([root], values):
             if term.args:
                 args = [values[arg] for arg in term.args]
-                is_expanded = self.expands_divisions and _is_wide_division(term, self.word) and args[1].is_const
-                values[term] = (is_expanded and self._divided(term, *args)) or compute(term.op, term.width, args, self.word)
+                values[term] = plain = compute(term.op, term.width, args, self.word)
+                if self.expansions and term.op in _EXPANDED and (form := self.expansions.of(term, args)):
+                    values[term] = self._computed(form, {operand(term): args[0]})
+                    values[term].share_facts(plain)
             else:
                 values[term] = constant(term.value, term.width) if term.is_const else self._address(term)
         return values[root]
-
-    @property
-    def divides_by_constants(self) -> bool:
-        return any(_is_wide_division(each, self.word) and not self._masks[each.args[1]] for each in self.terms)
-
-    def _divided(self, term: Term, dividend: Value, divisor: Value) -> Value | None:
-        """By a formula that has been proved for this divisor alone, as a rule is."""
-        from rvopt.isel.strength.wide import proved_form
-
-        operand = var("x", term.width)
-        form = divisor.data and proved_form(term.with_args((operand, operand.like(divisor.data))), self.word)
-        return self._computed(form, {operand: dividend}) if form else None
 
     def _set(self, each: Term, value: Value) -> None:
         stale = [each] if each in self._values else []

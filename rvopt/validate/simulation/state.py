@@ -47,7 +47,7 @@ class State:
     phase: Phase = Phase.RUNNING
     latch: int = 0  # The block from which the code is returning.
     unmatched: int = 0  # The variables of the code's branches that the source has not been seen to take.
-    leads: bool = False  # The source has taken a branch that the code has not been seen to.
+    leads: int = 0  # And the other way round.
     waits: bool = False  # The source has just come to a loop's header, and the code has not.
     is_in_new_loop: bool = False  # It has entered one since the code was last at a header.
     has_moved: bool = True  # The source has, since the code was last at a header.
