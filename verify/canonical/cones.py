@@ -36,16 +36,22 @@ def goals(
     opened: set[Value] = set()
 
     def is_cut(value: Value) -> bool:
-        is_plain = value.op == "fields" or (level and (value.width == 1 or (value.op == "sum" and not value.args[1:])))
+        is_plain = value.op == "fields" or (
+            level and (value.width == 1 or (value.op == "sum" and not value.args[1:]))
+        )
         return users[value] > 1 and not is_plain and value not in wider and value not in opened
 
     for level in count():
         reached = _near(roots, _MOST_VALUES, lambda value: () if is_cut(value) else parts(value))
-        shared = sorted((each for each in reached if is_cut(each) and parts(each)), key=by_number, reverse=True)
+        shared = sorted(
+            (each for each in reached if is_cut(each) and parts(each)), key=by_number, reverse=True
+        )
         inner = {each for each in list(reached)[:_MOST_VALUES] if parts(each) and not is_cut(each)}
         is_last = not shared or len(opened) > _MOST_OPENED
         if level >= first or is_last:
-            yield _Writer(inner, wider, [each for each in shared if each.op == "sum"]).goal(left, right, given)
+            yield _Writer(inner, wider, [each for each in shared if each.op == "sum"]).goal(
+                left, right, given
+            )
         if is_last:
             return
         opened.update(shared[: 1 + len(opened)] if level else ())
@@ -72,7 +78,9 @@ def _wider_forms(near: Collection[Value]) -> dict[Value, Value]:
     lost = [each for each in near if each.wider and each.op != "fields" and each not in found]
     shared = Counter(each.wider for each in lost)
     return found | {
-        each: each.wider for each in lost if each.wider and shared[each.wider] > 1 and not _is_part_of(each, each.wider)
+        each: each.wider
+        for each in lost
+        if each.wider and shared[each.wider] > 1 and not _is_part_of(each, each.wider)
     }
 
 

@@ -79,7 +79,12 @@ class Value:
 
     def share_facts(self, same: Value) -> None:
         """With one that is known to be equal."""
-        bounds = self.may_be_one & same.may_be_one, self.ones | same.ones, max(self.least, same.least), min(self.most, same.most)
+        bounds = (
+            self.may_be_one & same.may_be_one,
+            self.ones | same.ones,
+            max(self.least, same.least),
+            min(self.most, same.most),
+        )
         if bounds[0] != bounds[1] and bounds[2] < bounds[3]:
             self.may_be_one, self.ones, self.least, self.most = tightened(self.width, *bounds)
 

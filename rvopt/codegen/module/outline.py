@@ -20,7 +20,16 @@ from rvopt.isel.riscv.op import RA, SP, T0, T1, Register, SymbolPart
 from rvopt.mir.convention import Convention
 from rvopt.mir.function import MachineBlock, MachineFunction, StackUsage
 from rvopt.mir.immediates import Callee, FrameNote, JumpTable, VectorInfo
-from rvopt.mir.instruction import COMPARE_EXCHANGES, FLOAT_STORES, LOAD, ORDERED, PURE, STORES, MachineInstr, transfer
+from rvopt.mir.instruction import (
+    COMPARE_EXCHANGES,
+    FLOAT_STORES,
+    LOAD,
+    ORDERED,
+    PURE,
+    STORES,
+    MachineInstr,
+    transfer,
+)
 
 _ROUNDS = 3  # A routine's call may be part of the next round's sequence.
 _LONGEST = 96  # Instructions.
@@ -334,7 +343,8 @@ class _Outliner:
         instrs = [replace(spot.instr, location=None) for spot in self.spots[start : start + candidate.length]]
         changed = frozenset(register for each in instrs for register in (*each.defs, *each.clobbers))
         link, name = candidate.link, self.module.fresh_name("outlined")
-        if instrs[-1].name in ("ret", "tail"):            changed |= self._free_on_leaving(candidate)
+        if instrs[-1].name in ("ret", "tail"):
+            changed |= self._free_on_leaving(candidate)
         if instrs[-1].is_transfer:
             end = instrs.pop()
             end = (

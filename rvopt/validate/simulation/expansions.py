@@ -33,11 +33,17 @@ class Expansions:
         if (op, op in DIVISIONS and is_wide) in self._kept or args[0].is_const:
             return None
         if op in COUNTS:
-            return None if term.width != self._word else _count(op, term.width, args[0].unsigned_bits, 0x01010101 in self._constants)
+            return (
+                None
+                if term.width != self._word
+                else _count(op, term.width, args[0].unsigned_bits, 0x01010101 in self._constants)
+            )
         if not args[1].is_const or not args[1].data:
             return None
         if is_wide:
-            return proved_form(apply(op, x, args[1].data), self._word) if term.width <= 2 * self._word else None
+            return (
+                proved_form(apply(op, x, args[1].data), self._word) if term.width <= 2 * self._word else None
+            )
         return x - apply(_QUOTIENTS[op], x, args[1].data) * args[1].data if op in _QUOTIENTS else None
 
 

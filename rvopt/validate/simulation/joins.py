@@ -58,7 +58,9 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
         base.waits, base.has_moved = base.waits and way.waits, base.has_moved and way.has_moved
     base.is_in_new_loop = any(way.is_in_new_loop for way in ways)
     # Where the ways have all come together again, nothing is left of the branches between them.
-    left = reduce(lambda bits, each: bits | each.support, (each for each in base.known if each not in common), 0)
+    left = reduce(
+        lambda bits, each: bits | each.support, (each for each in base.known if each not in common), 0
+    )
     base.unmatched &= left | reduce(and_, (way.unmatched for way in ways))
     base.leads &= left | reduce(and_, (way.leads for way in ways))
     differing = [

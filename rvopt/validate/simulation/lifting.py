@@ -508,7 +508,9 @@ class _Lifter:
         dropped.update(values)
         for label, block in blocks.items() if dropped else ():
             kept = (
-                Intrinsic(UNSPECIFIED, each.defs) if isinstance(each, Load) and each.result in dropped else each
+                Intrinsic(UNSPECIFIED, each.defs)
+                if isinstance(each, Load) and each.result in dropped
+                else each
                 for each in block.effects
                 if not isinstance(each, Load) or each.result not in values
             )

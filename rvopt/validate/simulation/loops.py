@@ -129,7 +129,9 @@ class Header:
         found = {
             each: its
             for each, its in found.items()
-            if its[1].bit_count() == each.width or ("steady", each) in lessons.wrong or each.width < each.term.width
+            if its[1].bit_count() == each.width
+            or ("steady", each) in lessons.wrong
+            or each.width < each.term.width
         }
         guessed: dict[Member, list[Facts]] = {}
 

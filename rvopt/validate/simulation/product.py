@@ -337,7 +337,12 @@ class Product:
         if way is None and state.leads & bit.support:
             way = follower.decide(state, bit)
         if way is not None:
-            if is_evident and not state.waits and not follower.next_effect(state) and not self._lead(state, 1):
+            if (
+                is_evident
+                and not state.waits
+                and not follower.next_effect(state)
+                and not self._lead(state, 1)
+            ):
                 return
             self._take(state, end.then if way else end.otherwise)
             return

@@ -88,7 +88,9 @@ class State:
     @property
     def suspects(self) -> list[Value]:
         facts = self.facts
-        return list(dict.fromkeys([*(each for each in reversed(self.doubts) if each in facts), *facts[:-3:-1]]))
+        return list(
+            dict.fromkeys([*(each for each in reversed(self.doubts) if each in facts), *facts[:-3:-1]])
+        )
 
     def assume(self, *bits: Value) -> None:
         self.known = self.known | {atom: literal for bit in bits for atom, literal in literals(bit)}
