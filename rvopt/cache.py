@@ -74,7 +74,7 @@ class FunctionCache:
         )
 
     def get(self, clobbers: Mapping[str, Clobbers]) -> tuple[MachineFunction, list[str], str] | None:
-        """The function as the machine passes left it, given these of its callees; its warnings; checkpoints."""
+        """The function after the machine passes, given these of its callees; its warnings; checkpoints."""
         if not (entry := store.get(self._code_key(clobbers))):
             return None
         text, warnings, checkpoints = json.loads(entry)

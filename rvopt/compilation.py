@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from rvopt.pipeline import Compiled, Job, compile_modules, with_data_placed
 from rvopt.settings import AssemblerOptions, SectionOptions, Settings
 
 if TYPE_CHECKING:
+    from rvopt.validate.compiled import Verified
     from rvopt.validate.proof import Proof
 
 
@@ -70,14 +72,31 @@ class Compilation:
         self._placed = [each.code for each in sorted(compiled, key=lambda each: each.place)]
         self._diagnostics = [line for code in self._codes for line in diagnostics.check(code, self._source)]
         self._object: bytes | None = None
-        self._proofs = self._prove(job) if job.settings.verify else {}
+        self._assembled = ""  # The text of the object, if an assembler has made it.
+        self._proofs: dict[str, Proof] = {}
+        self._data_faults: Sequence[str] = ()
+        if job.settings.verify:
+            self._proofs, self._data_faults = self._verify(job)
         if refuted := self._outcomes("refuted", ""):
             raise RefutedError("\n".join(refuted))
 
-    def _prove(self, job: Job) -> dict[str, Proof]:
-        from rvopt.validate.compiled import verify_object
+    def _verify(self, job: Job) -> Verified:
+        from rvopt.validate.compiled import Verified, all_undecided, verify_object
+        from rvopt.validate.objects import ObjectFile
+        from rvopt.validate.statements import marked_statements
 
-        return verify_object(job, self._compiled, self.to_object())
+        try:
+            file = ObjectFile(self.to_object(), job.source.name)
+        except InputError as error:  # Other formats can still be written.
+            cause = str(error).splitlines()[0].removeprefix(f"{job.source.name}: ")
+            return Verified(all_undecided(self._compiled, f"there is no object to read back: {cause}"))
+        marked = []
+        if any(code.has_assembly for code in self._codes):
+            at_file_scope = job.source.module.assembly
+            marked = marked_statements(
+                self._assembled, lambda text: self._assemble(text)[0], file, at_file_scope
+            )
+        return verify_object(job, self._compiled, file, marked)
 
     def _outcomes(self, status: str, prefix: str) -> list[str]:
         return [
@@ -88,12 +107,29 @@ class Compilation:
 
     @property
     def proof_counts(self) -> dict[str, int]:
-        """Under `verify`: how many functions each method has proved, and how many are `undecided`."""
-        return Counter(proof.method or proof.status for proof in self._proofs.values())
+        """Under `verify`: how many of the source's functions each method has proved, how many are
+        `undecided`, and how many faults the object's `data` has."""
+        counts = Counter[str](proof.method or proof.status for proof in self._proofs.values())
+        return dict(counts + Counter(data=len(self._data_faults)))
 
     def _proof_of(self, compiled: Compiled) -> Proof | None:
         """A shared routine is proved as a part of each function that calls it."""
-        return self._proofs.get(compiled.code.name)
+        if not compiled.symbol or not self._proofs:
+            return self._proofs.get(compiled.code.name)
+        from rvopt.validate.proof import Proof
+
+        users = {compiled.code.name}
+        while more := {
+            each.code.name
+            for each in self._compiled
+            if each.code.name not in users
+            if any(name in users and name not in self._proofs for name in each.code.symbols)
+        }:
+            users |= more
+        for name, proof in self._proofs.items():
+            if name in users and proof.status != "proved":
+                return Proof("undecided", reason=f"it is a part of {name}, which is undecided")
+        return Proof("proved", "passes")
 
     @property
     def march(self) -> str:
@@ -114,6 +150,7 @@ class Compilation:
             *self._diagnostics,
             *self._assembler_warnings,
             *self._outcomes("undecided", "warning: "),
+            *(f"{self._source.name}: warning: in the object, {each}" for each in self._data_faults),
         )
 
     @property
@@ -154,19 +191,20 @@ class Compilation:
         has_text = source.module.assembly.strip() or any(code.has_assembly for code in self._codes)
         if not has_text and not self._described and not self._foreign:
             return emit.write_object(source.module, self._placed, source.target, self._layout)
+        self._assembled = self._assembly(emit.Extras(names_architecture=False))
+        contents, self._assembler_warnings = self._assemble(self._assembled)
+        return contents
+
+    def _assemble(self, text: str) -> tuple[bytes, list[str]]:
         from rvopt.emit.llvm_assembler import run_assembler
         from rvopt.frontend.assembly_places import AssemblyPlaces
 
-        text = self._assembly(emit.Extras(names_architecture=False))
         options = self._assembler
         if self._described:
             options = replace(
                 options, flags=(*options.flags, f"-dwarf-version={self._described.dwarf_version}")
             )
-        contents, self._assembler_warnings = run_assembler(
-            text, source.target, options, AssemblyPlaces(source)
-        )
-        return contents
+        return run_assembler(text, self._source.target, options, AssemblyPlaces(self._source))
 
     def to_binary(self) -> bytes:
         return emit.write_raw(self._source.module, self._codes, self._source.target)
@@ -181,6 +219,13 @@ class Compilation:
             raise InputError("a drawing needs the setting explain=True")
         return dot_file(each.drawing for each in self._compiled)
 
+    def _merged_into(self, compiled: Compiled) -> list[dict[str, object]]:
+        """The functions that have no code but this one's."""
+        return [
+            {"name": name} | ({"proof": self._proofs[name].as_json()} if name in self._proofs else {})
+            for name, _ in compiled.aliases
+        ]
+
     def to_json(self) -> str:
         functions = [
             {
@@ -191,6 +236,7 @@ class Compilation:
                 "code": each.code.hex(),
             }
             | ({"proof": proof.as_json()} if (proof := self._proof_of(compiled)) else {})
+            | ({"merged": merged} if (merged := self._merged_into(compiled)) else {})
             | ({"explanation": each.explanation} if each.explanation else {})
             for each, compiled in zip(self.functions, self._compiled, strict=True)
         ]

@@ -21,7 +21,7 @@ from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm.constant_time import constant_time_functions
 from rvopt.frontend.llvm.module import LazyBody, heads
 from rvopt.frontend.source import Source
-from rvopt.ir.module import Symbol, is_internal
+from rvopt.ir.module import Data, Symbol, is_internal
 from rvopt.isel import store
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options
@@ -52,6 +52,7 @@ class Job:
 
     declined: frozenset[str] = frozenset()  # Passes that the user has turned off.
     follows_attributes: bool = False  # Each function's say whether it is for speed or for size.
+    data_as_read: tuple[Data, ...] | None = None  # Once `with_data_placed` may have merged some.
 
     @cached_property
     def _constant_time(self) -> set[str]:
@@ -85,7 +86,7 @@ def with_data_placed(job: Job) -> Job:
         module = with_merged_globals(
             module, (body.references for body in bodies), source.target.code_model == "pic"
         )
-    return replace(job, source=replace(source, module=module))
+    return replace(job, source=replace(source, module=module), data_as_read=source.module.data)
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,8 @@ class _Task:
         try:
             self.function = function = source.module.functions[self.name]()
         except UnsupportedError as error:
-            return (yield from self._refuse(error))
+            yield from self._refuse(error)
+            return None
         if self.options.constant_time:
             self.function = replace(function, attributes=function.attributes | {"constant-time"})
         self.context, self.target = job.context_of(self.name), source.target_of(self.name)
@@ -153,7 +155,8 @@ class _Task:
             with self._placed():
                 machine = yield from self._generate()
         except UnsupportedError as error:
-            return (yield from self._refuse(error))
+            yield from self._refuse(error)
+            return None
         final: _Final = yield from _ask(machine)
         return self._finish(final.function) if final.function else _Merged(self.name, self.checkpoints)
 
@@ -224,7 +227,9 @@ class _Task:
             code = assemble(machine, self.target, job.source.module.symbols)
         compiled = Compiled(code, tuple(f"{self.place}: warning: {each}" for each in self.warnings))
         if job.settings.verify:
-            compiled = replace(compiled, witness=Witness(self.checkpoints, machine.slot_offsets))
+            statements = tuple(each.statement.registers for each in code.instructions if each.statement)
+            witness = Witness(self.checkpoints, machine.slot_offsets, statements=statements)
+            compiled = replace(compiled, witness=witness)
         if job.settings.explain and self.lowered:
             from rvopt.explain import explain
 

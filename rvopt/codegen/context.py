@@ -13,13 +13,14 @@ from rvopt.mir.instruction import MachineInstr
 @dataclass(frozen=True)
 class CodegenContext:
     costs: Costs  # With the target and the options.
-    verify: bool = False  # Cut points say where values are.
+    # For the tests' checker of register allocation: cut points stay in the code, and say where values are.
+    keeps_cut_points: bool = False
     is_alone: bool = True  # The function's code may rely on no other's.
     save_routine: SaveRoutine | None = None
 
     @property
     def may_use_zcmp(self) -> bool:
-        return self.costs.target.has("zcmp") and not self.verify
+        return self.costs.target.has("zcmp") and not self.keeps_cut_points
 
     @property
     def shares_code(self) -> bool:

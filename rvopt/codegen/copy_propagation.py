@@ -85,7 +85,7 @@ def remove_redundant_copies(function: MachineFunction, context: CodegenContext) 
     registers = (*convention.temporaries, RA, *convention.callee_saved)
     inherited: dict[MachineBlock, _Contents] = {}
     outcomes: dict[MachineBlock, dict[Hashable, bool]] = {}
-    may_learn = not context.verify and not context.costs.options.constant_time
+    may_learn = not context.keeps_cut_points and not context.costs.options.constant_time
     for block in function.blocks:
         held, instrs = inherited.pop(block, {}), []
         for instr in block.instrs:

@@ -10,6 +10,6 @@ def mark_cut_points(function: MachineFunction, context: CodegenContext) -> Machi
     """No later pass makes a value that is live into one of them, so `ssa` defines all that they speak of."""
     for block, edges in function.predecessors().items():
         block.is_cut_point = len(edges) > 1
-    if context.verify:
+    if context.keeps_cut_points:
         function.ssa = function.copy()
     return function

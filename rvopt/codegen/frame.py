@@ -45,7 +45,7 @@ _SHORT_REACH = 64  # Of a compressed load or store from SP, in words.
 def lay_out_frame(function: MachineFunction, context: CodegenContext) -> MachineFunction:
     """It runs after block layout, since call-frame notes describe the code in the order of memory."""
     frame = _Frame(function, context)
-    for block in function.blocks if not context.verify else ():
+    for block in function.blocks if not context.keeps_cut_points else ():
         block.instrs = [instr for instr in block.instrs if instr.name != "cut_point"]
     if frame.leaves_in_one_step and frame.bulk and not frame.bulk.routine:
         absorb_returns(function)

@@ -34,8 +34,8 @@ def fill_stalls(function: MachineFunction, context: CodegenContext) -> MachineFu
     if costs.for_size or not costs.options.level or not costs.result_delay("lw"):
         return function
     for block in function.blocks:
-        _fill_within(block, context.verify)
-    if not context.verify and not costs.options.constant_time and not interrupt_return(function):
+        _fill_within(block, context.keeps_cut_points)
+    if not context.keeps_cut_points and not costs.options.constant_time and not interrupt_return(function):
         _fill_from_successors(function, costs)
     return function
 

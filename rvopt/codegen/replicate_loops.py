@@ -17,7 +17,7 @@ _LEAST_TRIPS, _MOST_COPIES = 4, 4
 
 def replicate_loops(function: MachineFunction, context: CodegenContext) -> MachineFunction:
     costs = context.costs
-    if costs.for_size or costs.options.level < 2 or context.verify or not costs.taken_branch_cycles:
+    if costs.for_size or costs.options.level < 2 or context.keeps_cut_points or not costs.taken_branch_cycles:
         return function
     loops, blocks, predecessors = function.control_flow()[1].all, function.by_label(), function.predecessors()
     outer, added = {loop.parent for loop in loops}, {}

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -27,6 +28,7 @@ from rvopt.frontend.clang.linker import LinkCommand
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.support.output import warn, write_output
 from rvopt.support.workers import default_jobs
+from rvopt.validate.proof import is_all_proved, summary
 
 _DESCRIPTION = """\
 Stand in for clang in a build: clang is the front end and runs the linker, and rvopt is the back end.
@@ -89,11 +91,15 @@ def main(words: list[str]) -> int:
         if not any(map(_generates_code, plan.commands)) and not any(each.bitcode_inputs for each in links):
             return _run(clang, text)
         sys.stderr.write(plan.notes)
-        if for_lto and not any(map(_links, plan.commands)):
+        if is_deferred := for_lto and not any(map(_links, plan.commands)):
             _warn_of_link_options(plan, given)
         if any(word.startswith(_DATABASES) for word in expand_response_files(words)):
             _run([clang[0], "-fdriver-only", "-w", *clang[1:]])
-        return _carry_out(plan.commands, given, clang, for_lto)
+        counts = Counter[str]()
+        status = _carry_out(plan.commands, given, clang, for_lto, counts)
+        if given.verify and status != BAD_INPUT and (counts or not is_deferred):
+            warn([summary(counts)])
+        return status
 
 
 def _claimed(words: list[str]) -> list[str]:
@@ -122,8 +128,17 @@ def _warn_of_link_options(plan: BuildPlan, given: argparse.Namespace) -> None:
     )
 
 
-def _carry_out(commands: list[list[str]], given: argparse.Namespace, clang: list[str], for_lto: bool) -> int:
-    """The files that no other step makes are compiled together, and then each step ends in its turn."""
+def _carry_out(
+    commands: list[list[str]],
+    given: argparse.Namespace,
+    clang: list[str],
+    for_lto: bool,
+    counts: Counter[str],
+) -> int:
+    """The files that no other step makes are compiled together, and then each step ends in its turn.
+
+    `counts` gains those of the proofs.
+    """
     settings = arguments.settings_from(given)
     units = {
         number: TranslationUnit(Cc1(command), settings, not given.no_fallback, for_lto)
@@ -139,9 +154,9 @@ def _carry_out(commands: list[list[str]], given: argparse.Namespace, clang: list
         if (unit := units.get(number)) and unit.cc1.input in made:
             compile_units([unit], settings.jobs)
         outcome = (
-            _finish(unit, given)
+            _finish(unit, given, counts)
             if unit
-            else _link(command, given, clang)
+            else _link(command, given, clang, counts)
             if _links(command)
             else _run(command)
         )
@@ -172,7 +187,7 @@ def _links(command: list[str]) -> bool:
     return bool(re.search(r"(^|-)(ld|lld|mold)\b", os.path.basename(command[0])))
 
 
-def _link(command: list[str], given: argparse.Namespace, clang: list[str]) -> int:
+def _link(command: list[str], given: argparse.Namespace, clang: list[str], counts: Counter[str]) -> int:
     """Compiles any bitcode first."""
     if not (link := LinkCommand(command)).bitcode_inputs:
         return _run(command)
@@ -203,7 +218,7 @@ def _link(command: list[str], given: argparse.Namespace, clang: list[str]) -> in
             _fall_back(error, given, "the linker has LLVM compile the program instead")
             plugin = (word for pair in pairwise(with_lto) if pair[0] == "-plugin" for word in pair)
             return _run([*command, *plugin, *options])
-        status = _finish(program, given)
+        status = _finish(program, given, counts)
         return (
             status
             if status == BAD_INPUT
@@ -245,7 +260,7 @@ def _fall_back(error: UnsupportedError, given: argparse.Namespace, instead: str)
     warn([f"rvopt: warning: {str(error).splitlines()[0]}; {instead}"])
 
 
-def _finish(unit: TranslationUnit, given: argparse.Namespace) -> int:
+def _finish(unit: TranslationUnit, given: argparse.Namespace, counts: Counter[str]) -> int:
     """Shows a compiled unit's messages and writes its files, or falls back."""
     cc1, outcome = unit.cc1, unit.outcome
     if isinstance(outcome, UnsupportedError) and not given.no_fallback:
@@ -263,4 +278,5 @@ def _finish(unit: TranslationUnit, given: argparse.Namespace) -> int:
     if cc1.stack_usage_file:
         write_output(cc1.stack_usage_file, outcome.stack_usage)
     write_output(cc1.output, outcome.contents)
-    return UNDECIDED if outcome.proof_counts.get("undecided") else DONE
+    counts.update(outcome.proof_counts)
+    return DONE if is_all_proved(outcome.proof_counts) else UNDECIDED

@@ -10,6 +10,7 @@ from rvopt.commands import DONE, UNDECIDED, arguments
 from rvopt.frontend.source import from_argument, from_expression
 from rvopt.rewrite.errors import InputError
 from rvopt.support.output import check_output, warn, write_output
+from rvopt.validate.proof import is_all_proved, summary
 
 _FORMATS = {
     "asm": "to_assembly",
@@ -85,8 +86,6 @@ def main(words: list[str]) -> int:
     write_output(given.output, contents)
     if settings.explain and given.emit not in ("asm", "json", "dot"):
         warn(line for each in compilation.functions for line in (f"{each.name}:", *each.explanation))
-    return (
-        UNDECIDED
-        if settings.verify and any(each.proof != "proved" for each in compilation.functions)
-        else DONE
-    )
+    if settings.verify:
+        warn([summary(compilation.proof_counts)])
+    return DONE if is_all_proved(compilation.proof_counts) else UNDECIDED

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,13 @@ from rvopt.compare.peers import PEERS, PeerJob
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Row, Skipped, Usage
 from rvopt.emit import write_object
+from rvopt.errors import RefutedError
 from rvopt.frontend.llvm.module import heads
 from rvopt.frontend.source import Source
 from rvopt.ir.cfg import Dominators, Loops, successors
 from rvopt.ir.module import Module
 from rvopt.isel.riscv.target import Options
-from rvopt.pipeline import Compiled, compile_function
+from rvopt.pipeline import Compiled, Job, compile_function
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.settings import Settings
 from rvopt.support.workers import run_all
@@ -55,10 +56,37 @@ def _compile(
     return dict(zip(tasks, run_all(list(tasks.values()), settings.jobs, sizes, source.name), strict=True))
 
 
-def _price(results: Iterable[Compiled | str], source: Source, options: Options) -> dict[str, Priced]:
+def _object(results: Iterable[Compiled | str], source: Source) -> bytes:
+    """It has only code, and every symbol in it is global."""
     codes = [each.code for each in results if isinstance(each, Compiled)]
-    contents = write_object(Module(source.name, {}, {}), codes, source.target)
-    return price_object(contents, source.target, options, _looping(source, [code.name for code in codes]))
+    return write_object(Module(source.name, {}, {}), codes, source.target)
+
+
+def _price(results: Collection[Compiled | str], source: Source, options: Options) -> dict[str, Priced]:
+    names = [each.code.name for each in results if isinstance(each, Compiled)]
+    return price_object(_object(results, source), source.target, options, _looping(source, names))
+
+
+def _prove(
+    results: Collection[Compiled | str], source: Source, options: Options, settings: Settings
+) -> dict[str, str]:
+    """How each function's proof ends."""
+    from rvopt.validate.compiled import verify_functions
+    from rvopt.validate.objects import ObjectFile
+
+    symbols = {
+        name: replace(each, binding="local") if each.binding == "private" else each
+        for name, each in source.module.symbols.items()
+    }
+    job = Job(
+        replace(source, module=replace(source.module, symbols=symbols)), options, settings, one_function=True
+    )
+    compiled = [each for each in results if isinstance(each, Compiled)]
+    proofs = verify_functions(job, compiled, ObjectFile(_object(compiled, source), source.name))
+    for name, proof in proofs.items():
+        if proof.status == "refuted":
+            raise RefutedError(f"{source.name}: in function '{name}': " + "\n  ".join(proof.lines()))
+    return {name: proof.status for name, proof in proofs.items()}
 
 
 def _looping(source: Source, names: Iterable[str]) -> set[str]:
@@ -82,6 +110,7 @@ def measure(
     looping = _looping(source, [name for name, each in results.items() if isinstance(each, Compiled)])
     theirs = {peer: price_object(each, source.target, options, looping) for peer, each in objects.items()}
     ours, ir = _price(results.values(), source, options), heads(source.module)
+    proofs = _prove(results.values(), source, options, settings) if settings.verify else {}
     c_text = c_definitions(c_file.read_text(encoding="utf-8-sig", errors="replace")) if c_file else {}
     for name, result in results.items():
         rivals = {peer: prices[name] for peer, prices in theirs.items() if name in prices}
@@ -98,7 +127,7 @@ def measure(
                 rivals,
                 "\n".join([ir[name].entity.header, *ir[name].entity.body, "}"]),
                 c_text.get(name, ""),
-                result.proof.status if result.proof else "not run",
+                proofs.get(name, "not run"),
                 result.rules,
                 name in looping,
             )

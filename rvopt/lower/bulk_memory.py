@@ -7,7 +7,7 @@ from dataclasses import replace
 from rvopt.ir.builder import BlockBuilder, expand_effects
 from rvopt.ir.effects import Effect, Intrinsic, Load, Store
 from rvopt.ir.function import Branch, Edge, Function, Jump
-from rvopt.midend.addresses import best_alignment, displaced, pieces, usable_alignment
+from rvopt.midend.addresses import alignment_at, best_alignment, displaced, pieces, usable_alignment
 from rvopt.midend.context import Context
 from rvopt.rewrite.term import Term, compare, mask, resize
 
@@ -39,8 +39,8 @@ def _inline(effect: Intrinsic, builder: BlockBuilder, context: Context) -> bool:
         return False
     pointers = [resize(each, context.xlen) for each in operands[: 1 if effect.name == "memset" else 2]]
     claims = zip(pointers, effect.aligns or (1, 1), strict=False)
-    align = min(best_alignment(pointer, claim, context) for pointer, claim in claims)
-    align = usable_alignment(align, context)
+    aligns = [best_alignment(pointer, claim, context) for pointer, claim in claims]
+    align = usable_alignment(min(aligns), context)
     unit, most, rest = (
         min(align, context.word_bytes),
         context.costs.most_inline_stores(effect.name),
@@ -57,22 +57,26 @@ def _inline(effect: Intrinsic, builder: BlockBuilder, context: Context) -> bool:
         loop, done, moving = context.label(), context.label(), [context.variable() for _ in pointers]
         builder.end(Jump(Edge(loop, tuple(pointers))))
         builder.start(loop, *moving)
-        builder.add(*_accesses(effect, moving, stride, unit, context))
+        aligns = [min(each, stride) for each in aligns]
+        builder.add(*_accesses(effect, moving, aligns, pieces(stride, unit, context.word_bytes), context))
         is_done = compare("eq", moving[0] + stride, displaced(pointers[0], covered))
         pointers, align = [pointer + stride for pointer in moving], unit
         builder.end(Branch(is_done, Edge(done), Edge(loop, tuple(pointers))))
         builder.start(done)
-    builder.add(*_accesses(effect, pointers, rest, align, context))
+    builder.add(*_accesses(effect, pointers, aligns, pieces(rest, align, context.word_bytes), context))
     return True
 
 
 def _accesses(
-    effect: Intrinsic, pointers: list[Term], size: int, align: int, context: Context
+    effect: Intrinsic, pointers: list[Term], aligns: list[int], parts: list[tuple[int, int]], context: Context
 ) -> list[Effect]:
-    parts = pieces(size, align, context.word_bytes)
+    def load(result: Term, offset: int, size: int) -> Effect:
+        align = min(alignment_at(aligns[1], offset), size)
+        return Load(result, displaced(pointers[1], offset), size, align, effect.volatile)
 
     def store(value: Term, offset: int, size: int) -> Effect:
-        return Store(displaced(pointers[0], offset), value, size, size, effect.volatile)
+        align = min(alignment_at(aligns[0], offset), size)
+        return Store(displaced(pointers[0], offset), value, size, align, effect.volatile)
 
     if effect.name == "memset":
         width = 8 * parts[0][1] if parts else 8
@@ -83,8 +87,6 @@ def _accesses(
     accesses: list[Effect] = []
     for start in range(0, len(parts), run):
         values = {part: context.variable(8 * part[1]) for part in parts[start : start + run]}
-        accesses += (
-            Load(values[at, n], displaced(pointers[1], at), n, n, effect.volatile) for at, n in values
-        )
+        accesses += (load(value, *part) for part, value in values.items())
         accesses += (store(value, *part) for part, value in values.items())
     return accesses

@@ -7,10 +7,7 @@ The selector gets no multiplier or divider, so it cannot add one.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from rvopt.ir.cfg import reverse_postorder, successors
-from rvopt.ir.effects import Effect, Intrinsic
 from rvopt.ir.function import Function, all_terms, map_operands
 from rvopt.isel import strength
 from rvopt.isel.riscv.costs import MNEMONICS, Costs
@@ -18,7 +15,7 @@ from rvopt.isel.riscv.target import Options
 from rvopt.lower.libcalls import make_effects
 from rvopt.midend.context import Context
 from rvopt.rewrite.facts import Analysis
-from rvopt.rewrite.term import Term, apply, postorder, transform
+from rvopt.rewrite.term import Term, postorder, transform
 
 _DIVISIONS = ("udiv", "sdiv", "urem", "srem")
 
@@ -48,33 +45,6 @@ def expand_products(function: Function, context: Context) -> Function:
         return (strength.chain(term.args[0], term.args[1], None) if is_scaling else None) or term
 
     return _rewritten(function, chained)
-
-
-def unpin(function: Function, meanings: dict[Term, Term]) -> tuple[Function, dict[Term, Term]]:
-    """The function with terms in the place of those effects, and what each variable then stands for."""
-    values: dict[Term, Term] = {}
-    named = dict(meanings)
-
-    def written_out(term: Term) -> Term:
-        return transform(term, lambda same: same, values)
-
-    for label in reverse_postorder(successors(function)):
-        for effect in function.blocks[label].effects:
-            if isinstance(effect, Intrinsic) and _is_pinned(effect):
-                values[effect.results[0]] = apply(effect.name, *map(written_out, effect.operands))
-                named[effect.results[0]] = effect.results[0]
-    blocks = {
-        label: replace(block, effects=tuple(each for each in block.effects if not _is_pinned(each)))
-        for label, block in function.blocks.items()
-    }
-    return (
-        map_operands(replace(function, blocks=blocks), written_out),
-        {name: written_out(term) for name, term in named.items()},
-    )
-
-
-def _is_pinned(effect: Effect) -> bool:
-    return isinstance(effect, Intrinsic) and effect.name in MNEMONICS
 
 
 def _divides(form: Term, operand: Term) -> bool:

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING
 from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.function import Function, has_vectors
 from rvopt.isel.region import Region
-from rvopt.isel.riscv.op import Register
 from rvopt.isel.selector import Selection, select
 from rvopt.lower.build_mir import MirBuilder
-from rvopt.lower.constant_time import unpin
 from rvopt.lower.regions import form_regions
 from rvopt.midend.context import Context
 from rvopt.mir.function import MachineFunction
@@ -30,8 +28,6 @@ class Lowered:
     known: dict[Term, Facts]
     regions: dict[int, Region]  # By block, for those that have roots.
     selections: dict[int, Selection]
-    meanings: dict[Term, Term]  # The term of `words` for which each of the regions' own variables stands.
-    registers: dict[Term, Register]  # Of the variables of `words` and of the regions.
     lane_traces: dict[int, LaneTrace]
 
 
@@ -61,14 +57,4 @@ def select_instructions(function: Function, context: Context) -> Lowered:
         function, cut.answered({label: each.terms for label, each in selections.items()}), analyses, context
     )
     machine = builder.build()
-    words, meanings = unpin(function, cut.meanings) if options.constant_time else (function, cut.meanings)
-    return Lowered(
-        machine,
-        words,
-        context.known,
-        cut.regions,
-        selections,
-        meanings,
-        builder.registers,
-        context.lane_traces,
-    )
+    return Lowered(machine, function, context.known, cut.regions, selections, context.lane_traces)

@@ -124,7 +124,7 @@ class MachineFunction:
     slot_offsets: tuple[int, ...] | None = None
     # Where each slot that holds variables of the source is, while the frame is made. Others have None.
     slot_addresses: tuple[StackWord | None, ...] = ()
-    ssa: MachineFunction | None = None  # For verification: the form of which the cut points speak.
+    ssa: MachineFunction | None = None  # For the tests' checker: the form of which the cut points speak.
     next_register: Register = FIRST_VIRTUAL
     next_label: int = 0
 

@@ -8,19 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from rvopt.emit.code import Statement
 from rvopt.ir.effects import Call, Intrinsic
-from rvopt.ir.function import Function, Return, Slot, Unreachable, all_terms
+from rvopt.ir.function import Function, Return, Unreachable, all_terms
 from rvopt.isel.riscv.op import A0
 from rvopt.isel.riscv.table import instructions
-from rvopt.midend.addresses import INCOMING
-from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term
 from rvopt.validate import abi
 from rvopt.validate.proof import UnprovedError
+from rvopt.validate.simulation.addresses import Objects
+from rvopt.validate.simulation.atomics import with_atomics_mapped
 from rvopt.validate.simulation.control import Layout
 from rvopt.validate.simulation.following import World
-from rvopt.validate.simulation.frames import REALIGNED, FrameLayout
+from rvopt.validate.simulation.frames import FrameLayout
 from rvopt.validate.simulation.lifting import Interface, Lifted, lift
 from rvopt.validate.simulation.located import (
     Located,
@@ -31,16 +30,17 @@ from rvopt.validate.simulation.located import (
     with_variadic_saves,
 )
 from rvopt.validate.simulation.loops import Change
-from rvopt.validate.simulation.memory import Address
 from rvopt.validate.simulation.product import Product
 from rvopt.validate.simulation.promotion import promoted
 from rvopt.validate.simulation.side import Side, is_silent
+from rvopt.validate.simulation.stack_guard import with_stack_guard
+from rvopt.validate.simulation.timing import TimedProduct, as_source
+from rvopt.validate.statements import PlacedStatement
 from rvopt.validate.subject import BULK, Subject
 from rvopt.validate.witness import Checkpoint
 from rvopt.verify.canonical import value as values
-from rvopt.verify.canonical.linear import plus
 from rvopt.verify.canonical.sweeping import Prover
-from rvopt.verify.canonical.value import Value, constant, variable
+from rvopt.verify.canonical.value import Value
 from rvopt.verify.goal import Budget
 from rvopt.verify.prove import EFFORT
 
@@ -53,13 +53,10 @@ _CHANGES: dict[str, Change] = {"reassociate": "reduced", "loop-strength-reductio
 
 @dataclass(frozen=True)
 class Hints:
-    frame: (
-        Sequence[int] | None
-    ) = ()  # The offset of each of the last checkpoint's slots from the caller's SP.
+    # The offset of each of the last checkpoint's slots from the caller's SP.
+    frame: Sequence[int] | None = ()
     clobbers: Mapping[str, Container[int]] = field(default_factory=dict)
-    statements: Mapping[int, tuple[Statement, int]] = field(
-        default_factory=dict
-    )  # By offset, with their ends.
+    statements: Sequence[PlacedStatement] = ()  # These have been checked.
     inlined: Sequence[str] = ()
 
 
@@ -77,7 +74,9 @@ def _deep_recursion() -> Iterator[None]:
 class Chain:
     """`kept` has the source's numbers of the slots that are still in memory."""
 
-    def __init__(self, subject: Subject, symbols: Container[str], kept: Sequence[int]) -> None:
+    def __init__(
+        self, subject: Subject, symbols: Container[str], kept: Sequence[int], has_guard: bool = False
+    ) -> None:
         self.subject, self.target, source = subject, subject.target, subject.source
         for attribute, reason in (
             ("naked", "it is naked"),
@@ -85,11 +84,14 @@ class Chain:
         ):
             if attribute in source.attributes:
                 raise UnprovedError(reason)
+        self._is_timed = "constant-time" in source.attributes and not subject.is_foreign
         self._signature = signature_of(source, self.target, subject.image.defined, symbols)
         rows = instructions(self.target)
         fuses = [f"{kind}.fma" for kind, name in (("f32", "fmadd.s"), ("f64", "fmadd.d")) if name in rows]
         gone = set(range(len(source.slots))).difference(kept)
-        self.source = locate_source(promoted(source, gone), self._signature, fuses)
+        required = with_stack_guard(source, self.target.xlen) if has_guard else source
+        required, known = with_atomics_mapped(required, self.target)
+        self.source = locate_source(promoted(required, gone), self._signature, fuses, known)
         self._slots = self.source.function.slots
         self._numbers = [*kept, *range(len(source.slots), len(self._slots))]  # For a checkpoint's slots.
         self._is_variadic = any(
@@ -111,16 +113,6 @@ class Chain:
                 raise UnprovedError(f"between the passes {last_pass} and {name}, {error}") from error
             before, last_pass = after, name
 
-    def has_slots_of(self, checkpoint: Located) -> bool:
-        used = (
-            term.value for term in all_terms(checkpoint.function) if term.op == "slot" and term.value >= 0
-        )
-        return all(each < len(self._numbers) and self._numbers[each] >= 0 for each in used)
-
-    def trust_slots(self, slots: Sequence[Slot]) -> None:
-        """For a proof that starts at a checkpoint."""
-        self._slots, self._numbers = tuple(slots), list(range(len(slots)))
-
     def lift(self, last: Located, hints: Hints) -> Lifted:
         """Checks that the code keeps the ABI, and any promise of its own."""
         function, target = last.function, self.target
@@ -130,6 +122,9 @@ class Chain:
         unnamed = max(abi.argument_registers(target) - self._signature.named_words, 0) * self._is_variadic
         areas += [range(-unnamed * target.word_bytes, 0)] * bool(unnamed)
         ends = (block.terminator for block in function.blocks.values())
+        statements: dict[int, list[PlacedStatement]] = {}
+        for each in hints.statements:
+            statements.setdefault(each.extent.start, []).append(each)
         interface = Interface(
             self._signature,
             FrameLayout(areas, self._signature.stack_words * target.word_bytes),
@@ -139,9 +134,11 @@ class Chain:
             Layout(
                 self._no_return(function),
                 hints.inlined,
-                {start: end for start, (_, end) in hints.statements.items()},
+                {start: each[-1].extent.stop for start, each in statements.items()},
             ),
             hints.clobbers,
+            statements,
+            self._is_timed,
         )
         return lift(self.subject.source.name, self.subject.image, interface)
 
@@ -206,7 +203,8 @@ class Chain:
             is_last = isinstance(block.terminator, Unreachable)
             for effect in (each for each in reversed(block.effects) if not is_silent(each)):
                 if isinstance(effect, Call):
-                    found[name] = found.get(name := self._callee(effect), True) and is_last
+                    name = self._callee(effect)
+                    found[name] = found.get(name, True) and is_last
                 is_last = False
         return {name for name, never in found.items() if name and never}
 
@@ -219,7 +217,10 @@ class Chain:
         is_read: bool = False,
     ) -> None:
         values.forget()
-        objects = _Objects(self.subject, self._slots, machine)
+        is_read, exposed = is_read or source is self.source, None
+        if self._is_timed:
+            source, exposed = as_source(source, is_read)
+        objects = Objects(self.subject, self._slots, machine)
 
         def addresses(is_source: bool) -> Callable[[Term], Value]:
             def address(leaf: Term) -> Value:
@@ -232,65 +233,15 @@ class Chain:
         word = self.target.xlen
         with _deep_recursion():
             sides = (
-                Side(source, addresses(is_read or source is self.source), word),
+                Side(source, addresses(is_read), word),
                 Side(code, addresses(False), word),
             )
             effort = _EFFORT + _EFFORT_FOR_A_TERM * sum(len(each.terms) for each in sides)
             world = World(
                 objects.are_apart, objects.constant_bytes, lambda name: name not in self.subject.image.defined
             )
-            Product(*sides, world, Prover(Budget(int(effort * EFFORT))), change, machine is not None).run()
-
-
-class _Objects:
-    """The addresses of symbols and slots."""
-
-    def __init__(
-        self, subject: Subject, slots: Sequence[Slot], machine: tuple[Mapping[int, range], Lifted] | None
-    ) -> None:
-        self._subject, self._slots, self._machine = subject, slots, machine
-        self._bases: dict[str | int, Value] = {}
-        self._names: dict[Value, str | int] = {}
-        self._constants: dict[str, list[tuple[int, bytes]]] = {}
-
-    def _base(self, name: str | int, align: int) -> Value:
-        if name not in self._bases:
-            xlen = self._subject.target.xlen
-            self._bases[name] = variable(f"@{name}", xlen, Facts.unknown(xlen)._replace(zeros=align - 1))
-            self._names[self._bases[name]] = name
-        return self._bases[name]
-
-    def symbol(self, name: str) -> Value:
-        image = self._subject.image
-        if name in image.lost:
-            raise UnprovedError(f"the object has no symbol {name}")
-        placed, offset = image.place(name)
-        if name in self._subject.data.constants:
-            self._constants.setdefault(placed, []).append((offset, self._subject.data.constants[name]))
-        return plus(self._base(placed, image.aligns.get(placed, 1)), offset)
-
-    def slot(self, number: int) -> Value:
-        if number == INCOMING:
-            return self._base(INCOMING, abi.stack_alignment(self._subject.target))
-        if not self._machine:
-            if number < 0:
-                raise UnprovedError("it stores a stack argument in an unusual way")
-            return self._base(number, self._slots[number].align)
-        areas, (offset, align) = self._machine[0], self._machine[1].realignment
-        top = plus(self._base(REALIGNED, align), -offset) if align else self.slot(INCOMING)
-        return top if number < 0 else plus(top, areas[number].start)
-
-    def are_apart(self, one: Value, other: Value) -> bool:
-        first, second = self._names.get(one), self._names.get(other)
-        if first is None or second is None:
-            return False
-        if isinstance(first, int) and isinstance(second, int) and min(first, second) >= 0:
-            return self._slots[first].meets(self._slots[second])
-        return first != second
-
-    def constant_bytes(self, address: Address, size: int) -> Value | None:
-        name = self._names.get(address.base)
-        for start, data in self._constants.get(name, ()) if isinstance(name, str) else ():
-            if 0 <= address.offset - start <= len(data) - size:
-                return constant(int.from_bytes(data[address.offset - start :][:size], "little"), 8 * size)
-        return None
+            given = *sides, world, Prover(Budget(int(effort * EFFORT))), change, machine is not None
+            if exposed is None:
+                Product(*given).run()
+            else:
+                TimedProduct(*given).run_timed(exposed, machine is not None)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from rvopt.emit.sections import output_names
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Call
 from rvopt.ir.function import Function, has_vectors
@@ -24,8 +26,11 @@ from rvopt.validate.scope import without_barriers
 from rvopt.validate.simulation.lifting import Lifted
 from rvopt.validate.simulation.located import Located
 from rvopt.validate.simulation.order import Order
+from rvopt.validate.simulation.stack_guard import PROTECTED
+from rvopt.validate.statements import Marked, statements_of
 from rvopt.validate.subject import Globals, Subject, symbols_of
 from rvopt.validate.trials import random_trials
+from rvopt.validate.variables import data_faults
 from rvopt.validate.vector import prove_vectors
 from rvopt.validate.whole import prove_whole
 from rvopt.validate.witness import Witness, read_checkpoints
@@ -35,6 +40,7 @@ if TYPE_CHECKING:
 
 _EFFORT = 1.5  # For the proof in which all of memory is one term.
 _TRIALS = 200
+_UNTIMED = "constant time is not proved of code with vectors"
 
 
 class _Outcome(NamedTuple):
@@ -43,13 +49,35 @@ class _Outcome(NamedTuple):
     relied_on: Sequence[str] = ()
 
 
-def verify_object(job: Job, compiled: Sequence[Compiled], contents: bytes) -> dict[str, Proof]:
-    """By the source's functions. A routine that they share is proved as a part of each."""
+class Verified(NamedTuple):
+    proofs: dict[str, Proof]  # By the source's functions. A routine that they share is proved within each.
+    data_faults: Sequence[str] = ()
+
+
+def _witnesses(compiled: Sequence[Compiled]) -> dict[str, Witness]:
+    pairs = (pair for each in compiled for pair in ((each.code.name, each.witness), *each.aliases))
+    return {name: witness for name, witness in pairs if witness}
+
+
+def all_undecided(compiled: Sequence[Compiled], reason: str) -> dict[str, Proof]:
+    return dict.fromkeys(_witnesses(compiled), Proof("undecided", reason=reason))
+
+
+def verify_object(
+    job: Job, compiled: Sequence[Compiled], file: ObjectFile, marked: Sequence[Marked] = ()
+) -> Verified:
+    """Every proof takes the data to be the source's, so none holds if it is not."""
     module = job.source.module
-    witnesses = {
-        name: own for each in compiled for name, own in ((each.code.name, each.witness), *each.aliases) if own
-    }
-    images, data = own_images(ObjectFile(contents, job.source.name), module), Globals.of(module)
+    if faults := data_faults(file, module, module.data if job.data_as_read is None else job.data_as_read):
+        return Verified(all_undecided(compiled, f"in the object, {faults[0]}"), faults)
+    return Verified(verify_functions(job, compiled, file, marked))
+
+
+def verify_functions(
+    job: Job, compiled: Sequence[Compiled], file: ObjectFile, marked: Sequence[Marked] = ()
+) -> dict[str, Proof]:
+    module, witnesses = job.source.module, _witnesses(compiled)
+    images, data, spelled = own_images(file, module), Globals.of(module), output_names(module)
     clobbers = {
         name: each.clobbers
         for name, each in witnesses.items()
@@ -59,10 +87,18 @@ def verify_object(job: Job, compiled: Sequence[Compiled], contents: bytes) -> di
     def prove(name: str) -> _Outcome:
         if name not in images:
             return _Outcome(Proof("undecided", reason="the object does not define it"))
-        subject = Subject(
-            module.functions[name](), data, images[name], job.source.target_of(name), clobbers=clobbers
-        )
-        return _Function(subject, module, witnesses[name]).outcome()
+        source, image, symbol = module.functions[name](), images[name], file.symbols[spelled(name)]
+        if job.options_of(name).constant_time:
+            source = replace(source, attributes=source.attributes | {"constant-time"})
+        shift, end = image.entry - symbol.offset, symbol.offset + symbol.size
+        own = [
+            each._replace(extent=range(each.extent.start + shift, each.extent.stop + shift))
+            for each in marked
+            if each.section == symbol.section and symbol.offset <= each.extent.start < end
+            if each.extent.stop <= end
+        ]
+        subject = Subject(source, data, image, job.source.target_of(name), clobbers=clobbers)
+        return _Function(subject, module, witnesses[name], own).outcome()
 
     sizes = [len(each.checkpoints) for each in witnesses.values()]
     outcomes = run_all([partial(prove, name) for name in witnesses], job.settings.jobs, sizes, "Proving")
@@ -90,11 +126,11 @@ def _is_one_piece(function: Function) -> bool:
 
 
 class _Function:
-    def __init__(self, subject: Subject, module: Module, witness: Witness) -> None:
-        self.subject, self.module, self.witness = subject, module, witness
+    def __init__(self, subject: Subject, module: Module, witness: Witness, marked: Sequence[Marked]) -> None:
+        self.subject, self.module, self.witness, self.marked = subject, module, witness, marked
         self.hints = Hints(witness.frame, subject.clobbers)
         self.lifted: Lifted | None = None
-        self.reason = ""
+        self.reason, self.has_guard = "", False
 
     def outcome(self) -> _Outcome:
         if not has_vectors(self.subject.source):
@@ -112,11 +148,16 @@ class _Function:
 
     def _lift(self) -> None:
         kept, checkpoints = read_checkpoints(self.witness.checkpoints)
-        self.chain = Chain(self.subject, self.module.symbols, kept)
+        self.has_guard = not PROTECTED.isdisjoint(self.subject.source.attributes) and any(
+            each.kind == "guard" for each in checkpoints[-1].function.slots
+        )
+        subject, registers = self.subject, self.witness.statements
+        if self.marked or registers:
+            spelled = output_names(self.module)
+            statements = statements_of(subject.source, self.marked, registers, subject.target, spelled)
+            self.hints = replace(self.hints, statements=statements)
+        self.chain = Chain(subject, self.module.symbols, kept, self.has_guard)
         self.forms = [(each.last_pass, self.chain.located(each)) for each in checkpoints]
-        self.trusts_passes = not self.chain.has_slots_of(self.last)
-        if self.trusts_passes:
-            self.chain.trust_slots(self.last.function.slots)
         self.lifted = self.chain.lift(self.last, self.hints)
 
     @property
@@ -157,25 +198,27 @@ class _Function:
 
     def _prove(self) -> Proof:
         subject = self.subject
+        is_timed = "constant-time" in subject.source.attributes
         if has_vectors(subject.source):
             try:
-                return prove_vectors(subject)
+                proof = prove_vectors(subject)
             except UnprovedError as error:
                 return Proof("undecided", reason=str(error))
-        plain = subject.with_source(without_barriers(subject.source, {})[0])
-        is_guarded = bool(self.lifted and self.trusts_passes)
-        if is_one_piece := _is_one_piece(subject.source) and not is_guarded:
+            return Proof("undecided", reason=_UNTIMED) if is_timed and proof.status == "proved" else proof
+        if is_one_piece := _is_one_piece(subject.source) and not self.has_guard:
             with suppress(UnprovedError):
                 if self.lifted and self.hints.frame is not None:
                     self.chain.prove_code(self.chain.source, self.lifted, self.hints.frame)
                     return Proof("proved", "whole")
         proof = self._by_checkpoints()
-        if proof.method == "passes":
+        if proof.status == "proved" or self.has_guard:
             return proof
+        plain = subject.with_source(without_barriers(subject.source, {})[0])
         with suppress(UnprovedError):
             if is_one_piece:
-                return prove_whole(plain, _EFFORT)
-        found = random_trials(plain, 0 if is_guarded else _TRIALS)
+                whole = prove_whole(plain, _EFFORT)  # It says nothing of time.
+                return proof if is_timed and whole.status == "proved" else whole
+        found = random_trials(plain, _TRIALS)
         return Proof("refuted", counterexample=found) if found else proof
 
     def _by_checkpoints(self) -> Proof:
@@ -183,12 +226,7 @@ class _Function:
             if not self.lifted or self.hints.frame is None:
                 raise UnprovedError(self.reason)
             self.chain.prove_code(self.last, self.lifted, self.hints.frame)
-        except UnprovedError as error:
-            return Proof("undecided", reason=str(error))
-        try:
-            if self.trusts_passes:
-                raise UnprovedError("it has a stack slot that the source does not")
             self.chain.prove_passes(self.forms)
         except UnprovedError as error:
-            return Proof("proved", "blocks", str(error))
+            return Proof("undecided", reason=str(error))
         return Proof("proved", "passes")

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 # No symbol of a user's holds a null.
 GOT = "\0got."  # Before a name: the word that holds its address.
+TLS_OFFSET = "\0tp."  # Before a name: the word that holds its distance from TP.
+TLS_INDEX = "\0tls."  # Before a name: the argument for which __tls_get_addr gives its address.
 CODE = "\0code"
 SECTION = "\0section "  # Before its number.
 Runs = Sequence[tuple[int, bytes]]  # Bytes at offsets from a symbol.
@@ -65,6 +67,10 @@ def fixups_of(relocation: str, offset: int, symbol: str, addend: int) -> dict[in
             return {offset: Fixup("pc_hi", symbol, addend)}
         case "got_hi20":
             return {offset: Fixup("pc_hi", GOT + symbol, addend)}
+        case "tls_got_hi20":
+            return {offset: Fixup("pc_hi", TLS_OFFSET + symbol, addend)}
+        case "tls_gd_hi20":
+            return {offset: Fixup("pc_hi", TLS_INDEX + symbol, addend)}
         case "call" | "call_plt":
             return {offset: Fixup("pc_hi", symbol, addend), offset + 4: Fixup("pc_lo", "", offset)}
         case "branch" | "jal" | "rvc_branch" | "rvc_jump":

@@ -162,6 +162,7 @@ class _OwnLoader(_Loader):
 
     def __init__(self, file: ObjectFile, module: Module) -> None:
         super().__init__(file, module)
+        self.spelled = output_names(module)
         self._aliases = {each.name: each for each in module.aliases}
         # Constant pools and jump tables, by section, in the order of their offsets.
         self._unnamed: dict[int, list[ObjectSymbol]] = {}
@@ -180,6 +181,16 @@ class _OwnLoader(_Loader):
             return self._resolved(name)
         same = (name for name, each in self.found.items() if each[1:3] == symbol[1:3] and not each.is_weak)
         return self._resolved(next(same, symbol.name) if symbol.name.startswith(".LB_local") else symbol.name)
+
+    def fixups(self) -> dict[int, Fixup]:
+        """Only the relocations for thread-local data give its address, and they give no other."""
+        found, symbols = super().fixups(), self.module.symbols
+        local = {self.spelled(name) for name, each in symbols.items() if each.tls}
+        for home, start in self.starts.items():
+            for offset, kind, symbol, _ in self.file.sections[home].relocations:
+                if kind.startswith(("tls", "tprel")) != (symbol.name in local):
+                    found[start + offset] = Fixup("other", "")
+        return found
 
     def placed(self) -> dict[str, Place]:
         return {name: self._resolved(name) for name in self._aliases} | super().placed()

@@ -17,10 +17,10 @@ MOST_BYTES = 256 << 20
 # As the psABI names them, less R_RISCV_.
 _RELOCATIONS = {
     0: "none", 1: "32", 2: "64", 16: "branch", 17: "jal", 18: "call", 19: "call_plt", 20: "got_hi20",
-    23: "pcrel_hi20", 24: "pcrel_lo12_i", 25: "pcrel_lo12_s", 26: "hi20", 27: "lo12_i", 28: "lo12_s",
-    29: "tprel_hi20", 30: "tprel_lo12_i", 31: "tprel_lo12_s", 32: "tprel_add", 33: "add8", 34: "add16",
-    35: "add32", 36: "add64", 37: "sub8", 38: "sub16", 39: "sub32", 40: "sub64", 43: "align", 44: "rvc_branch",
-    45: "rvc_jump", 51: "relax",
+    21: "tls_got_hi20", 22: "tls_gd_hi20", 23: "pcrel_hi20", 24: "pcrel_lo12_i", 25: "pcrel_lo12_s",
+    26: "hi20", 27: "lo12_i", 28: "lo12_s", 29: "tprel_hi20", 30: "tprel_lo12_i", 31: "tprel_lo12_s",
+    32: "tprel_add", 33: "add8", 34: "add16", 35: "add32", 36: "add64", 37: "sub8", 38: "sub16", 39: "sub32",
+    40: "sub64", 43: "align", 44: "rvc_branch", 45: "rvc_jump", 51: "relax", 57: "32_pcrel",
 }  # fmt: skip
 _SHIFTING = ("align", "relax")
 _HARMLESS = ("none", "tprel_add", *_SHIFTING)  # They change nothing that the code computes.
@@ -51,6 +51,7 @@ class ObjectSection(NamedTuple):
     size: int
     relocations: list[Relocation]
     shifting: list[int]  # The offsets at which the linker may remove bytes.
+    name: str = ""
 
     @property
     def is_code(self) -> bool:
@@ -110,7 +111,8 @@ class ObjectFile:
         self.is_embedded = bool(elf["e_flags"] & 8)
         self.float_abi = ("", "f", "d", "q")[elf["e_flags"] >> 1 & 3]
         self.march: str | None = None
-        headers, parts = [section.header for section in elf.iter_sections()], []
+        sections, parts = list(elf.iter_sections()), []
+        headers = [section.header for section in sections]
         for header in headers:
             start, size = header["sh_offset"], header["sh_size"] * (header["sh_type"] != "SHT_NOBITS")
             if start + size > len(contents):
@@ -119,7 +121,9 @@ class ObjectFile:
         for index, (header, data) in enumerate(zip(headers, parts, strict=True)):
             if header["sh_flags"] & SH_FLAGS.SHF_ALLOC:
                 sizes = header["sh_addralign"], header["sh_size"]
-                self.sections[index] = ObjectSection(data, header["sh_flags"], *sizes, [], [])
+                self.sections[index] = ObjectSection(
+                    data, header["sh_flags"], *sizes, [], [], sections[index].name
+                )
             elif header["sh_type"] == "SHT_SYMTAB":
                 self._read_symbols(data, parts[header["sh_link"]])
             elif data[5:11] == b"riscv\0" and (found := re.search(rb"\x05(rv\d+\w+)\0", data)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,15 +27,15 @@ class Counterexample:
 @dataclass(frozen=True)
 class Proof:
     status: Status
-    # `whole` and `passes` start from the function as it was read, and `blocks` from its form before selection.
-    method: Literal["whole", "passes", "blocks", ""] = ""
-    reason: str = ""  # Why it is undecided, or proved only by `blocks`.
+    # Both start from the function as it was read. `passes` goes by way of its forms between passes.
+    method: Literal["whole", "passes", ""] = ""
+    reason: str = ""  # Why it is undecided.
     counterexample: Counterexample | None = None
 
     def lines(self) -> list[str]:
         """For people."""
         if (example := self.counterexample) is None:
-            how = {"blocks": " block by block", "passes": " pass by pass"}.get(self.method, "")
+            how = " pass by pass" * (self.method == "passes")
             return [self.status + how + f": {self.reason}" * bool(self.reason)]
         lines = [f"refuted: {example.what}"]
         lines.append(f"  arguments: {', '.join(map(hex, example.arguments)) or 'none'}")
@@ -57,6 +58,20 @@ class Proof:
                 "code": None if example.code is None else hex(example.code),
             }
         return found
+
+
+def is_all_proved(counts: Mapping[str, int]) -> bool:
+    """The counts are of functions, by method or as `undecided`; and of the faults in the `data`."""
+    return not counts.get("undecided") and not counts.get("data")
+
+
+def summary(counts: Mapping[str, int]) -> str:
+    """The line with which a build ends."""
+    whole, passes, undecided, data = (counts.get(key, 0) for key in ("whole", "passes", "undecided", "data"))
+    total = whole + passes + undecided
+    line = f"rvopt: proved {whole + passes} of {total} function{'s' * (total != 1)}"
+    line += f" ({whole} whole, {passes} by passes); {undecided} undecided"
+    return line + f"; {data} fault{'s' * (data != 1)} in the data" * bool(data)
 
 
 def _runs(memory: tuple[tuple[int, int], ...], most: int = 64) -> str:

@@ -1,4 +1,4 @@
-"""What the compiler hands to the prover of a function. None of it is trusted: a wrong hint fails the proof."""
+"""What the compiler hands to the prover of a function. It is not trusted: a wrong hint fails the proof."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class Witness(NamedTuple):
     checkpoints: str  # As `Recorder` writes them.
     frame: tuple[int, ...] | None  # The offset of each slot from the caller's SP, unless SP moves.
     clobbers: frozenset[int] | None = None  # The registers that its callers take it to change.
+    statements: tuple[tuple[int, ...], ...] = ()  # The registers of each assembly statement in the code.
 
 
 class Checkpoint(NamedTuple):

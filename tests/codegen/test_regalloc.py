@@ -26,8 +26,8 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_healt
 THRIFTY = "convention thrifty (a0, a1) (a0) (s0, s1, a2, a3) (ra, a0, a1, t1) 16 4 1"
 
 
-def finish(function, target=RV32, objective="speed", verify=True, until="align-targets"):
-    context = CodegenContext(Costs(target, Options(objective)), verify)
+def finish(function, target=RV32, objective="speed", cut_points=True, until="align-targets"):
+    context = CodegenContext(Costs(target, Options(objective)), cut_points)
     return passes.generate_code(function, context, "constant-hoisting", until)
 
 

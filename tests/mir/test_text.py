@@ -25,7 +25,10 @@ def parse(text):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_text_holds_all_that_the_next_pass_needs(seed):
-    function, context = random_function(random.Random(seed), TARGET), CodegenContext(COSTS, verify=True)
+    function, context = (
+        random_function(random.Random(seed), TARGET),
+        CodegenContext(COSTS, keeps_cut_points=True),
+    )
     for name, run in MACHINE_PASSES.items():
         text = print_function(function)
         parsed = parse_function(text, TARGET)

@@ -80,4 +80,4 @@ def _allocate(bank: Bank, context: CodegenContext) -> None:
     if costs.options.level and not bank.has_groups:
         recolour(plan)
     plan.commit()
-    rewrite(state, plan.occupancy, prespilled, context.verify)
+    rewrite(state, plan.occupancy, prespilled, context.keeps_cut_points)

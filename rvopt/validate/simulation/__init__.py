@@ -3,13 +3,17 @@
     order, ssa     a weak topological order of blocks, and SSA form for what was in registers or in memory
     located        IR with its arguments and results in the places that the ABI gives them
     promotion      IR with its private slots as values
-    lifting        machine code as such IR, with `control` and `frames`
+    atomics, stack_guard
+                   what the source's atomic operations and its stack protector must become
+    lifting        machine code as such IR, with `control`, `frames` and `tables`
+    addresses      those of symbols and slots
     side           one of the two functions, ready to run on values
     state, memory  where both have come on one path, and the accesses that one has made and the other not yet
     relations      which of their variables are equal
     joins, loops   the states at joins and at loop headers
     following, effects, product
                    the run of both together
+    timing         the same run, for constant-time code
 
 The run guesses freely which block, variable and access of one side answers to which of the other. It proves
 each guess before it relies on it.

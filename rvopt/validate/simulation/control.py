@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -42,7 +42,7 @@ class Layout:
     """Guesses, each of which the lifter or the proof checks."""
 
     no_return: Container[str] = ()
-    inlined: Container[str] = ()  # The source's functions that are to be followed as routines are.
+    inlined: Collection[str] = ()  # The source's functions that are to be followed as routines are.
     statements: Mapping[int, int] = field(default_factory=dict)  # Where each piece of assembly text ends.
 
 
@@ -80,6 +80,8 @@ class Control:
             return Node(Step(point.offset, "trap"), "stop", point, ())
         step = self._step(point.offset)
         following = point._replace(offset=step.following)
+        if step.op.name.startswith("lr.") and (loop := self._compare_exchange(step)):
+            return Node(loop, "plain", point, (point._replace(offset=loop.following),))
         if step.action == "branch":
             return Node(step, "branch", point, (point._replace(offset=step.destination), following))
         if step.op.name in ("cm.popret", "cm.popretz"):
@@ -100,6 +102,34 @@ class Control:
             point,
             (Point(end, point.end, callers),),
         )
+
+    def _compare_exchange(self, load: Step) -> Step | None:
+        """The loop of lr, bne, sc and bnez, as one step. Its last register is the one that sc writes."""
+        steps = [load]
+        while len(steps) < 4 and steps[-1].instruction:
+            steps.append(self._machine.at(steps[-1].following))
+        size = load.op.name[-1]
+        if [each.op.name for each in steps[1:]] != ["bne", f"sc.{size}", "bne"]:
+            return None
+        _, test, store, again = steps
+        old, failed, (address, new), expected = (
+            load.op.result,
+            store.op.result,
+            store.op.sources,
+            test.op.sources[1],
+        )
+        is_loop = (
+            (test.action, test.op.sources[0], test.destination) == ("branch", old, again.following)
+            and (again.action, again.op.sources, again.destination) == ("branch", (failed, 0), load.offset)
+            and load.op.sources == (address,)
+            and {old, failed}.isdisjoint((address, expected, new))
+        )
+        if not is_loop or not old or not failed or old == failed:
+            return None
+        assert isinstance(load.op.immediate, int) and isinstance(store.op.immediate, int)
+        bits = load.op.immediate << 2 | store.op.immediate
+        op = Op(f"cmpxchg.{size}", old, (address, expected, new, failed), bits)
+        return Step(load.offset, "unknown", again.following, op=op)
 
     def _step(self, offset: int) -> Step:
         step, target = self._machine.at(offset), self._machine.target

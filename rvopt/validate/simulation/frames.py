@@ -47,7 +47,7 @@ class Frame:
         return -offset
 
     def realigned(self, value: Term) -> Term:
-        """An address that is rounded down, as a distance from the base that makes that seem not to move it."""
+        """An address that is rounded down, as a distance from the base at which that does not move it."""
         if value.op != "and" or not value.args[1].is_const or split_sum(value.args[0])[0] is not self.top:
             return value
         found = split_sum(value.args[0])[1], -value.args[1].signed_value
@@ -115,7 +115,7 @@ class Frame:
         return reduce(lambda low, high: fold(concat(high, low)), parts)
 
     def read(self, places: Places, place: Hashable) -> Term | None:
-        return self.load(*place, places) if isinstance(place, tuple) else places.get(place)
+        return self.load(place[0], place[1], places) if isinstance(place, tuple) else places.get(place)
 
     def forget(self, offsets: range, places: Places) -> None:
         for place in [each for each in places if isinstance(each, tuple)] if offsets else ():

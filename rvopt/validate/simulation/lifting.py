@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
-from rvopt.emit.code import Statement
-from rvopt.ir.assembly import AssemblyStatement
 from rvopt.ir.effects import Assembly, Call, Effect, Intrinsic, Load, MachineEffect, Passed, Store
 from rvopt.ir.function import (
     Block,
@@ -25,22 +24,25 @@ from rvopt.ir.function import (
     map_operands,
 )
 from rvopt.isel.riscv import zcmp
-from rvopt.isel.riscv.instruction import FORMATS
-from rvopt.isel.riscv.op import A0, F0, GP, RA, REGISTER_NAMES, SP, T1, TP, Register
+from rvopt.isel.riscv.instruction import FORMATS, Instruction
+from rvopt.isel.riscv.op import A0, F0, GP, RA, REGISTER_NAMES, SP, T1, TP, Op, Register
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.term import Term, apply, compare, const, postorder, resize, select, symbol, transform, var
 from rvopt.validate import abi
-from rvopt.validate.image import CODE, GOT, Image
-from rvopt.validate.machine import Machine, Step, normalized, split_sum
+from rvopt.validate.image import CODE, TLS_INDEX, Image
+from rvopt.validate.machine import Machine, Step, normalized
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.routines import routine_results
 from rvopt.validate.simulation.control import MILLICODE, Control, Layout, Node
 from rvopt.validate.simulation.frames import Frame, FrameLayout
-from rvopt.validate.simulation.located import Located, Signature
+from rvopt.validate.simulation.located import TIMED, TLS_ROUTINE, VARIABLE_TIME, Located, Signature
 from rvopt.validate.simulation.order import Order
 from rvopt.validate.simulation.ssa import UNSPECIFIED, Places, SsaBuilder
+from rvopt.validate.simulation.tables import JumpTable, fixed_value, jump_table
+from rvopt.validate.statements import PlacedStatement
 
 _STATUS = 64  # The place of fcsr, which only an interrupt handler must keep.
+_THREAD_LOCAL = "?.thread-local"  # The result of __tls_get_addr, until its argument is known.
 _NAN = 0x7FC00000
 _MOST_ROUNDS = 12  # Each finds the jump tables that the last one made reachable.
 
@@ -57,7 +59,8 @@ class Interface:
     layout: Layout = field(default_factory=Layout)
     # For the functions that promise more than the ABI, this one included, the registers that they may change.
     clobbers: Mapping[str, Container[Register]] = field(default_factory=dict)
-    statements: Mapping[int, tuple[Statement, AssemblyStatement]] = field(default_factory=dict)
+    statements: Mapping[int, Sequence[PlacedStatement]] = field(default_factory=dict)  # By offset.
+    is_timed: bool = False  # The operands of multiplications and divisions are marked.
 
 
 @dataclass(frozen=True)
@@ -222,7 +225,10 @@ class _Lifter:
         end: Terminator | None = None
         for node in nodes:
             try:
-                end = self._plain(node.step) if node.kind == "plain" else self._transfer(node, label)
+                if node.kind == "plain":
+                    self._plain(node.step)
+                else:
+                    end = self._transfer(node, label)
             except UnprovedError as error:
                 raise UnprovedError(
                     f"at offset {node.step.offset - self.machine.image.entry:#x}, {error}"
@@ -234,10 +240,18 @@ class _Lifter:
 
     def _plain(self, step: Step) -> None:
         op = step.op
+        if self.interface.is_timed and step.instruction and _takes_variable_time(step.row):
+            self.effects.append(Intrinsic(TIMED, (), tuple(map(self.read, op.sources))))
         if step.action == "compute":
             self.write(op.result, self._value(step))
+        elif op.name == "asm":
+            for each in self.interface.statements[step.offset]:
+                self._statement(each)
+        elif not step.instruction and op.name.startswith("cmpxchg."):
+            self._opaque(replace(op, sources=op.sources[:-1]))
+            self.write(op.sources[-1], self.anything(self.xlen))
         elif not step.instruction:
-            self._statement(step) if op.name == "asm" else self._zcmp(step)
+            self._zcmp(step)
         elif step.row.kind == "load":
             value = self.load(self._value(step), step.row.access_bytes)
             is_float = (op.result or 0) >= F0
@@ -255,13 +269,15 @@ class _Lifter:
         elif self.interface.returns_by and op.name == "fscsr":
             self.places[_STATUS] = self.read(op.sources[0])
         else:
-            operands, results = tuple(map(self.read, op.sources)), (self.ssa.variable(op.name, self.xlen),)
-            assert op.immediate is None or isinstance(op.immediate, int)
-            self._expose(*operands)
-            self.effects.append(
-                MachineEffect(op.name, results * (op.result is not None), operands, immediate=op.immediate)
-            )
-            self.write(op.result, results[0])
+            self._opaque(op)
+
+    def _opaque(self, op: Op) -> None:
+        operands, result = tuple(map(self.read, op.sources)), self.ssa.variable(op.name, self.xlen)
+        assert op.immediate is None or isinstance(op.immediate, int)
+        self._expose(*operands)
+        results = (result,) * (op.result is not None)
+        self.effects.append(MachineEffect(op.name, results, operands, immediate=op.immediate))
+        self.write(op.result, result)
 
     def _float(self, step: Step) -> None:
         row, op = step.row, step.op
@@ -326,15 +342,15 @@ class _Lifter:
         self.places.pop(T1, None)
         return True
 
-    def _statement(self, step: Step) -> None:
-        placed, wanted = self.interface.statements[step.offset]
+    def _statement(self, placed: PlacedStatement) -> None:
+        wanted = placed.statement
         outputs, inputs = placed.registers[: len(wanted.results)], placed.registers[len(wanted.results) :]
         operands = tuple(map(self.read, inputs))
         self._expose(*operands)
         results = tuple(self.ssa.variable("asm", abi.location_bits(each, self.target)) for each in outputs)
         self.effects.append(Assembly("asm", results, operands, statement=wanted))
         for register in wanted.clobbers:
-            self.places.pop(register if register != SP else None, None)
+            self.places.pop(register, None)
         for register, result in zip(outputs, results, strict=True):
             self.write(register, result)
 
@@ -343,7 +359,8 @@ class _Lifter:
     def _transfer(self, node: Node, label: int) -> Terminator | None:
         step, kind = node.step, node.kind
         if kind == "branch":
-            return Branch(self._value(step), *(Edge(self.control.labels[each]) for each in node.successors))
+            then, otherwise = (Edge(self.control.labels[each]) for each in node.successors)
+            return Branch(self._value(step), then, otherwise)
         if kind == "stop":
             if step.action == "unknown":
                 raise step.unknown()
@@ -390,7 +407,7 @@ class _Lifter:
 
     def _starts(self, offset: int) -> Iterable[Term]:
         functions = self.machine.image.functions
-        inlined = (name for name in self.interface.layout.inlined if name in functions)  # type: ignore[attr-defined]
+        inlined = (name for name in self.interface.layout.inlined if name in functions)
         return (self.machine.address(name) for name in inlined if functions[name].start == offset)
 
     def _call(self, node: Node, callee: Term) -> None:
@@ -405,8 +422,12 @@ class _Lifter:
         results = (
             None
             if name in interface.signature.not_routines
+            else {A0: Term(_THREAD_LOCAL, self.xlen, (self.read(A0),))}
+            if name == TLS_ROUTINE
             else routine_results(name, self.read, self.target)
         )
+        if results is not None and interface.is_timed and name != TLS_ROUTINE:
+            raise UnprovedError(f"it calls {name}, whose time may depend on data")
         if results is None:
             wanted = (
                 interface.arguments.get(name, ()) if name else set[int]().union(*interface.arguments.values())
@@ -460,31 +481,12 @@ class _Lifter:
 
     # Once every value is known.
 
-    def _table(self, destination: Term) -> tuple[Term, Term, list[int]] | None:
-        """The loaded word, its offset in the table, and the entries."""
-        parts = _addends(self.ssa.resolved(destination))
-        loaded = [each for each in parts if (each.args[0] if each.op == "sext" else each) in self.loads]
-        if len(loaded) != 1 or (load := self.loads[(loaded[0].args or loaded)[0]]).size != 4:
-            return None
-        terms = _addends(load.address)
-        starts = [each for each in terms if each.op == "symbol"]
-        if len(starts) != 1:
-            return None
-        name, tables = starts[0].name, self.machine.image.tables
-        first = min((at for each, at in tables if each == name), default=0)
-        offset = sum(each.signed_value for each in terms if each.is_const)
-        first = offset if (name, offset) in tables and first else first
-        entries, base = list[int](), None
-        while (entry := tables.get((name, first + 4 * len(entries)))) and (not entries or entry.base == base):
-            entries, base = [*entries, entry.destination], entry.base
-        rest = sorted((each for each in parts if each is not loaded[0]), key=lambda each: each.is_const)
-        if not entries or rest != (_addends(self.machine.address(*base)) if base else []):
-            return None
-        return load.result, load.address - self.machine.address(name, first), entries
+    def _table(self, destination: Term) -> JumpTable | None:
+        return jump_table(self.ssa.resolved(destination), self.loads, self.machine)
 
     def new_tables(self) -> dict[int, Sequence[int]]:
         found = ((node, self._table(to)) for node, to in self.jumps.values() if node.kind == "leave")
-        return {node.step.offset: table[2] for node, table in found if table}
+        return {node.step.offset: table.entries for node, table in found if table}
 
     def finish(self) -> Lifted:
         for found, wanted, what in self.duties:
@@ -496,48 +498,51 @@ class _Lifter:
         for label, (node, destination) in self.jumps.items():
             if isinstance(end := blocks[label].terminator, Switch):
                 table = self._table(destination)
-                if not table or table[2] != [each.offset for each in node.successors]:
+                if not table or table.entries != [each.offset for each in node.successors]:
                     raise UnprovedError("could not tell where a jump through a table leads")
                 cases = tuple((4 * index, edge) for index, edge in end.cases)
-                blocks[label] = replace(blocks[label], terminator=Switch(table[1], cases, Edge(-1)))
+                blocks[label] = replace(blocks[label], terminator=Switch(table.offset, cases, Edge(-1)))
                 blocks[-1] = Block((), (), Unreachable())
-                dropped.add(table[0])
+                dropped.add(table.loaded)
         for result, load in self.loads.items():
-            if value := self._constant(load):
+            if value := fixed_value(load, self.machine, self.interface.signature.symbols):
                 values[result] = value
         dropped.update(values)
         for label, block in blocks.items() if dropped else ():
             kept = (
-                Intrinsic(UNSPECIFIED, each.defs) if isinstance(each, Load) and each.result in dropped else each
+                Intrinsic(UNSPECIFIED, each.defs)
+                if isinstance(each, Load) and each.result in dropped
+                else each
                 for each in block.effects
                 if not isinstance(each, Load) or each.result not in values
             )
             blocks[label] = replace(block, effects=tuple(kept))
         places = {
-            (place if isinstance(place, int) else abi.STACK + place[0] // self.word): term
+            (abi.STACK + place[0] // self.word if isinstance(place, tuple) else place): term
             for place, term in self.first.items()
-        }  # type: ignore[index]
-        parameters = tuple(Passed(term, register=place) for place, term in places.items() if place != SP)
-        function = Function(self.name, parameters, blocks)
-        function = (
-            map_operands(function, lambda term: transform(term, normalized, values)) if values else function
+        }
+        parameters = tuple(
+            Passed(term, register=place)
+            for place, term in places.items()
+            if isinstance(place, int) and place != SP
         )
+        function = Function(self.name, parameters, blocks)
+        if values or any(
+            node.callee == TLS_ROUTINE for each in self.control.blocks.values() for node in each
+        ):
+            function = map_operands(function, lambda term: transform(term, self._settled, values))
         return Lifted(
             Located(function, {}, bool(self.interface.frame.areas)), self.frame.realignment, self.relied_on
         )
 
-    def _constant(self, load: Load) -> Term | None:
-        base, offset = split_sum(load.address)
-        image, name = self.machine.image, base.name if base.op == "symbol" else ""
-        if name.startswith(GOT) and not offset and 8 * load.size == self.xlen:
-            return self.machine.address(name.removeprefix(GOT))
-        if min(image.aligns.get(name, 1), offset & -offset or load.align) >= load.align:
-            for start, data in (
-                image.constants.get(name, ()) if name not in self.interface.signature.symbols else ()
-            ):
-                if 0 <= offset - start <= len(data) - load.size:
-                    return const(int.from_bytes(data[offset - start :][: load.size], "little"), 8 * load.size)
-        return None
+    def _settled(self, term: Term) -> Term:
+        if (
+            term.op == _THREAD_LOCAL
+            and (index := term.args[0]).op == "symbol"
+            and index.name.startswith(TLS_INDEX)
+        ):
+            return self.machine.address(index.name.removeprefix(TLS_INDEX))
+        return normalized(term)
 
     def _require_no_bare_slot(self) -> None:
         incoming: dict[Term, list[Term]] = {}
@@ -554,18 +559,15 @@ class _Lifter:
             raise UnprovedError("a stack slot lies below the stack pointer")
 
 
+@cache
+def _takes_variable_time(row: Instruction) -> bool:
+    if row.kind != "compute":
+        return row.kind == "float"
+    meaning = row.meaning(*(var(name, row.xlen) for name in row.operands))
+    return any(term.op in VARIABLE_TIME for term in postorder([meaning]))
+
+
 def _low_bits(value: Term, bits: int) -> Term:
     return (
         value.args[1] if value.op == "concat" and value.args[1].width == bits else fold(resize(value, bits))
     )
-
-
-def _addends(term: Term) -> list[Term]:
-    found, pending = [], [term]
-    while pending and len(found) < 16:
-        each = pending.pop()
-        if each.op == "add":
-            pending += each.args[::-1]
-        else:
-            found.append(each)
-    return found + pending

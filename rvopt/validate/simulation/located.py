@@ -26,9 +26,13 @@ from rvopt.validate.machine import normalized, split_sum
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.routines import routine_results
 from rvopt.validate.scope import is_barrier
+from rvopt.validate.statements import anonymous
 from rvopt.validate.subject import BULK
 
 BARRIER = "barrier"  # An intrinsic with no code, which no access may pass.
+TIMED = "timed"  # One that marks the operands of an instruction whose time may depend on them.
+VARIABLE_TIME = ("mul", "mulhu", "mulhs", "mulhsu", "udiv", "sdiv", "urem", "srem")
+TLS_ROUTINE = "__tls_get_addr"
 
 
 @dataclass(frozen=True)
@@ -132,17 +136,37 @@ class _Locator:
             yield Intrinsic(BARRIER)
         elif effect.name == "read_register" and effect.operands[0].value == TP:
             self.meanings[effect.results[0]] = self.parameter(TP)
-        elif isinstance(effect, Assembly | MachineEffect) or effect.name in (*BULK, "trap", "debugtrap"):
+        elif isinstance(effect, Assembly):
+            yield self._statement(effect)
+        elif isinstance(effect, MachineEffect) or effect.name in (*BULK, "trap", "debugtrap"):
             yield effect
         else:
             raise UnprovedError(f"it uses {effect.name}")
+
+    def _statement(self, effect: Assembly) -> Assembly:
+        """A floating-point value takes its whole register."""
+        statement, results, operands = effect.statement, list(effect.results), list(effect.operands)
+        for index, each in enumerate(statement.operands if self.target.flen else ()):
+            if each.floating:
+                operands[index] = abi.boxed(resize(operands[index], each.floating), self.target)
+        for index, each in enumerate(statement.results if self.target.flen else ()):
+            if each.floating:
+                results[index] = self.in_float_register(results[index], each.floating, F0)
+        return Assembly("asm", tuple(results), tuple(operands), statement=anonymous(statement))
+
+    def in_float_register(self, term: Term, bits: int, register: int) -> Term:
+        whole = self.location(register, abi.promised_of(Passed(var("", bits)), register, self.target))
+        self.meanings[term] = resize(resize(whole, bits), term.width, "sext")
+        return whole
 
 
 class _SourceLocator(_Locator):
     """For a function as it was read."""
 
-    def __init__(self, function: Function, signature: Signature, fuses: Container[str]) -> None:
-        super().__init__(function, signature, {})
+    def __init__(
+        self, function: Function, signature: Signature, fuses: Container[str], known: Mapping[Term, Facts]
+    ) -> None:
+        super().__init__(function, signature, known)
         self._fuses = fuses
         self._entering: list[Effect] = []
         self._answer = var("address of the result", self.xlen)
@@ -168,7 +192,7 @@ class _SourceLocator(_Locator):
         return fused if fused.op in self._fuses else operate(f"{kind}.add", operate(f"{kind}.mul", x, y), z)
 
     def _received(self, values: Sequence[Passed], places: Sequence[Sequence[int]]) -> tuple[Passed, ...]:
-        found = []
+        found: list[Passed] = []
         for value, its in zip(values, places, strict=True):
             facts = abi.promised_of(value, its[-1], self.target)
             words = [self.location(place, facts if place == its[-1] else None) for place in its]
@@ -265,9 +289,7 @@ class _CheckpointLocator(_Locator):
         for each in values:
             assert each.register is not None
             if each.register >= F0:
-                facts = abi.promised_of(Passed(var("", each.floating)), each.register, self.target)
-                whole = self.location(each.register, facts)
-                self.meanings[each.term] = resize(resize(whole, each.floating), each.term.width, "sext")
+                whole = self.in_float_register(each.term, each.floating, each.register)
                 each = Passed(whole, register=each.register)
             found.append(each)
         return tuple(found)
@@ -309,6 +331,7 @@ class _CheckpointLocator(_Locator):
             elif isinstance(effect, Intrinsic) and effect.name in ARITY:  # Pinned, in constant-time code.
                 operands = tuple(map(self.current, effect.operands))
                 self.meanings[effect.results[0]] = Term(effect.name, self.xlen, operands)
+                effects.append(Intrinsic(TIMED, (), operands))
             else:
                 effects += self.intrinsic(effect) if isinstance(effect, Intrinsic) else [effect]
         end = block.terminator
@@ -321,6 +344,9 @@ class _CheckpointLocator(_Locator):
     def _call(self, call: Call) -> Iterator[Effect]:
         name = call.callee.name if call.callee.op == "symbol" else ""
         arguments = {place: self.current(term) for place, term in at(call.arguments).items()}
+        if name == TLS_ROUTINE and name not in self.signature.not_routines and call.results:
+            self.meanings[call.results[0].term] = arguments[A0]  # The symbol, which stands for both.
+            return
         results = (
             None if name in self.signature.not_routines else routine_results(name, arguments.get, self.target)
         )
@@ -334,9 +360,11 @@ class _CheckpointLocator(_Locator):
             )
 
 
-def locate_source(function: Function, signature: Signature, fuses: Container[str]) -> Located:
+def locate_source(
+    function: Function, signature: Signature, fuses: Container[str], known: Mapping[Term, Facts] | None = None
+) -> Located:
     """`fuses` has the operators, such as f32.fma, that the target has an instruction for."""
-    return _SourceLocator(function, signature, fuses).run()
+    return _SourceLocator(function, signature, fuses, known or {}).run()
 
 
 def locate_checkpoint(function: Function, signature: Signature, known: Mapping[Term, Facts]) -> Located:

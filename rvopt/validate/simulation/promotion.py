@@ -21,7 +21,7 @@ _MOST_ROUNDS = 4  # Promoting a pointer may show that what it points to does not
 
 
 def promoted(function: Function, wanted: Collection[int]) -> Function:
-    """Those of the wanted slots that can be. What nothing wrote is zero, which is one of the allowed values."""
+    """Those of the wanted slots that can be. What nothing wrote is zero, one of the allowed values."""
     for number in range(_MOST_ROUNDS if wanted else 0):
         done: dict[Term, Term] = {}
         function = map_operands(function, lambda term, done=done: transform(term, normalized, done))  # type: ignore[misc]
