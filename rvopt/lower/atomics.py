@@ -163,15 +163,8 @@ class _Expansion:
     def _start_loop(self, width: int, address: Term) -> tuple[int, Term]:
         """A loop whose variable starts as a guess at what is in memory."""
         first, old, loop = self.context.variable(width), self.context.variable(width), self.context.label()
-        self.builder.add(
-            Load(
-                first,
-                address,
-                width // 8,
-                min(width // 8, 4 if self.is_inline else self.atomic.aligns[0]),
-                True,
-            )
-        )
+        align = width // 8 if self.is_inline else min(width // 8, self.atomic.aligns[0])
+        self.builder.add(Load(first, address, width // 8, align, True))
         self.builder.end(Jump(Edge(loop, (first,))))
         self.builder.start(loop, old)
         return loop, old

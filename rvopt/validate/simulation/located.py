@@ -181,6 +181,9 @@ class _SourceLocator(_Locator):
             else:
                 passed.append(each)
         self.parameters = at(self._received(passed, abi.locations(passed, self.target)[0]))
+        # Temporaries are numbered in the order of the source's text, as the compiler's are.
+        effects = (effect for block in function.blocks.values() for effect in block.effects)
+        self._calls = {id(each): list(self._call(each)) for each in effects if isinstance(each, Call)}
 
     def _step(self, term: Term) -> Term:
         kind, _, action = term.op.partition(".")
@@ -213,7 +216,7 @@ class _SourceLocator(_Locator):
         effects, self._entering, end = self._entering, [], block.terminator
         for effect in block.effects:
             if isinstance(effect, Call):
-                effects += self._call(effect)
+                effects += self._calls[id(effect)]
             else:
                 effects += self._intrinsic(effect) if isinstance(effect, Intrinsic) else [effect]
         if isinstance(end, Return):

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import count
 
 from rvopt.ir.cfg import Dominators, successors
 from rvopt.ir.effects import Effect, Intrinsic
-from rvopt.ir.function import Branch, Edge, Function, Jump, Switch, all_terms, definitions, edges
-from rvopt.rewrite.term import Term, postorder
+from rvopt.ir.function import Block, Branch, Edge, Function, Jump, Switch, all_terms, definitions, map_edges
+from rvopt.rewrite.term import Term, const, postorder
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.effects import Matcher
 from rvopt.validate.simulation.located import TIMED, VARIABLE_TIME, Located
@@ -35,29 +36,45 @@ def _operands_in(roots: Iterable[Term]) -> set[Term]:
 
 def as_source(located: Located, is_read: bool) -> tuple[Located, Exposed]:
     """The function as it was read computes a term wherever it uses it. A checkpoint has marks, which go."""
-    function = located.function
-    own: dict[int, set[Term]] = {}
+    function = _with_edges_split(located.function) if is_read else located.function
+    own, blocks = dict[int, set[Term]](), {}
     for label, block in function.blocks.items():
-        uses = [term for each in block.effects if is_read or _is_mark(each) for term in each.uses]
-        own[label] = _operands_in([*uses, *block.terminator.uses]) if is_read else set(uses)
-    blocks = {
-        label: replace(block, effects=tuple(each for each in block.effects if not _is_mark(each)))
-        for label, block in function.blocks.items()
-    }
-    return replace(located, function=replace(function, blocks=blocks)), _exposed(function, own, is_read)
+        end = block.terminator
+        if is_read:
+            sent = end.edge.arguments if isinstance(end, Jump) else ()
+            own[label] = _operands_in(
+                [*(term for each in block.effects for term in each.uses), *end.uses, *sent]
+            )
+        else:
+            own[label] = {term for each in block.effects if _is_mark(each) for term in each.uses}
+        # The source would pass a jump at once, and forget the operands before the code has used them.
+        if own[label] and isinstance(end, Jump):
+            end = Switch(const(0, 1), (), end.edge)
+        blocks[label] = Block(
+            block.parameters, tuple(each for each in block.effects if not _is_mark(each)), end
+        )
+    return replace(located, function=replace(function, blocks=blocks)), _exposed(function, own)
 
 
-def _exposed(function: Function, own: dict[int, set[Term]], counts_edges: bool) -> Exposed:
+def _with_edges_split(function: Function) -> Function:
+    """Those out of a branch whose arguments multiply or divide."""
+    blocks, labels = dict(function.blocks), count(max(function.blocks) + 1)
+
+    def split(edge: Edge) -> Edge:
+        if not _operands_in(edge.arguments):
+            return edge
+        blocks[label := next(labels)] = Block((), (), Jump(edge))
+        return Edge(label)
+
+    for label, block in function.blocks.items():
+        if not isinstance(block.terminator, Jump):
+            blocks[label] = replace(block, terminator=map_edges(block.terminator, split))
+    return replace(function, blocks=blocks)
+
+
+def _exposed(function: Function, own: dict[int, set[Term]]) -> Exposed:
     """Those of a block's dominators, and those that lie on every way from it out of the function."""
-    graph, home = successors(function), definitions(function)
-    ways = {
-        label: [
-            (edge.target, _operands_in(edge.arguments if counts_edges else ()))
-            for edge in edges(function.blocks[label].terminator)
-        ]
-        for label in graph
-    }
-    every = set[Term]().union(*own.values(), *(terms for each in ways.values() for _, terms in each))
+    graph, home, every = successors(function), definitions(function), set[Term]().union(*own.values())
     homes = {term: {home.get(each) for each in postorder([term])} for term in every}
     leaving = {label for label in graph if not graph[label]}
     while more := {label for label in graph if not leaving.isdisjoint(graph[label])} - leaving:
@@ -66,19 +83,16 @@ def _exposed(function: Function, own: dict[int, set[Term]], counts_edges: bool) 
     while ahead != before:
         before = dict(ahead)
         for label in reversed(graph):
-            later = [sent | {x for x in ahead[to] if to not in homes[x]} for to, sent in ways[label]]
+            later = [{term for term in ahead[each] if each not in homes[term]} for each in graph[label]]
             ahead[label] = own[label] | (set.intersection(*later) if later else set())
-    dominators = Dominators(graph)
-    order = {term: place for place, term in enumerate(all_terms(function))}
-    return {
-        label: sorted(
-            ahead[label].union(
-                *(own[x] for x in dominators.preorder if own[x] and dominators.dominates(x, label))
-            ),
-            key=order.__getitem__,
+    dominators, order = Dominators(graph), {term: place for place, term in enumerate(all_terms(function))}
+    found = {}
+    for label in dominators.preorder:
+        behind = (
+            own[each] for each in dominators.preorder if own[each] and dominators.dominates(each, label)
         )
-        for label in dominators.preorder
-    }
+        found[label] = sorted(ahead[label].union(*behind), key=order.__getitem__)
+    return found
 
 
 class _TimedMatcher(Matcher):
