@@ -19,7 +19,7 @@ from rvopt.pipeline import Compiled, Job, compile_modules, with_data_placed
 from rvopt.settings import AssemblerOptions, SectionOptions, Settings
 
 if TYPE_CHECKING:
-    from rvopt.validate.compiled import Verified
+    from rvopt.validate.compiled import Build, Verified
     from rvopt.validate.proof import Proof
 
 
@@ -42,6 +42,16 @@ def compile_source(source: Source, settings: Settings, title: str = "") -> Compi
     if isinstance(compiled, InputError):
         raise compiled
     return Compilation(job, compiled)
+
+
+def build_of(job: Job, compiled: Sequence[Compiled]) -> Build:
+    from rvopt.validate.compiled import Build
+
+    pairs = (pair for each in compiled for pair in ((each.code.name, each.witness), *each.aliases))
+    witnesses = {name: witness for name, witness in pairs if witness}
+    variables = job.source.module.data if job.data_as_read is None else job.data_as_read
+    constant_time = {name for name in witnesses if job.options_of(name).constant_time}
+    return Build(job.source, variables, constant_time, witnesses, job.settings.jobs)
 
 
 def _with_shared_code(module: Module, compiled: list[Compiled]) -> Module:
@@ -81,22 +91,23 @@ class Compilation:
             raise RefutedError("\n".join(refuted))
 
     def _verify(self, job: Job) -> Verified:
-        from rvopt.validate.compiled import Verified, all_undecided, verify_object
+        from rvopt.validate.compiled import Verified, verify_object
         from rvopt.validate.objects import ObjectFile
         from rvopt.validate.statements import marked_statements
 
+        build = build_of(job, self._compiled)
         try:
             file = ObjectFile(self.to_object(), job.source.name)
         except InputError as error:  # Other formats can still be written.
             cause = str(error).splitlines()[0].removeprefix(f"{job.source.name}: ")
-            return Verified(all_undecided(self._compiled, f"there is no object to read back: {cause}"))
+            return Verified(build.all_undecided(f"there is no object to read back: {cause}"))
         marked = []
         if any(code.has_assembly for code in self._codes):
             at_file_scope = job.source.module.assembly
             marked = marked_statements(
                 self._assembled, lambda text: self._assemble(text)[0], file, at_file_scope
             )
-        return verify_object(job, self._compiled, file, marked)
+        return verify_object(build, file, marked)
 
     def _outcomes(self, status: str, prefix: str) -> list[str]:
         return [

@@ -11,6 +11,7 @@ from pathlib import Path
 from rvopt.compare.peers import PEERS, PeerJob
 from rvopt.compare.pricing import charge_branches, price_object
 from rvopt.compare.report import Priced, Row, Skipped, Usage
+from rvopt.compilation import build_of
 from rvopt.emit import write_object
 from rvopt.errors import RefutedError
 from rvopt.frontend.llvm.module import heads
@@ -82,7 +83,7 @@ def _prove(
         replace(source, module=replace(source.module, symbols=symbols)), options, settings, one_function=True
     )
     compiled = [each for each in results if isinstance(each, Compiled)]
-    proofs = verify_functions(job, compiled, ObjectFile(_object(compiled, source), source.name))
+    proofs = verify_functions(build_of(job, compiled), ObjectFile(_object(compiled, source), source.name))
     for name, proof in proofs.items():
         if proof.status == "refuted":
             raise RefutedError(f"{source.name}: in function '{name}': " + "\n  ".join(proof.lines()))

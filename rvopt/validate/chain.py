@@ -101,7 +101,12 @@ class Chain:
         )
 
     def located(self, checkpoint: Checkpoint) -> Located:
-        return locate_checkpoint(checkpoint.function, self._signature, checkpoint.known)
+        located = locate_checkpoint(checkpoint.function, self._signature, checkpoint.known)
+        for index in sorted(located.scratch):
+            if self._numbers[index : index + 1] != [-1]:  # The source has no such slot.
+                self._numbers[len(self._numbers) :] = [-1] * (index - len(self._numbers))
+                self._numbers.insert(index, -1)
+        return located
 
     def prove_passes(self, checkpoints: Sequence[tuple[str, Located]]) -> None:
         """From the source to the last of them. Each comes with the last pass before it."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rvopt.emit.sections import output_names
+from rvopt.frontend.source import Source
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Call
 from rvopt.ir.function import Function, has_vectors
-from rvopt.ir.module import Module, is_internal
+from rvopt.ir.module import Data, Module, is_internal
 from rvopt.ir.printer import print_function
 from rvopt.isel import store
 from rvopt.support.workers import run_all
@@ -27,6 +28,7 @@ from rvopt.validate.simulation.lifting import Lifted
 from rvopt.validate.simulation.located import Located
 from rvopt.validate.simulation.order import Order
 from rvopt.validate.simulation.stack_guard import PROTECTED
+from rvopt.validate.simulation.timing import is_oblivious
 from rvopt.validate.statements import Marked, statements_of
 from rvopt.validate.subject import Globals, Subject, symbols_of
 from rvopt.validate.trials import random_trials
@@ -34,9 +36,6 @@ from rvopt.validate.variables import data_faults
 from rvopt.validate.vector import prove_vectors
 from rvopt.validate.whole import prove_whole
 from rvopt.validate.witness import Witness, read_checkpoints
-
-if TYPE_CHECKING:
-    from rvopt.pipeline import Compiled, Job
 
 _EFFORT = 1.5  # For the proof in which all of memory is one term.
 _TRIALS = 200
@@ -54,29 +53,29 @@ class Verified(NamedTuple):
     data_faults: Sequence[str] = ()
 
 
-def _witnesses(compiled: Sequence[Compiled]) -> dict[str, Witness]:
-    pairs = (pair for each in compiled for pair in ((each.code.name, each.witness), *each.aliases))
-    return {name: witness for name, witness in pairs if witness}
+@dataclass(frozen=True)
+class Build:
+    """What an object is to be proved against."""
+
+    source: Source
+    variables: Sequence[Data]  # As they were read, before any were merged.
+    constant_time: Container[str]  # The functions that must keep it.
+    witnesses: Mapping[str, Witness]  # By function.
+    processes: int
+
+    def all_undecided(self, reason: str) -> dict[str, Proof]:
+        return dict.fromkeys(self.witnesses, Proof("undecided", reason=reason))
 
 
-def all_undecided(compiled: Sequence[Compiled], reason: str) -> dict[str, Proof]:
-    return dict.fromkeys(_witnesses(compiled), Proof("undecided", reason=reason))
-
-
-def verify_object(
-    job: Job, compiled: Sequence[Compiled], file: ObjectFile, marked: Sequence[Marked] = ()
-) -> Verified:
+def verify_object(build: Build, file: ObjectFile, marked: Sequence[Marked] = ()) -> Verified:
     """Every proof takes the data to be the source's, so none holds if it is not."""
-    module = job.source.module
-    if faults := data_faults(file, module, module.data if job.data_as_read is None else job.data_as_read):
-        return Verified(all_undecided(compiled, f"in the object, {faults[0]}"), faults)
-    return Verified(verify_functions(job, compiled, file, marked))
+    if faults := data_faults(file, build.source.module, build.variables):
+        return Verified(build.all_undecided(f"in the object, {faults[0]}"), faults)
+    return Verified(verify_functions(build, file, marked))
 
 
-def verify_functions(
-    job: Job, compiled: Sequence[Compiled], file: ObjectFile, marked: Sequence[Marked] = ()
-) -> dict[str, Proof]:
-    module, witnesses = job.source.module, _witnesses(compiled)
+def verify_functions(build: Build, file: ObjectFile, marked: Sequence[Marked] = ()) -> dict[str, Proof]:
+    module, witnesses = build.source.module, build.witnesses
     images, data, spelled = own_images(file, module), Globals.of(module), output_names(module)
     clobbers = {
         name: each.clobbers
@@ -88,7 +87,7 @@ def verify_functions(
         if name not in images:
             return _Outcome(Proof("undecided", reason="the object does not define it"))
         source, image, symbol = module.functions[name](), images[name], file.symbols[spelled(name)]
-        if job.options_of(name).constant_time:
+        if name in build.constant_time:
             source = replace(source, attributes=source.attributes | {"constant-time"})
         shift, end = image.entry - symbol.offset, symbol.offset + symbol.size
         own = [
@@ -97,11 +96,11 @@ def verify_functions(
             if each.section == symbol.section and symbol.offset <= each.extent.start < end
             if each.extent.stop <= end
         ]
-        subject = Subject(source, data, image, job.source.target_of(name), clobbers=clobbers)
+        subject = Subject(source, data, image, build.source.target_of(name), clobbers=clobbers)
         return _Function(subject, module, witnesses[name], own).outcome()
 
     sizes = [len(each.checkpoints) for each in witnesses.values()]
-    outcomes = run_all([partial(prove, name) for name in witnesses], job.settings.jobs, sizes, "Proving")
+    outcomes = run_all([partial(prove, name) for name in witnesses], build.processes, sizes, "Proving")
     return _with_promises(dict(zip(witnesses, outcomes, strict=True)))
 
 
@@ -217,7 +216,8 @@ class _Function:
         with suppress(UnprovedError):
             if is_one_piece:
                 whole = prove_whole(plain, _EFFORT)  # It says nothing of time.
-                return proof if is_timed and whole.status == "proved" else whole
+                may_leak = is_timed and not (self.lifted and is_oblivious(self.lifted.located.function))
+                return proof if may_leak and whole.status == "proved" else whole
         found = random_trials(plain, _TRIALS)
         return Proof("refuted", counterexample=found) if found else proof
 

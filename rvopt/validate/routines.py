@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import cache
+from typing import Protocol
 
 from rvopt.ir.effects import Passed
 from rvopt.isel.riscv.op import A0
@@ -115,7 +116,18 @@ def _comparison(name: str, op: str, x: Term, y: Term) -> Term:
     return -number if test in ("gt", "ge") else number
 
 
-def routine_results(name: str, read: Callable[[int], Term | None], target: Target) -> dict[int, Term] | None:
+class RoutineMemory(Protocol):
+    """For values of over two words, which pass by their addresses."""
+
+    def take(self, address: Term, width: int) -> Term:
+        """The routine may change it afterwards."""
+
+    def give(self, address: Term, value: Term) -> None: ...
+
+
+def routine_results(
+    name: str, read: Callable[[int], Term | None], target: Target, memory: RoutineMemory | None = None
+) -> dict[int, Term] | None:
     """What a routine leaves in the locations of its result. None if the name is no routine's."""
 
     def word(place: int) -> Term:
@@ -137,11 +149,17 @@ def routine_results(name: str, read: Callable[[int], Term | None], target: Targe
     passed = [
         Passed(var("", each.bits), floating=each.bits * bool(each.precision)) for each in operator.types
     ]
-    if any(abi.is_indirect(each, target) for each in passed):
+    is_indirect = [abi.is_indirect(each, target) for each in passed]
+    if any(is_indirect) and not memory:
         return None
-    values = []
-    for kind, places in zip(operator.operands, abi.locations(passed[1:], target)[0], strict=True):
+    pointer = Passed(var("", target.xlen))
+    arguments = [
+        pointer if is_indirect[at] else each for at, each in enumerate(passed) if at or is_indirect[0]
+    ]
+    located, values = abi.locations(arguments, target)[0][is_indirect[0] :], []
+    for kind, places, in_memory in zip(operator.operands, located, is_indirect[1:], strict=True):
         whole = concat(word(places[1]), word(places[0])) if places[1:] else word(places[0])
+        whole = memory.take(whole, kind.bits) if memory and in_memory else whole
         value = resize(whole, kind.bits)
         if kind.bits < whole.width and (not kind.precision or places[0] != min(places[0], 31)):
             proper = abi.boxed(value, target) if kind.precision else resize(value, whole.width, "sext")
@@ -155,6 +173,9 @@ def routine_results(name: str, read: Callable[[int], Term | None], target: Targe
         result = Passed(
             floats.operate(op, *values), "" if passed[0].floating else "sext", floating=passed[0].floating
         )
+    if memory and is_indirect[0]:
+        memory.give(word(A0), result.term)
+        return {}
     (places,), _ = abi.locations([result], target)
     contents = dict(zip(places, abi.contents_of(result, places[0], target), strict=True))
     read = contents.get

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, reduce
 
 from rvopt.ir.effects import Assembly, Call, Effect, Intrinsic, Load, MachineEffect, Passed, Store
 from rvopt.ir.function import (
@@ -27,7 +27,19 @@ from rvopt.isel.riscv import zcmp
 from rvopt.isel.riscv.instruction import FORMATS, Instruction
 from rvopt.isel.riscv.op import A0, F0, GP, RA, REGISTER_NAMES, SP, T1, TP, Op, Register
 from rvopt.rewrite.evaluate import fold
-from rvopt.rewrite.term import Term, apply, compare, const, postorder, resize, select, symbol, transform, var
+from rvopt.rewrite.term import (
+    Term,
+    apply,
+    compare,
+    concat,
+    const,
+    postorder,
+    resize,
+    select,
+    symbol,
+    transform,
+    var,
+)
 from rvopt.validate import abi
 from rvopt.validate.image import CODE, TLS_INDEX, Image
 from rvopt.validate.machine import Machine, Step, normalized
@@ -415,7 +427,7 @@ class _Lifter:
         if self.frame.depth(self.places) % abi.stack_alignment(self.target):
             raise UnprovedError("the stack is not aligned at a call")
         self.places.pop(_STATUS, None)
-        changed = self.usual
+        changed, self._taken = self.usual, list[Term]()
         if name in interface.clobbers:
             self.relied_on.add(name)
             changed = [each for each in changed if each in interface.clobbers[name]]
@@ -424,8 +436,10 @@ class _Lifter:
             if name in interface.signature.not_routines
             else {A0: Term(_THREAD_LOCAL, self.xlen, (self.read(A0),))}
             if name == TLS_ROUTINE
-            else routine_results(name, self.read, self.target)
+            else routine_results(name, self.read, self.target, self)
         )
+        for address in self._taken:
+            self.store(address, self.anything(self.xlen))
         if results is not None and interface.is_timed and name != TLS_ROUTINE:
             raise UnprovedError(f"it calls {name}, whose time may depend on data")
         if results is None:
@@ -452,6 +466,17 @@ class _Lifter:
         for register in changed:
             self.places.pop(register, None)
         self.places.update(results.items())
+
+    def take(self, address: Term, width: int) -> Term:
+        words = [normalized(address + at) for at in range(0, width // 8, self.word)]
+        self._taken += words
+        return reduce(lambda low, high: concat(high, low), [self.load(each, self.word) for each in words])
+
+    def give(self, address: Term, value: Term) -> None:
+        for index, word in enumerate(abi.words_of(value, "", self.target)):
+            self.store(normalized(address + index * self.word), word)
+            if normalized(address + index * self.word) in self._taken:
+                raise UnprovedError("a routine's result overlaps its operand")
 
     def _has_word(self, place: int) -> bool:
         return self.frame.is_private(

@@ -26,6 +26,7 @@ from rvopt.validate.machine import normalized, split_sum
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.routines import routine_results
 from rvopt.validate.scope import is_barrier
+from rvopt.validate.simulation.promotion import promoted
 from rvopt.validate.statements import anonymous
 from rvopt.validate.subject import BULK
 
@@ -40,6 +41,7 @@ class Located:
     function: Function
     known: Mapping[Term, Facts] = field(default_factory=dict)
     has_frame: bool = False  # Some of its frame can be reached through pointers.
+    scratch: frozenset[int] = frozenset()  # The slots that only passed values to and from routines.
 
 
 @dataclass(frozen=True)
@@ -286,6 +288,18 @@ class _CheckpointLocator(_Locator):
     def __init__(self, function: Function, signature: Signature, known: Mapping[Term, Facts]) -> None:
         super().__init__(function, signature, known)
         self.parameters = at(self._received(function.parameters))
+        self._accesses: list[Effect] = []  # Of the latest routine.
+        self.scratch: set[int] = set()
+
+    def take(self, address: Term, width: int) -> Term:
+        self._count += 1
+        self._accesses.append(Load(value := var(f"operand {self._count}", width), address, width // 8, 1))
+        self.scratch.update([address.value] * (address.op == "slot"))
+        return value
+
+    def give(self, address: Term, value: Term) -> None:
+        self._accesses.append(Store(address, value, value.width // 8, 1))
+        self.scratch.update([address.value] * (address.op == "slot"))
 
     def _received(self, values: Sequence[Passed]) -> tuple[Passed, ...]:
         found = []
@@ -351,11 +365,15 @@ class _CheckpointLocator(_Locator):
             self.meanings[call.results[0].term] = arguments[A0]  # The symbol, which stands for both.
             return
         results = (
-            None if name in self.signature.not_routines else routine_results(name, arguments.get, self.target)
+            None
+            if name in self.signature.not_routines
+            else routine_results(name, arguments.get, self.target, self)
         )
+        accesses, self._accesses = self._accesses, []
         if results is None or not results.keys() >= at(call.results).keys():
             yield replace(call, results=self._received(call.results))
             return
+        yield from accesses
         for each in call.results:
             whole = results[each.register or 0]
             self.meanings[each.term] = resize(
@@ -371,7 +389,12 @@ def locate_source(
 
 
 def locate_checkpoint(function: Function, signature: Signature, known: Mapping[Term, Facts]) -> Located:
-    return _CheckpointLocator(function, signature, known).run()
+    located = (locator := _CheckpointLocator(function, signature, known)).run()
+    if not locator.scratch:
+        return located
+    function = promoted(located.function, locator.scratch)
+    used = {term.value for term in all_terms(function) if term.op == "slot"}
+    return Located(function, located.known, bool(used), frozenset(locator.scratch - used))
 
 
 def with_variadic_saves(located: Located, signature: Signature) -> Located:

@@ -39,7 +39,7 @@ long long many(char a, short b, long long c, int d, long long e, int f, long lon
     return a + b + c + d + e + f + g + h + i;
 }
 struct mixed floats(struct mixed m, struct two t) { return (struct mixed){m.f * t.x + m.i, t.y < m.f}; }
-long double wide(long double x, long double y) { return x * y; }
+long double wide(long double x, long double y) { return x < y ? x * y + 1 : (int)x; }
 int saves(int a, int b, int c) { use(0); use(&outside); return a + b * c; }
 int table(int x, int y) {
     switch (x) {
