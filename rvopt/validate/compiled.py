@@ -69,7 +69,8 @@ class Build:
 
 def verify_object(build: Build, file: ObjectFile, marked: Sequence[Marked] = ()) -> Verified:
     """Every proof takes the data to be the source's, so none holds if it is not."""
-    if faults := data_faults(file, build.source.module, build.variables):
+    is_pic = build.source.target.code_model == "pic"
+    if faults := data_faults(file, build.source.module, build.variables, is_pic):
         return Verified(build.all_undecided(f"in the object, {faults[0]}"), faults)
     return Verified(verify_functions(build, file, marked))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -27,13 +28,14 @@ class _Place(NamedTuple):
 _Sum = Counter[str | int]  # The coefficients of symbols, by name; of sections, by number; and of 1, as "".
 
 
-def data_faults(file: ObjectFile, module: Module, variables: Sequence[Data]) -> list[str]:
+def data_faults(file: ObjectFile, module: Module, variables: Sequence[Data], is_pic: bool) -> list[str]:
     """How the object differs from the source. `variables` are as they were read, before any were merged."""
-    return list(_Reader(file, module, variables).faults())
+    return list(_Reader(file, module, variables, is_pic).faults())
 
 
 class _Reader:
-    def __init__(self, file: ObjectFile, module: Module, variables: Sequence[Data]) -> None:
+    def __init__(self, file: ObjectFile, module: Module, variables: Sequence[Data], is_pic: bool) -> None:
+        self._is_pic = is_pic
         self._file, self._module, self._spelled = file, module, output_names(module)
         self._variables = {each.name: each for each in variables}
         self._aliases = {each.name: each for each in module.aliases}
@@ -42,15 +44,15 @@ class _Reader:
         self._places = {name: _Place(each.section, each.offset) for name, each in found if each}
         self._relocations: dict[int, dict[int, list[Relocation]]] = {index: {} for index in file.sections}
         for index, section in file.sections.items():
-            for each in () if section.is_code and not variables else section.relocations:
+            for each in section.relocations:
                 self._relocations[index].setdefault(each.offset, []).append(each)
+        self._offsets = {index: sorted(each) for index, each in self._relocations.items()}
 
     def faults(self) -> Iterator[str]:
         for name in self._aliases:
             root, offset = self._root(name)
-            if name in self._places and self._places.setdefault(
-                root, self._places[name].plus(-offset)
-            ) != self._places[name].plus(-offset):
+            start = self._places[name].plus(-offset) if name in self._places else None
+            if start and self._places.setdefault(root, start) != start:
                 yield f"'{name}' does not lie where '{root}' has it"
         for name, symbol in self._module.symbols.items():
             is_wanted = name in self._variables or name in self._aliases or name in self._module.functions
@@ -133,20 +135,14 @@ class _Reader:
             return "is in another section"
         # The loader writes addresses, and a section that the source names may hold anything else too.
         is_placed = symbol.section or symbol.tls or any(key.endswith("-section") for key in symbol.attributes)
-        may_be_written = is_placed or any(isinstance(part, Address) for part in data.contents)
+        may_be_written = is_placed or (self._is_pic and any(isinstance(x, Address) for x in data.contents))
         if section.is_writable == data.constant and not (data.constant and may_be_written):
             return "can be written" if data.constant else "cannot be written"
-        start, relocations = place.offset, self._relocations[place.section]
+        start, offsets = place.offset, self._offsets[place.section]
         for part in data.contents:
             end = start + size_of((part,))
             found = section.data[start:end]  # Empty where the section holds only zeros.
-            covered = range(start + isinstance(part, Address), end)
-            if any(
-                at in covered
-                for at in (
-                    relocations if len(relocations) < len(covered) else filter(relocations.get, covered)
-                )
-            ):
+            if bisect_left(offsets, start + isinstance(part, Address)) != bisect_left(offsets, end):
                 return "has a relocation that the source does not"
             if isinstance(part, Address):
                 if not self._holds(part, found, _Place(place.section, start)):

@@ -37,7 +37,7 @@ def checked(monkeypatch):
         return assemble(function, target, symbols)
 
     monkeypatch.setattr(pipeline, "assemble", check_and_assemble)
-    monkeypatch.setattr(CodegenContext, "verify", property(lambda _: True, lambda *_: None))
+    monkeypatch.setattr(CodegenContext, "keeps_cut_points", property(lambda _: True, lambda *_: None))
     monkeypatch.setattr(CodegenContext, "shares_code", False)
     return names
 

@@ -131,11 +131,10 @@ def test_what_turns_sharing_off(flag, absent):
     assert [each for each in absent.split() if each in text] == []
 
 
-def test_a_proved_function_stands_alone():
+def test_proofs_change_no_code():
     source = CALLER % ("static", "x + 1") + "int a, b; int sum(void) { return caller(a, b) + b; }"
-    text = assembly(source, "-Oz", "--verify", "-march=rv32imc_zcmp", "-msave-restore")
-    assert not re.search(r"cm\.p|__riscv_save|__rvopt|merged|outlined", text)
-    assert re.search(r"\bs0\b|a1, \d+\(sp\)", body(text, "caller"))
+    flags = "-Oz", "-march=rv32imc_zcmp", "-msave-restore"
+    assert re.sub(r"\t# proved.*\n", "", assembly(source, "--verify", *flags)) == assembly(source, *flags)
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,11 @@ WATCHED = """
 import os, sys
 from rvopt import cli, pipeline
 from rvopt.validate import compiled
-def watch(module, name, what):
-    own = getattr(module, name)
-    setattr(module, name, lambda f, *rest: os.write(1, f"{what}:{f.name} ".encode()) and own(f, *rest))
-watch(pipeline, "lower", "compiled")
-watch(compiled, "verify_function", "proved")
+def watch(owner, name, what, name_of):
+    own = getattr(owner, name)
+    setattr(owner, name, lambda f, *rest: os.write(1, f"{what}:{name_of(f)} ".encode()) and own(f, *rest))
+watch(pipeline, "lower", "compiled", lambda function: function.name)
+watch(compiled._Function, "_prove", "proved", lambda proof: proof.subject.source.name)
 sys.exit(cli.main(sys.argv[1:]))
 """
 SOURCE = """

@@ -130,15 +130,17 @@ def test_options_that_act_at_the_link():
         "-fstack-usage",
         "-mno-global-merge",
     ]
-    assert link("--verify", "-fstack-usage", "-fstack-size-section", "main.o", "twice.o") == ""
+    assert "proved" not in said
+    said = link("--verify", "-fstack-usage", "-fstack-size-section", "main.o", "twice.o")
+    assert re.fullmatch(r"rvopt: proved (\d) of \1 functions? .*; 0 undecided\n", said)
     assert status(32) == 42
     assert Path("program.su").read_text().endswith(":main\t0\tstatic\n")
     assert len(contents("program", ".stack_sizes")) == 5
 
 
 def test_an_undecided_program_is_linked_and_says_so():
-    Path("twice.c").write_text('int twice(int x) { asm("add %0, %0, %0" : "+r"(x)); return x; }')
-    assert "undecided" in link("--verify", "main.c", "twice.c", status=3)
+    Path("twice.c").write_text('__attribute__((naked)) int twice(int x) { asm("add a0, a0, a0; ret"); }')
+    assert "; 1 undecided" in link("--verify", "main.c", "twice.c", status=3)
     assert status(32) == 42
 
 

@@ -75,10 +75,7 @@ def test_json_raw_bytes_and_proofs():
     done = rvopt("compile", "f.c", "--verify", "--emit", "json")
     (function,) = json.loads(done.stdout)["functions"]
     assert function["instructions"] == ["neg a0, a0", "ret"]
-    assert (done.returncode, function["proof"]) == (
-        3,
-        {"status": "undecided", "reason": "it has inline assembly"},
-    )
+    assert (done.returncode, function["proof"]) == (0, {"status": "proved", "method": "whole"})
     done = rvopt("compile", "f.c", "--emit", "hex")
     assert (done.returncode, "raw bytes cannot hold" in done.stderr) == (2, True)
 

@@ -52,7 +52,7 @@ def test_merged_accesses_and_comparisons_run(tmp_path, march, flags):
 
 def test_a_short_comparison_is_inline_unless_builtins_are_off():
     assert "memcmp" not in assembly(COMPARISON % '"abc", 3', "-O2")
-    for flag in "-fno-builtin", "-fno-builtin-memcmp", "-ffreestanding", "--verify":
+    for flag in "-fno-builtin", "-fno-builtin-memcmp", "-ffreestanding":
         assert "\tmemcmp" in assembly(COMPARISON % '"abc", 3', "-O2", flag)
 
 

@@ -228,16 +228,21 @@ def test_accesses_may_be_misaligned_where_the_target_allows(tmp_path):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("float f(float x) { return x * x; }", "floating point"),
-        ("int f(_Atomic int *p) { return ++*p; }", "amoadd"),
-        ("__attribute__((interrupt)) void f(void) {}", "interrupt handler"),
-        ("__thread int x; int f(void) { return x; }", ""),
+        ("void g(void *); void f(int n) { g(__builtin_alloca(n)); }", "alloca"),
+        ('__attribute__((naked)) void f(void) { __asm__("ret"); }', "naked"),
     ],
 )
 def test_what_proofs_do_not_cover_is_undecided(tmp_path, text, reason):
     made = compiled(tmp_path, text, "rv32gc", verify=True)
     assert made.functions[0].proof == "undecided"
     assert reason in made.warnings[-1]
+
+
+def test_a_misaligned_copy_claims_no_alignment(tmp_path, capsys):
+    text = "void f(char *to, int *from) { __builtin_memcpy(to, from, 8); }"
+    compiled(tmp_path, text, flags="-mno-strict-align", print_after=["lower-memcpy"])
+    stores = re.findall(r"store .*size=(\d), align=(\d)", capsys.readouterr().err)
+    assert stores and all(align == "1" for _, align in stores)
 
 
 def test_an_empty_asm_hides_a_value_from_every_rule_and_is_proved(tmp_path):

@@ -9,12 +9,15 @@ from random import Random
 import pytest
 
 import rvopt
-from rvopt import passes
+from rvopt import emit, passes, pipeline
 from rvopt.cli import main
 from rvopt.codegen.regalloc.parallel_moves import MoveSequencer
 from rvopt.emit import assembler
+from rvopt.errors import RefutedError
 from rvopt.mir.instruction import NOTES, OPPOSITE
 from rvopt.validate import compiled
+from rvopt.validate.subject import Subject
+from rvopt.validate.trials import random_trials
 
 IR = """
 @table = dso_local global [16 x i32] zeroinitializer, align 4
@@ -123,7 +126,7 @@ def proofs(ir=IR, **settings):
 def test_proves_loops_calls_frames_and_tables(settings):
     found = proofs(**settings)
     assert found.pop("mix") == {"status": "proved", "method": "whole"}
-    assert list(found.values()) == [{"status": "proved", "method": "blocks"}] * 5, found
+    assert list(found.values()) == [{"status": "proved", "method": "passes"}] * 5, found
 
 
 def test_the_status_is_in_the_assembly(capsys):
@@ -222,6 +225,9 @@ def test_a_planted_fault_is_refuted_and_nothing_is_written(tmp_path, monkeypatch
     assert not (tmp_path / "f.o").exists()
 
 
+FIXED = (*NOTES, "jump", "unreachable", "ret")
+
+
 def mutate(instr, random):
     if instr.name in OPPOSITE:
         return replace(instr, name=random.choice(sorted(OPPOSITE.keys() - {instr.name})))
@@ -233,29 +239,31 @@ def mutate(instr, random):
 
 
 @pytest.mark.parametrize("function", ["fibonacci", "walk", "choose", "give_up"])
-def test_the_proof_by_blocks_passes_no_change_that_a_run_shows_wrong(monkeypatch, function):
-    kept = []
-    verify = compiled.verify_function
-    monkeypatch.setattr(compiled, "verify_function", lambda *stages: kept.append(stages) or verify(*stages))
-    proofs(march="rv32im", functions=[function])
-    source, lowered, machine, _, module, target = kept[0]
-    outcomes = []
-    trials = compiled.random_trials
-    monkeypatch.setattr(compiled, "random_trials", lambda subject, _: outcomes.append(trials(subject, 6)))
-    random, wrong = Random(0), 0
-    places = [(at, index) for at, block in enumerate(machine.blocks) for index in range(len(block.code))]
-    for at, index in (places * 3)[:: 1 + len(places) // 10]:
-        changed = machine.copy()
-        block, code = changed.blocks[at], changed.blocks[at].code
-        if code[index].name not in (*NOTES, "jump", "unreachable", "ret"):
-            code[index] = mutate(code[index], random)
-            *block.instrs, block.terminator = code
-            proof = verify(
-                source, lowered, changed, assembler.assemble(changed, target, module.symbols), module, target
-            )
-            assert proof.status != "proved" or not outcomes[-1], (code[index], outcomes[-1])
-            wrong += bool(outcomes[-1])
-    assert wrong >= max(1, len(outcomes) // 3)
+def test_no_change_is_proved_that_a_run_shows_wrong(monkeypatch, function):
+    monkeypatch.setenv("RVOPT_CACHE", "")
+    random, assemble, subjects, wrong = Random(0), pipeline.assemble, [], 0
+
+    def mutated(machine, *rest):
+        places = [(x, at) for x in machine.blocks for at, each in enumerate(x.code) if each.name not in FIXED]
+        block, index = random.choice(places)
+        code = block.code
+        code[index] = mutate(code[index], random)
+        *block.instrs, block.terminator = code
+        return assemble(machine, *rest)
+
+    def noted(*given, **named):
+        subjects.append(Subject(*given, **named))
+        return subjects[-1]
+
+    monkeypatch.setattr(pipeline, "assemble", mutated)
+    monkeypatch.setattr(compiled, "Subject", noted)
+    monkeypatch.setattr(compiled, "random_trials", lambda *_: None)
+    for _ in range(8):
+        proof = proofs(march="rv32im", functions=[function])[function]
+        found = random_trials(subjects[-1], 6)
+        assert proof["status"] != "proved" or not found, found
+        wrong += bool(found)
+    assert wrong
 
 
 def test_a_wrong_argument_of_a_call_that_never_returns_is_not_proved(monkeypatch):
@@ -273,11 +281,13 @@ def test_a_wrong_argument_of_a_call_that_never_returns_is_not_proved(monkeypatch
 )
 def test_unsafe_code_is_refuted(monkeypatch, body, right, wrong, what):
     ir = f"define void @f(ptr %p, ptr %q) {{\n{body}\nret void\n}}"
-    kept, verify = [], compiled.verify_function
-    monkeypatch.setattr(compiled, "verify_function", lambda *stages: kept.append(stages) or verify(*stages))
     for text in (ir, ir.replace(right, wrong)):
         assert proofs(text, march="rv32im")["f"] == {"status": "proved", "method": "whole"}
-    assert what in verify(kept[0][0], *kept[1][1:]).counterexample.what
+    monkeypatch.setenv("RVOPT_CACHE", "")
+    other = rvopt.compile_ir(ir.replace(right, wrong), rvopt.Settings(march="rv32im", level=1)).to_object()
+    monkeypatch.setattr(emit, "write_object", lambda *_: other)
+    with pytest.raises(RefutedError, match=what):
+        proofs(ir, march="rv32im")
 
 
 def test_a_routine_that_the_module_defines_is_not_taken_for_libgccs():

@@ -27,8 +27,9 @@ void buffer(int n) { char text[40]; text[n] = 0; use(text); }
 long long variadic(int n, ...) {
     va_list list;
     va_start(list, n);
-    long long sum = va_arg(list, long long);
+    long long sum = 0;
     while (n--) sum ^= va_arg(list, int);
+    sum ^= va_arg(list, long long);
     va_end(list);
     return sum;
 }
