@@ -15,7 +15,7 @@ from rvopt.verify.canonical.cones import goals
 from rvopt.verify.canonical.linear import form_of, from_form, is_inverted, subtract, with_bits
 from rvopt.verify.canonical.logic import invert, truth
 from rvopt.verify.canonical.products import COUNTS, DIVISIONS
-from rvopt.verify.canonical.value import Value, by_number, operands_first, rebuilt, substituted
+from rvopt.verify.canonical.value import Value, by_number, constant, operands_first, rebuilt, substituted
 from rvopt.verify.direct import Direct
 from rvopt.verify.goal import PROVED, UNDECIDED, Budget, Goal, Status
 from rvopt.verify.prove import EFFORT, quickly, thoroughly
@@ -295,6 +295,8 @@ def _solved(zero: Value) -> tuple[Value, Value] | None:
     base, low, count = atom.data[0] if atom.op == "fields" else (None, 0, 0)
     if not base or low < 0 or not rest.is_const or len(atom.data) > 2:
         return atom, rest
+    if not low and base.signed_bits <= count:
+        return base, constant(signed(rest.data & (1 << count) - 1, count), base.width)
     bits = (1 << count) - 1 << low
     settled = with_bits(base, (1 << base.width) - 1 ^ bits, rest.data << low & bits)
     return base, settled or base

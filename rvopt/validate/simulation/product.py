@@ -22,7 +22,7 @@ from rvopt.validate.simulation.loops import Change, Header, Lessons
 from rvopt.validate.simulation.memory import Memory
 from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Phase, Place, State, evident, plain
-from rvopt.verify.canonical.logic import invert
+from rvopt.verify.canonical.logic import invert, truth
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, variable
@@ -232,9 +232,12 @@ class Product:
                 edge = end.then if way else end.otherwise
             elif isinstance(end, Switch):
                 value = self.prover.simplified(self.matcher.value(state, end.value), state.facts)
-                if not value.is_const:
+                if value.is_const:
+                    edge = dict(end.cases).get(value.data, end.default)
+                elif state.leads & value.support and len(ways := self._open_cases(state, value, end)) == 1:
+                    edge = ways[0][1]
+                else:
                     break
-                edge = dict(end.cases).get(value.data, end.default)
             else:
                 break
             self._cross(state, edge)
@@ -401,7 +404,7 @@ class Product:
 
     def _switch(self, state: State, end: Switch) -> None:
         value = self.prover.simplified(self.matcher.value(state, end.value), state.facts)
-        if not value.is_const and self.follower.owes_nothing(state):
+        if not value.is_const and self._is_at_its_end(state) and not state.waits:
             wanted = self._source_condition(state)
             if wanted and wanted.support & value.support:  # It is the test of the range.
                 self.follower.advance(state)
@@ -409,7 +412,12 @@ class Product:
             if self._source_goes_first(state, wanted, value.support):
                 return
         state.unmatched |= value.support
-        self._split(state, list(self.follower.cases(state, value, end)))
+        self._split(state, self._open_cases(state, value, end))
+
+    def _open_cases(self, state: State, value: Value, end: Switch) -> list[tuple[Value, Edge]]:
+        """Cases that the source has already taken for one are kept together."""
+        ways = list(self.follower.cases(state, value, end))
+        return [(truth(True), ways[0][1])] if len({edge for _, edge in ways}) == 1 else ways
 
     # Loops.
 
