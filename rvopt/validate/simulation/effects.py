@@ -95,6 +95,8 @@ class Matcher:
                 if not follower.run_bulk(state, access.size):
                     follower.advance(state)
                     return False
+        while state.memory.alignment(address) < access.align and follower.run_access(state):
+            pass
         if state.memory.alignment(address) < access.align:
             is_aligned = is_zero(truncate(whole, access.align.bit_length() - 1))
             if not self.prover.holds(is_aligned, state.facts):

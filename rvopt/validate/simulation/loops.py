@@ -338,10 +338,6 @@ class Header:
         lessons, made, prover, facts = self._lessons, self._made, self._prover, way.facts
         trips = constant(0, self.counter.width) if is_entry else plus(self.counter, 1)
         instance, learnt = made.instance(way, {self.counter: trips}), len(lessons.wrong)
-        misfits = made.misfits(way, instance)
-        if misfits:
-            self._learn(way, misfits)
-            return False
         for leader, guessed in self._guessed.items():
             value = leader.value(way)
             lessons.wrong.update(
@@ -349,12 +345,19 @@ class Header:
                 for each in guessed
                 if not value.shows(each) and not prover.holds(holding(each, value), facts)
             )
+        if misfits := made.misfits(way, instance):
+            self._learn(way, misfits)
+            return False
         lessons.wrong.update(
             key for key, bit in self._guesses.items() if not prover.holds(instance(bit), facts)
         )
         lost = [at for at, (atom, each) in enumerate(self._kept.items()) if way.known.get(atom) is not each]
         lessons.kept_facts = lost[0] if lost else lessons.kept_facts
         return not lost and learnt == len(lessons.wrong)
+
+    @property
+    def _has_a_wrong_guess(self) -> bool:
+        return any((x, y) in self._lessons.wrong for x, guessed in self._guessed.items() for y in guessed)
 
     def _learn(self, way: State, misfits: Sequence[tuple[int, Term]]) -> None:
         lessons = self._lessons
@@ -369,7 +372,7 @@ class Header:
         lessons.ways.append(way.copy())
         after = plan(self._members, [self._entry, *lessons.ways], lessons.limits, self._prover)
         is_same = all(after.get(each) == its for each, its in self._plan.items())
-        for key in misfits if is_same else ():
+        for key in misfits if is_same and not self._has_a_wrong_guess else ():
             if key in self._defined:
                 lessons.wrong.add(self._defined[key])
             for member in (each for each in self._plan if each[:2] == key and key not in self._defined):

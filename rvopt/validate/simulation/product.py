@@ -21,7 +21,7 @@ from rvopt.validate.simulation.located import at
 from rvopt.validate.simulation.loops import Change, Header, Lessons
 from rvopt.validate.simulation.memory import Memory
 from rvopt.validate.simulation.side import Side
-from rvopt.validate.simulation.state import Phase, Place, State, evident, plain
+from rvopt.validate.simulation.state import Phase, Place, State, evident, plain, propagated
 from rvopt.verify.canonical.logic import invert, truth
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import is_set
@@ -316,7 +316,7 @@ class Product:
         if self._owes_laps(state, end):
             follower.advance(state)
             return
-        way = plain(bit, state, prover) if state.leads else evident(bit, state.known)
+        way = plain(bit, state, prover) if state.leads else propagated(bit, state.known)
         is_evident = way is not None and not state.leads & bit.support
         is_select = way is None and self.code.rejoins_at_once(state.code.label)
         if way is None and self._is_at_its_end(state) and not (is_select and state.waits):
@@ -461,6 +461,8 @@ class Product:
 
     def _generalize(self, state: State) -> None:
         label, position, loop = state.code.label, state.source.position, self._loop_at(state.code.label)
+        if (loop.headers or not state.waits) and self.prover.are_impossible(state.facts, state.suspects):
+            return
         loop.headers += 1
         if loop.headers > _MOST_HEADERS:
             raise UnprovedError("a loop of the code answers to none of the source's")

@@ -116,9 +116,21 @@ def evident(bit: Value, known: Known) -> bool | None:
     return False if False in parts else None if None in parts else True
 
 
+def propagated(bit: Value, known: Known) -> bool | None:
+    """The same, or because it is the last open part of a conjunction that is known to be false."""
+    if (found := evident(bit, known)) is not None:
+        return found
+    for atom, literal in known.items():
+        if atom.op == "and" and literal is not atom and atom.support & bit.support:
+            parts = [each for each in atom.args if not evident(each, known)]
+            if len(parts) == 1 and parts[0] in (bit, invert(bit)):
+                return parts[0] is not bit
+    return None
+
+
 def plain(bit: Value, state: State, prover: Prover) -> bool | None:
     """The same, with the help of the known equations."""
-    found = evident(bit, state.known)
+    found = propagated(bit, state.known)
     return evident(prover.simplified(bit, state.facts), state.known) if found is None else found
 
 
