@@ -127,6 +127,12 @@ class Prover:
             return False
         if bit in relevant or self.simplified(bit, relevant) is truth(True):
             return True
+        relevant = _constraining(relevant, bit)
+        if _is_comparison(bit) and bit.support & ~reduce(or_, (each.support for each in relevant), 0):
+            return False
+        plain = [self.simplified(each, relevant) for each in (bit, *relevant)]
+        if any(not row[0] and all(row[1:]) for row in zip(*map(column, plain), strict=True)):
+            return False
         key = "seems", bit, *relevant
         if key not in self._outcomes:
             bit, *relevant = (self._merged.get(each, each) for each in (bit, *relevant))
@@ -237,6 +243,19 @@ def _settled(pair: tuple[Value, Value], facts: Sequence[Value]) -> tuple[Value, 
     done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
     support = reduce(or_, (each.support for each in facts), 0)
     return substituted(pair[0], done, support), substituted(pair[1], done, support)
+
+
+def _is_comparison(bit: Value) -> bool:
+    return (bit.args[0] if is_inverted(bit) else bit).op in ("zero", "ult", "slt")
+
+
+def _constraining(facts: list[Value], bit: Value) -> list[Value]:
+    """A comparison with a variable of its own can nearly always be met, and so says little of the others."""
+    once, twice = bit.support, 0
+    for fact in facts:
+        once, twice = once | fact.support, twice | once & fact.support
+    kept = [each for each in facts if not (each.support & ~twice and _is_comparison(each))]
+    return facts if len(kept) == len(facts) else _constraining(kept, bit)
 
 
 def _is_unknown(value: Value) -> bool:
