@@ -20,7 +20,8 @@ from rvopt.validate.simulation.atomics import with_atomics_mapped
 from rvopt.validate.simulation.control import Layout
 from rvopt.validate.simulation.following import World
 from rvopt.validate.simulation.frames import FrameLayout
-from rvopt.validate.simulation.lifting import Interface, Lifted, lift
+from rvopt.validate.simulation.interface import Interface
+from rvopt.validate.simulation.lifting import Lifted, lift
 from rvopt.validate.simulation.located import (
     Located,
     at,

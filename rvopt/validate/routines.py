@@ -95,6 +95,8 @@ def _float_routines() -> dict[str, str]:
             found[f"__float{'un' * (first.name[0] == 'u')}{mode(first)}{mode(result)}"] = op
         elif action == "trunc" and not result.precision:
             found[f"__fix{'uns' * (result.name[0] == 'u')}{mode(first)}{mode(result)}"] = op
+        elif not result.precision and action in ("round", "rint") and result.name[0] != "u":
+            found[f"l{'l' * (result.bits == 64)}{action}{floats.LIBM_SUFFIXES[first.name]}"] = op
         elif result.precision and action in ("sqrt", "fma", "min", "max", *floats.ROUNDINGS):
             found.setdefault(
                 "f" * (action in ("min", "max")) + action + floats.LIBM_SUFFIXES[result.name], op
@@ -143,7 +145,8 @@ def routine_results(
         ):
             return None
         return {place: registers[place] for place in (A0, A0 + 1)}
-    if not (op := _float_routines().get(name)):
+    is_long_long = target.xlen == 64 and name.startswith(("lround", "lrint"))
+    if not (op := _float_routines().get("l" * is_long_long + name)):
         return None
     operator = floats.OPERATORS[op]
     passed = [

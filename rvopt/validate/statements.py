@@ -21,7 +21,8 @@ from rvopt.rewrite.errors import InputError
 from rvopt.validate.objects import ObjectFile, ObjectSymbol
 from rvopt.validate.proof import UnprovedError
 
-_STATEMENT = re.compile(f"^{re.escape(START)}\\d+\n\t(.*?)\n{re.escape(END)}$", re.M | re.S)
+_RESTORING = r"(?:\n\t\.option\tpop$)?(?:\n\t\.(?:text|section)\b[^\n]*)?"  # What the text may have changed.
+_STATEMENT = re.compile(f"^{re.escape(START)}\\d+\n\t(.*?)\n{re.escape(END)}$" + _RESTORING, re.M | re.S)
 _MARK = "rvopt.statement."
 
 

@@ -121,7 +121,9 @@ class _Reader:
         return "" if is_alias or self._is_aligned(self._places[name], symbol.align) else "is misaligned"
 
     def _is_aligned(self, place: _Place, align: int) -> bool:
-        return not place.offset % align and max(self._file.sections[place.section].align, 1) >= align
+        section = self._file.sections[place.section]
+        # Where it relaxes code, the linker finishes the padding.
+        return (not place.offset % align or bool(section.shifting)) and max(section.align, 1) >= align
 
     def _variable_fault(self, data: Data, place: _Place) -> str:
         symbol, section = self._module.symbols[data.name], self._file.sections[place.section]

@@ -155,6 +155,15 @@ def test_a_stack_guard_that_is_not_checked(monkeypatch):
     assert not is_proved()
 
 
+@pytest.mark.parametrize("lost", ["lw", "flw", "fscsr"])
+def test_an_interrupt_handler_that_does_not_restore_a_register(monkeypatch, lost):
+    ir = 'declare void @g()\ndefine void @f() "interrupt"="machine" {\ncall void @g()\nret void\n}'
+    assert is_proved(ir, march="rv32imf")
+    monkeypatch.setenv("RVOPT_CACHE", "")
+    plant_in_code(monkeypatch, lambda x: None if x.name == lost and x.defs in ((), (31,), (63,)) else x)
+    assert "is kept" in outcome(ir, march="rv32imf")
+
+
 def changed_data(name, **changes):
     return lambda module: replace(
         module, data=tuple(replace(each, **changes) if each.name == name else each for each in module.data)

@@ -5,7 +5,7 @@
     promotion      IR with its private slots as values
     atomics, stack_guard
                    what the source's atomic operations and its stack protector must become
-    lifting        machine code as such IR, with `control`, `frames` and `tables`
+    lifting        machine code as such IR, with `interface`, `control`, `instructions`, `frames` and `tables`
     addresses      those of symbols and slots
     side           one of the two functions, ready to run on values
     state, memory  where both have come on one path, and the accesses that one has made and the other not yet

@@ -48,6 +48,9 @@ class Frame:
 
     def realigned(self, value: Term) -> Term:
         """An address that is rounded down, as a distance from the base at which that does not move it."""
+        if value.op == "shl" and value.args[0].op == "lshr" and value.args[0].args[1] is value.args[1]:
+            address, count = value.args[0].args
+            value = address & -(1 << count.value) if count.is_const and count.value < 31 else value
         if value.op != "and" or not value.args[1].is_const or split_sum(value.args[0])[0] is not self.top:
             return value
         found = split_sum(value.args[0])[1], -value.args[1].signed_value

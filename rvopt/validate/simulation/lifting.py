@@ -5,11 +5,11 @@ Registers and the frame's private words become SSA values, so moves, spills and 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 
-from rvopt.ir.effects import Assembly, Call, Effect, Intrinsic, Load, MachineEffect, Passed, Store
+from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed
 from rvopt.ir.function import (
     Block,
     Branch,
@@ -23,56 +23,31 @@ from rvopt.ir.function import (
     edges,
     map_operands,
 )
-from rvopt.isel.riscv import zcmp
-from rvopt.isel.riscv.instruction import FORMATS, Instruction
-from rvopt.isel.riscv.op import A0, F0, GP, RA, REGISTER_NAMES, SP, T1, TP, Op, Register
-from rvopt.rewrite.evaluate import fold
+from rvopt.isel.riscv.op import A0, F0, GP, RA, REGISTER_NAMES, SP, TP
 from rvopt.rewrite.term import (
     Term,
-    apply,
-    compare,
     concat,
-    const,
     postorder,
-    resize,
-    select,
     symbol,
     transform,
     var,
 )
 from rvopt.validate import abi
 from rvopt.validate.image import CODE, TLS_INDEX, Image
-from rvopt.validate.machine import Machine, Step, normalized
+from rvopt.validate.machine import Machine, normalized
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.routines import routine_results
-from rvopt.validate.simulation.control import MILLICODE, Control, Layout, Node
-from rvopt.validate.simulation.frames import Frame, FrameLayout
-from rvopt.validate.simulation.located import TIMED, TLS_ROUTINE, VARIABLE_TIME, Located, Signature
+from rvopt.validate.simulation.control import Control, Node
+from rvopt.validate.simulation.frames import Frame
+from rvopt.validate.simulation.instructions import STATUS, InstructionLifter
+from rvopt.validate.simulation.interface import Interface
+from rvopt.validate.simulation.located import TLS_ROUTINE, Located
 from rvopt.validate.simulation.order import Order
 from rvopt.validate.simulation.ssa import UNSPECIFIED, Places, SsaBuilder
 from rvopt.validate.simulation.tables import JumpTable, fixed_value, jump_table
-from rvopt.validate.statements import PlacedStatement
 
-_STATUS = 64  # The place of fcsr, which only an interrupt handler must keep.
 _THREAD_LOCAL = "?.thread-local"  # The result of __tls_get_addr, until its argument is known.
-_NAN = 0x7FC00000
 _MOST_ROUNDS = 12  # Each finds the jump tables that the last one made reachable.
-
-
-@dataclass(frozen=True)
-class Interface:
-    """What the source says of the code's surroundings."""
-
-    signature: Signature
-    frame: FrameLayout
-    results: Collection[int]  # The locations of the function's own.
-    arguments: Mapping[str, Collection[int]]  # Those that its calls use, by callee; "" for pointers.
-    returns_by: str = ""  # mret or sret, for an interrupt handler.
-    layout: Layout = field(default_factory=Layout)
-    # For the functions that promise more than the ABI, this one included, the registers that they may change.
-    clobbers: Mapping[str, Container[Register]] = field(default_factory=dict)
-    statements: Mapping[int, Sequence[PlacedStatement]] = field(default_factory=dict)  # By offset.
-    is_timed: bool = False  # The operands of multiplications and divisions are marked.
 
 
 @dataclass(frozen=True)
@@ -102,21 +77,11 @@ def lift(name: str, image: Image, interface: Interface) -> Lifted:
     raise UnprovedError("its jump tables are nested too deeply")
 
 
-class _Registers:
-    """What `Machine` reads."""
-
-    def __init__(self, read: Callable[[int], Term]) -> None:
-        self._read = read
-
-    def __getitem__(self, register: int) -> Term:
-        return self._read(register)
-
-
-class _Lifter:
+class _Lifter(InstructionLifter):
     def __init__(
         self, name: str, machine: Machine, interface: Interface, tables: Mapping[int, Sequence[int]]
     ) -> None:
-        self.name, self.machine, self.interface, self.target = name, machine, interface, machine.target
+        self.name, self.target = name, machine.target
         self.xlen, self.word = machine.xlen, machine.target.word_bytes
         self.control = Control(machine, interface.layout, tables)
         self.order, self.frame = Order(self.control.graph), Frame(interface.frame, self.target)
@@ -126,7 +91,7 @@ class _Lifter:
             for each in self.all_registers
         }
         self.first |= {SP: self.frame.top} | (
-            {_STATUS: var("fcsr", self.xlen)} if interface.returns_by else {}
+            {STATUS: var("fcsr", self.xlen)} if interface.returns_by else {}
         )
         self.first |= {
             (at, self.word): var(f"stack {at}", self.xlen)
@@ -134,12 +99,10 @@ class _Lifter:
         }
         kept = abi.kept_by_callees(self.target)
         self.usual = [each for each in self.all_registers if each not in kept]
-        self.ssa = SsaBuilder(self.order, self.first)
+        super().__init__(machine, interface, self.frame, SsaBuilder(self.order, self.first))
         self.relied_on: set[str] = set()
         self.duties: list[tuple[Term | None, Term, str]] = []  # Terms that must turn out to be the same.
-        self.bare: list[Term] = []  # What is used while the source's part of the frame is not there.
         self.jumps: dict[int, tuple[Node, Term]] = {}  # Those through a register, by block.
-        self.registers = _Registers(self.read)
         framed: set[int] = set()
         for label in self.order.labels:
             self.places, self.effects = self.ssa.start(label, self._steady(label)), list[Effect]()
@@ -164,73 +127,13 @@ class _Lifter:
         )
         if not inner or not all(map(self.order.has_one_entry, inner)):
             return lambda place: place in (SP, GP, TP)
-        written: set[Hashable] = {_STATUS}
+        written: set[Hashable] = {STATUS}
         for node in (node for each in self.order.body(label) for node in self.control.blocks[each]):
             written.add(node.step.op.result)
             if node.kind in ("call", "leave") or not node.step.instruction:
                 written.update(self.usual if node.step.instruction else self.all_registers)
         written.difference_update((SP, GP, TP))
         return lambda place: isinstance(place, int) and place not in written
-
-    # Registers and the frame.
-
-    def anything(self, width: int) -> Term:
-        self.effects.append(effect := self.ssa.unspecified(width))
-        return effect.results[0]
-
-    def read(self, place: int) -> Term:
-        if place >= abi.STACK:
-            offset = (place - abi.STACK) * self.word - self.frame.depth(self.places)
-            return self._load(
-                normalized(self.places[SP] + (place - abi.STACK) * self.word), self.word, offset
-            )
-        if not place:
-            return const(0, self.xlen)
-        if place not in self.places:
-            self.places[place] = self.anything(abi.location_bits(place, self.target))
-        return self.places[place]
-
-    def _load(self, address: Term, size: int, offset: int) -> Term:
-        if not self.frame.is_private(address, size, self.places):
-            raise UnprovedError("a word that must be the code's own is outside its part of the frame")
-        return self.frame.load(offset, size, self.places) or self.anything(8 * size)
-
-    def write(self, register: Register | None, value: Term) -> None:
-        if register in (GP, TP) or register in self.target.reserved:
-            raise UnprovedError(f"it changes {REGISTER_NAMES[register]}")
-        if register == SP:
-            before = self.frame.depth(self.places)
-            self.places[SP] = self.frame.realigned(value)
-            # What lies below the stack pointer may change at any time.
-            self.frame.forget(range(-before, -self.frame.depth(self.places)), self.places)
-            self.was_framed |= -before <= self.frame.lowest_area
-        elif register:
-            self.places[register] = value
-
-    def _expose(self, *terms: Term) -> None:
-        """Notes that memory is used which the source knows of."""
-        if self.interface.frame.areas and self.frame.lowest_area < -self.frame.depth(self.places):
-            if self.was_framed:
-                raise UnprovedError("it uses memory after it has given up its frame")
-            self.bare += terms
-
-    def load(self, address: Term, size: int) -> Term:
-        if self.frame.is_private(address, size, self.places):
-            return self._load(address, size, self.frame.offset(address) or 0)
-        self._expose(address)
-        result = self.ssa.variable("loaded", 8 * size)
-        self.effects.append(Load(result, address, size, 1 if self.target.unaligned else size))
-        return result
-
-    def store(self, address: Term, value: Term) -> None:
-        size = value.width // 8
-        if self.frame.is_private(address, size, self.places):
-            self.frame.store(self.frame.offset(address) or 0, value, self.places)
-        else:
-            self._expose(address, value)
-            self.effects.append(Store(address, value, size, 1 if self.target.unaligned else size))
-
-    # Instructions.
 
     def _block(self, label: int) -> Terminator:
         nodes, ways = self.control.blocks[label], [Edge(each) for each in self.control.graph[label]]
@@ -246,125 +149,6 @@ class _Lifter:
                     f"at offset {node.step.offset - self.machine.image.entry:#x}, {error}"
                 ) from error
         return end or (Jump(ways[0]) if ways else Unreachable())
-
-    def _value(self, step: Step) -> Term:
-        return self.machine.value(step, self.registers)  # type: ignore[arg-type]
-
-    def _plain(self, step: Step) -> None:
-        op = step.op
-        if self.interface.is_timed and step.instruction and _takes_variable_time(step.row):
-            self.effects.append(Intrinsic(TIMED, (), tuple(map(self.read, op.sources))))
-        if step.action == "compute":
-            self.write(op.result, self._value(step))
-        elif op.name == "asm":
-            for each in self.interface.statements[step.offset]:
-                self._statement(each)
-        elif not step.instruction and op.name.startswith("cmpxchg."):
-            self._opaque(replace(op, sources=op.sources[:-1]))
-            self.write(op.sources[-1], self.anything(self.xlen))
-        elif not step.instruction:
-            self._zcmp(step)
-        elif step.row.kind == "load":
-            value = self.load(self._value(step), step.row.access_bytes)
-            is_float = (op.result or 0) >= F0
-            self.write(
-                op.result, abi.boxed(value, self.target) if is_float else self.machine.loaded(step, value)
-            )
-        elif step.row.kind == "store":
-            self.store(self._value(step), _low_bits(self.read(op.sources[1]), 8 * step.row.access_bytes))
-        elif step.row.kind == "float" or op.name.startswith("fmv."):
-            self._float(step)
-        elif step.action == "trap":
-            self.effects.append(Intrinsic("debugtrap"))
-        elif self.interface.returns_by and op.name == "frcsr":
-            self.write(op.result, self.read(_STATUS))
-        elif self.interface.returns_by and op.name == "fscsr":
-            self.places[_STATUS] = self.read(op.sources[0])
-        else:
-            self._opaque(op)
-
-    def _opaque(self, op: Op) -> None:
-        operands, result = tuple(map(self.read, op.sources)), self.ssa.variable(op.name, self.xlen)
-        assert op.immediate is None or isinstance(op.immediate, int)
-        self._expose(*operands)
-        results = (result,) * (op.result is not None)
-        self.effects.append(MachineEffect(op.name, results, operands, immediate=op.immediate))
-        self.write(op.result, result)
-
-    def _float(self, step: Step) -> None:
-        row, op = step.row, step.op
-        values = list(map(self.read, op.sources))
-        result_bits, *bits = row.floating or (0,) * len(FORMATS[row.format].registers)
-        if op.name.startswith("fmv."):
-            value = resize(_low_bits(values[0], result_bits or bits[0]), result_bits or self.xlen, "sext")
-        else:
-            operands = (self._unboxed(each, n) if n else each for each, n in zip(values, bits, strict=True))
-            wide = [resize(each, width) for each, width in zip(operands, row.operand_widths, strict=True)]
-            is_copy = op.name.startswith("fsgnj.") and values[0] is values[1]
-            value = resize(wide[0] if is_copy else row.meaning(*wide), result_bits or self.xlen)
-            if not op.name.startswith("fsgnj"):
-                self.places.pop(_STATUS, None)
-        self.write(op.result, abi.boxed(value, self.target) if result_bits else value)
-
-    def _unboxed(self, value: Term, bits: int) -> Term:
-        if bits == value.width or (value.op == "concat" and value.args[0] is const(-1, value.width - bits)):
-            return _low_bits(value, bits)
-        is_boxed = compare("eq", resize(apply("lshr", value, bits), bits), -1)
-        return select(is_boxed, resize(value, bits), _NAN)
-
-    def _zcmp(self, step: Step) -> None:
-        op = step.op
-        if op.name.startswith("cm.mv"):
-            pairs = list(zip(op.sources, (A0, A0 + 1), strict=True))
-            for to, value in [
-                (a, self.read(b)) for a, b in (pairs if op.name == "cm.mvsa01" else map(reversed, pairs))
-            ]:
-                self.write(to, value)
-            return
-        assert isinstance(op.immediate, int)
-        saved = zcmp.SAVED[zcmp.SAVED.index(op.sources[0]) :: -1]
-        self._push(saved, op.immediate) if op.name == "cm.push" else self._pop(saved, op.immediate)
-        if op.name == "cm.popretz":
-            self.write(A0, const(0, self.xlen))
-
-    def _push(self, registers: Sequence[Register], size: int) -> None:
-        """The first goes at the top."""
-        top = self.places[SP]
-        self.write(SP, normalized(top - size))
-        for index, register in enumerate(registers, 1):
-            self.store(normalized(top - index * self.word), self.read(register))
-
-    def _pop(self, registers: Sequence[Register], size: int) -> None:
-        top = normalized(self.places[SP] + size)
-        for index, register in enumerate(registers, 1):
-            self.write(register, self.load(normalized(top - index * self.word), self.word))
-        self.write(SP, top)
-
-    def _millicode(self, name: str) -> bool:
-        """libgcc's routines save all the registers for which their bytes have room."""
-        if not (found := MILLICODE.fullmatch(name)) or name in self.machine.image.defined:
-            return False
-        saved, unit = (
-            zcmp.SAVED[: 3 if abi.is_embedded(self.target) else None],
-            abi.stack_alignment(self.target),
-        )
-        size = self.word * (len(saved) if abi.is_embedded(self.target) else int(found[2]) + 1)
-        size += -size % unit
-        (self._push if found[1] == "save" else self._pop)(saved[: size // self.word], size)
-        self.places.pop(T1, None)
-        return True
-
-    def _statement(self, placed: PlacedStatement) -> None:
-        wanted = placed.statement
-        outputs, inputs = placed.registers[: len(wanted.results)], placed.registers[len(wanted.results) :]
-        operands = tuple(map(self.read, inputs))
-        self._expose(*operands)
-        results = tuple(self.ssa.variable("asm", abi.location_bits(each, self.target)) for each in outputs)
-        self.effects.append(Assembly("asm", results, operands, statement=wanted))
-        for register in wanted.clobbers:
-            self.places.pop(register, None)
-        for register, result in zip(outputs, results, strict=True):
-            self.write(register, result)
 
     # Transfers.
 
@@ -396,6 +180,8 @@ class _Lifter:
             self.duties.append((destination, self.machine.address(node.callee), "which function is called"))
         if kind in ("table", "leave") and not node.callee:
             self.jumps[label] = node, destination
+        if kind == "table" and self.interface.is_timed:
+            raise UnprovedError("it jumps through a table, at an address that may depend on data")
         if kind == "table":
             ways = [Edge(self.control.labels[each]) for each in node.successors]
             return Switch(destination, tuple(enumerate(ways)), ways[0])
@@ -426,7 +212,7 @@ class _Lifter:
         name, interface = node.callee, self.interface
         if self.frame.depth(self.places) % abi.stack_alignment(self.target):
             raise UnprovedError("the stack is not aligned at a call")
-        self.places.pop(_STATUS, None)
+        self.places.pop(STATUS, None)
         changed, self._taken = self.usual, list[Term]()
         if name in interface.clobbers:
             self.relied_on.add(name)
@@ -494,12 +280,12 @@ class _Lifter:
         )
         owed: Iterable[int] = abi.owed_to_the_caller(self.target)
         if interface.returns_by:
-            owed = [*self.all_registers, *[_STATUS] * (self.target.flen > 0 or self.target.has("zfinx"))]
+            owed = [*self.all_registers, *[STATUS] * (self.target.flen > 0 or self.target.has("zfinx"))]
             owed = [each for each in owed if not (self.target.has("e") and 16 <= each < 32)]
         elif self.name in interface.clobbers:
             owed = [*owed, *(each for each in self.usual if each not in interface.clobbers[self.name])]
         for place in owed:
-            what = f"that {REGISTER_NAMES[place] if place != _STATUS else 'fcsr'} is kept"
+            what = f"that {REGISTER_NAMES[place] if place != STATUS else 'fcsr'} is kept"
             if self.places.get(place) is not self.first[place]:
                 self.duties.append((self.places.get(place), self.first[place], what))
         return Return(tuple(Passed(self.read(each), register=each) for each in interface.results))
@@ -582,17 +368,3 @@ class _Lifter:
             pending = [argument for each in found for argument in incoming.get(each, ())]
         if any(term.op == "slot" for term in seen):
             raise UnprovedError("a stack slot lies below the stack pointer")
-
-
-@cache
-def _takes_variable_time(row: Instruction) -> bool:
-    if row.kind != "compute":
-        return row.kind == "float"
-    meaning = row.meaning(*(var(name, row.xlen) for name in row.operands))
-    return any(term.op in VARIABLE_TIME for term in postorder([meaning]))
-
-
-def _low_bits(value: Term, bits: int) -> Term:
-    return (
-        value.args[1] if value.op == "concat" and value.args[1].width == bits else fold(resize(value, bits))
-    )

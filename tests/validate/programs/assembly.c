@@ -13,6 +13,7 @@ void symbol(void) { __asm__ volatile("la t0, %0\n.Lown%=: j .Lown%=" : : "i"(&ou
 void no_bytes(int *p) { *p = 1; __asm__ volatile("# one"); __asm__ volatile("nop"); *p = 2; }
 int jumps(int x) { __asm__ goto("beqz %0, %l1" : : "r"(x) : : out); return 3; out: return 4; }
 int hidden(int x) { int y = x; __asm__("" : "+r"(y)); return x - y; }
+void leaves(void) { __asm__ volatile(".option norvc\nnop\n.data\n.word 0"); }
 void elsewhere(void) { __asm__ volatile("1: nop\n.pushsection .fixups, \"a\"\n.word 1b\n.popsection"); }
 #ifdef __riscv_flen
 float root(float x) { __asm__("fsqrt.s %0, %1" : "=f"(x) : "f"(x + 1)); return x * 3; }

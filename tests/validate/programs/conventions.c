@@ -23,6 +23,8 @@ int merged(int x) { first += x; return second++; }
 const char *name(int i) { return names[i]; }
 void if_present(void) { if (maybe) maybe(); }
 void aligned(int x) { _Alignas(64) int a[4] = {x}; use(a); }
+void on_a_page(int x) { _Alignas(4096) int a[4] = {x}; use(a); }
+__attribute__((aligned(64))) long nearest(double x) { return __builtin_lround(x); }
 void buffer(int n) { char text[40]; text[n] = 0; use(text); }
 long long variadic(int n, ...) {
     va_list list;
