@@ -42,6 +42,7 @@ class Step:
     destination: int = 0  # Of a branch or a `goto`.
     instruction: Instruction | None = None
     op: Op = Op("")  # noqa: RUF009
+    fault: str = "is outside the target's scalar tables"  # Why it is unknown.
 
     @property
     def row(self) -> Instruction:
@@ -57,9 +58,7 @@ class Step:
         )
 
     def unknown(self) -> UnprovedError:
-        return UnprovedError(
-            f"the instruction at offset {self.offset:#x} is outside the target's scalar tables"
-        )
+        return UnprovedError(f"the instruction at offset {self.offset:#x} {self.fault}")
 
 
 def split_sum(term: Term) -> tuple[Term, int]:
@@ -150,7 +149,7 @@ class Machine:
         is_local = not fixup or fixup.symbol == CODE
         action: Action = "unknown"
         if row.format in ("branch", "jump") and not fixup and self._may_shift(offset, destination):
-            return Step(offset, "unknown")
+            return Step(offset, "unknown", fault="has no relocation, yet jumps over code that may shrink")
         if row.floating:  # Only the lifter knows these, and the opaque ones.
             pass
         elif row.format == "trap":

@@ -215,8 +215,8 @@ class _Lifter(InstructionLifter):
         self.places.pop(STATUS, None)
         changed, self._taken = self.usual, list[Term]()
         if name in interface.clobbers:
-            self.relied_on.add(name)
             changed = [each for each in changed if each in interface.clobbers[name]]
+            self.relied_on.update([name] * (changed != self.usual))
         results = (
             None
             if name in interface.signature.not_routines
