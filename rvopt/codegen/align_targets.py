@@ -11,7 +11,7 @@ _LEAST_FREQUENCY = 1.0
 
 def align_targets(function: MachineFunction, context: CodegenContext) -> MachineFunction:
     costs = context.costs
-    if costs.for_size or not costs.straddle_cycles or costs.options.level < 2 or context.keeps_cut_points:
+    if costs.for_size or not costs.straddle_cycles or costs.options.level < 2:
         return function
     if not context.is_alone:
         function.attributes |= {"aligned"}

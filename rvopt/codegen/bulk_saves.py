@@ -37,7 +37,8 @@ def libgcc_routine(count: int, convention: Convention) -> SaveRoutine:
 
 
 def choose_bulk_save(function: MachineFunction, context: CodegenContext) -> BulkSave | None:
-    convention, count = function.convention, 0 if context.keeps_cut_points else bulk_count(function)
+    is_offered = context.may_use_zcmp or context.costs.target.save_restore
+    convention, count = function.convention, bulk_count(function) if is_offered else 0
     if count and context.may_use_zcmp:
         return BulkSave.by_push(count, convention.word_bytes)
     routine = context.save_routine

@@ -20,7 +20,7 @@ class CodegenContext:
 
     @property
     def may_use_zcmp(self) -> bool:
-        return self.costs.target.has("zcmp") and not self.keeps_cut_points
+        return self.costs.target.has("zcmp")
 
     @property
     def shares_code(self) -> bool:

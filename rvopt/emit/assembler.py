@@ -70,7 +70,7 @@ class _Align:
     may_pad: bool
 
 
-_Item = _Encoded | _Branch | _Label | _Align | FrameNote | CutPoint
+_Item = _Encoded | _Branch | _Label | _Align | FrameNote
 
 
 def word_load(target: Target) -> str:
@@ -128,7 +128,7 @@ class _Assembler:
             if settled and may_align:  # A branch that grows after this costs a cycle at most.
                 items, settled, may_align = self._aligned(items), False, False
 
-        data, placed, notes, cuts = bytearray(), [], [], {}
+        data, placed, notes = bytearray(), [], []
         for item in items:
             if isinstance(item, _Branch):
                 op = replace(item.op, immediate=labels[item.label] - len(data))
@@ -141,8 +141,6 @@ class _Assembler:
                 data += item.data
             elif isinstance(item, FrameNote):
                 notes.append((len(data), item))
-            elif isinstance(item, CutPoint):
-                cuts[len(data)] = item
         name, stack = self.function.name, self.function.stack or StackUsage()
         return Code(
             name,
@@ -152,7 +150,6 @@ class _Assembler:
             tuple(notes),
             self.tables,
             stack,
-            cuts,
             self.target,
             slot_variables(self.function),
             4 if "aligned" in self.function.attributes else 2,
@@ -206,7 +203,9 @@ class _Assembler:
         return _Encoded(op, word.to_bytes(4, "little"), reference)
 
     def _expand(self, instr: MachineInstr) -> Iterator[_Item]:
-        if isinstance(instr.immediate, FrameNote | CutPoint):
+        if isinstance(instr.immediate, CutPoint):
+            return
+        if isinstance(instr.immediate, FrameNote):
             yield instr.immediate
         elif isinstance(instr.immediate, AssemblyText):
             if not instr.immediate.is_blank:

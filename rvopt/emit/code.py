@@ -79,7 +79,6 @@ class Code:
     notes: tuple[tuple[int, FrameNote], ...]  # With their offsets.
     tables: dict[str, tuple[int, ...]]  # The labels in each jump table.
     stack: StackUsage
-    cut_points: dict[int, CutPoint]  # By offset, for the tests' checker of register allocation.
     target: Target  # The file's, unless the function has its own.
     variables: tuple[SlotVariable, ...] = ()
     best_alignment: int = 2  # For speed.

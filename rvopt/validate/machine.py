@@ -15,7 +15,7 @@ from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.evaluate import Program, fold
 from rvopt.rewrite.operators import to_primitives
 from rvopt.rewrite.term import Term, apply, const, postorder, resize, var
-from rvopt.validate.image import CODE, GOT, Fixup, Image, TableEntry
+from rvopt.validate.image import CODE, GOT, TLS_INDEX, TLS_OFFSET, Fixup, Image, TableEntry
 from rvopt.validate.proof import UnprovedError
 
 Registers = list[Term]
@@ -106,6 +106,8 @@ def low_part(address: Term) -> Term:
 
 
 class Machine:
+    knows_tls_tables = False  # Whether its user knows the GOT's entries for thread-local data.
+
     def __init__(self, image: Image, target: Target, unknown: Unknown) -> None:
         self.image, self.target, self.xlen, self.unknown = image, target, target.xlen, unknown
         self.names: dict[Term, str] = {}  # The symbol at each address that has been asked for.
@@ -139,6 +141,8 @@ class Machine:
         fixup = self.image.fixups.get(offset)
         if decoded is None or (offset + 2 in self.image.fixups and decoded.size == 4):
             return Step(offset, "unknown")
+        if fixup and fixup.symbol.startswith((TLS_OFFSET, TLS_INDEX)) and not self.knows_tls_tables:
+            return Step(offset, "unknown", fault="reaches thread-local data through the GOT")
         row, op = decoded.instruction, decoded.op
         if fixup and (
             row.format not in _FORMATS_OF_FIXUPS[fixup.kind] or (decoded.size == 2 and fixup.kind != "jump")

@@ -16,6 +16,9 @@ from rvopt.ir.module import Address
 from rvopt.lower import atomics, build_mir
 from rvopt.rewrite.term import compare
 from rvopt.validate import compiled
+from rvopt.validate.chain import Chain
+from rvopt.validate.proof import UnprovedError
+from rvopt.validate.trials import random_trials
 from tests.support import tools
 from tests.validate.test_verify import plant_in_code, plant_in_encoder, proofs
 
@@ -162,6 +165,17 @@ def test_an_interrupt_handler_that_does_not_restore_a_register(monkeypatch, lost
     monkeypatch.setenv("RVOPT_CACHE", "")
     plant_in_code(monkeypatch, lambda x: None if x.name == lost and x.defs in ((), (31,), (63,)) else x)
     assert "is kept" in outcome(ir, march="rv32imf")
+
+
+@pytest.mark.parametrize("model", ["thread_local", "thread_local(initialexec)"])
+def test_a_thread_local_is_not_refuted_for_want_of_a_proof(monkeypatch, model):
+    def give_up(*_):
+        raise UnprovedError("no proof")
+
+    monkeypatch.setattr(compiled, "random_trials", random_trials)
+    monkeypatch.setattr(Chain, "prove_code", give_up)
+    ir = f"@x = external {model} global i32\n" + function_of("%r = load i32, ptr @x")
+    assert outcome(ir, code_model="pic") == "undecided: no proof"
 
 
 def changed_data(name, **changes):

@@ -58,6 +58,8 @@ class Lifted:
 
 
 class _Machine(Machine):
+    knows_tls_tables = True
+
     def start_of(self, name: str) -> Term:
         return symbol(name, self.xlen)
 
