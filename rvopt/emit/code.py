@@ -13,7 +13,7 @@ from rvopt.isel.riscv.op import Op, Register
 from rvopt.isel.riscv.pool import pooled_bytes
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.mir.function import StackUsage
-from rvopt.mir.immediates import CutPoint, FrameNote
+from rvopt.mir.immediates import FrameNote
 
 # As the psABI names relocations, less R_RISCV_.
 ReferenceKind = Literal[
