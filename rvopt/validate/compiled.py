@@ -28,7 +28,6 @@ from rvopt.validate.simulation.lifting import Lifted
 from rvopt.validate.simulation.located import Located
 from rvopt.validate.simulation.order import Order
 from rvopt.validate.simulation.stack_guard import PROTECTED
-from rvopt.validate.simulation.timing import is_oblivious
 from rvopt.validate.statements import Marked, statements_of
 from rvopt.validate.subject import Globals, Subject, symbols_of
 from rvopt.validate.trials import random_trials
@@ -217,8 +216,7 @@ class _Function:
         with suppress(UnprovedError):
             if is_one_piece:
                 whole = prove_whole(plain, _EFFORT)  # It says nothing of time.
-                may_leak = is_timed and not (self.lifted and is_oblivious(self.lifted.located.function))
-                return proof if may_leak and whole.status == "proved" else whole
+                return proof if is_timed and whole.status == "proved" else whole
         found = random_trials(plain, _TRIALS)
         return Proof("refuted", counterexample=found) if found else proof
 

@@ -342,7 +342,7 @@ def test_a_division_on_a_path_that_had_none(monkeypatch):
 
 def test_a_fixed_loop_is_proved_only_if_nothing_in_it_leaks(monkeypatch):
     ir = "define i8 @f(i8 %x, i8 %y) {\n%r = mul i8 %x, %y\nret i8 %r\n}"
-    assert is_proved(ir, march="rv32i", constant_time=True)
+    assert is_proved(ir, march="rv32i", level=2, constant_time=True)
     monkeypatch.setenv("RVOPT_CACHE", "")
     leaking = rvopt.compile_ir(ir, rvopt.Settings(march="rv32i", level=1)).to_object()  # It calls __mulsi3.
     monkeypatch.setattr(emit, "write_object", lambda *_: leaking)

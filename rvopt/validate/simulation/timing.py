@@ -22,7 +22,6 @@ from rvopt.ir.function import (
     Switch,
     all_terms,
     definitions,
-    edges,
     map_edges,
 )
 from rvopt.rewrite.term import Term, const, postorder
@@ -30,7 +29,6 @@ from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.effects import Matcher
 from rvopt.validate.simulation.located import TIMED, VARIABLE_TIME, Located
 from rvopt.validate.simulation.product import Product
-from rvopt.validate.simulation.ssa import UNSPECIFIED
 from rvopt.validate.simulation.state import State
 from rvopt.verify.canonical.linear import extract, resize
 from rvopt.verify.canonical.value import Value
@@ -105,28 +103,6 @@ def _exposed(function: Function, own: dict[int, set[Term]]) -> Exposed:
         )
         found[label] = sorted(ahead[label].union(*behind), key=order.__getitem__)
     return found
-
-
-def is_oblivious(function: Function) -> bool:
-    """Whether no branch, address or marked operand of lifted code depends on any input at all."""
-    effects = [each for block in function.blocks.values() for each in block.effects]
-    ends = [block.terminator for block in function.blocks.values()]
-    if not all(
-        each.has_address or (isinstance(each, Intrinsic) and each.name in (TIMED, UNSPECIFIED))
-        for each in effects
-    ):
-        return False
-    incoming: dict[Term, list[Term]] = {}
-    for edge in (edge for end in ends for edge in edges(end)):
-        for parameter, argument in zip(function.blocks[edge.target].parameters, edge.arguments, strict=True):
-            incoming.setdefault(parameter, []).append(argument)
-    pending = [term for each in effects for term in each.uses[: 1 if each.has_address else None]]
-    pending += (term for end in ends if isinstance(end, Branch | Switch) for term in end.uses)
-    seen: set[Term] = set()
-    while pending:
-        seen.update(found := postorder(pending, seen))
-        pending = [argument for each in found for argument in incoming.get(each, ())]
-    return all(each in incoming for each in seen if each.op == "var")
 
 
 class _TimedMatcher(Matcher):
