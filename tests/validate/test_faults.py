@@ -16,6 +16,9 @@ from rvopt.ir.module import Address
 from rvopt.lower import atomics, build_mir
 from rvopt.rewrite.term import compare
 from rvopt.validate import compiled
+from rvopt.validate.chain import Chain
+from rvopt.validate.proof import UnprovedError
+from rvopt.validate.trials import random_trials
 from tests.support import tools
 from tests.validate.test_verify import plant_in_code, plant_in_encoder, proofs
 
@@ -153,6 +156,26 @@ def test_a_stack_guard_that_is_not_checked(monkeypatch):
 
     after(monkeypatch, passes.IR_PASSES, "stack-protector", unchecked)
     assert not is_proved()
+
+
+@pytest.mark.parametrize("lost", ["lw", "flw", "fscsr"])
+def test_an_interrupt_handler_that_does_not_restore_a_register(monkeypatch, lost):
+    ir = 'declare void @g()\ndefine void @f() "interrupt"="machine" {\ncall void @g()\nret void\n}'
+    assert is_proved(ir, march="rv32imf")
+    monkeypatch.setenv("RVOPT_CACHE", "")
+    plant_in_code(monkeypatch, lambda x: None if x.name == lost and x.defs in ((), (31,), (63,)) else x)
+    assert "is kept" in outcome(ir, march="rv32imf")
+
+
+@pytest.mark.parametrize("model", ["thread_local", "thread_local(initialexec)"])
+def test_a_thread_local_is_not_refuted_for_want_of_a_proof(monkeypatch, model):
+    def give_up(*_):
+        raise UnprovedError("no proof")
+
+    monkeypatch.setattr(compiled, "random_trials", random_trials)
+    monkeypatch.setattr(Chain, "prove_code", give_up)
+    ir = f"@x = external {model} global i32\n" + function_of("%r = load i32, ptr @x")
+    assert outcome(ir, code_model="pic") == "undecided: no proof"
 
 
 def changed_data(name, **changes):
@@ -315,3 +338,12 @@ def test_a_division_on_a_path_that_had_none(monkeypatch):
     after(monkeypatch, passes.MACHINE_PASSES, "align-targets", hoisted)
     assert is_proved(ir)
     assert not is_proved(ir, constant_time=True)
+
+
+def test_a_fixed_loop_is_proved_only_if_nothing_in_it_leaks(monkeypatch):
+    ir = "define i8 @f(i8 %x, i8 %y) {\n%r = mul i8 %x, %y\nret i8 %r\n}"
+    assert is_proved(ir, march="rv32i", level=2, constant_time=True)
+    monkeypatch.setenv("RVOPT_CACHE", "")
+    leaking = rvopt.compile_ir(ir, rvopt.Settings(march="rv32i", level=1)).to_object()  # It calls __mulsi3.
+    monkeypatch.setattr(emit, "write_object", lambda *_: leaking)
+    assert "whose time may depend on data" in outcome(ir, march="rv32i", constant_time=True)
