@@ -4,6 +4,7 @@ that agrees with a part of the first on the samples is proved equal to it, and r
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from itertools import islice, product
@@ -92,7 +93,11 @@ class Prover:
         relevant = [each for each in map(self.merged, relevant) if each is not truth(True)]
         if relevant and (found in relevant if is_claim else False) and wanted.data:
             return True
-        if relevant and self._joined(wanted, found, relevant, is_needed):
+        if relevant and self._joined(wanted, found, relevant):
+            return True
+        if is_needed and self._by_shared_cases(*_settled((wanted, found), relevant), relevant, _MOST_SPLITS):
+            return True
+        if relevant and is_needed and self._joined(wanted, found, relevant, True):
             return True
         return is_needed and (
             (agree and self._joined(wanted, found, (), True)) or self._by_floats(wanted, found)
@@ -107,6 +112,16 @@ class Prover:
             if not self._by_cases(
                 substituted(left, done, bit.support), substituted(right, done, bit.support), depth - 1
             ):
+                return False
+        return True
+
+    def _by_shared_cases(self, left: Value, right: Value, facts: Sequence[Value], depth: int) -> bool:
+        """One side may have chosen its operands where the other chose among results."""
+        if not depth or not (bit := _commonest_choice(left, right)):
+            return False
+        for holds in bit, invert(bit):
+            given, (one, other) = [*facts, holds], _settled((left, right), [holds])
+            if not (self.equal(one, other, given) or self._by_shared_cases(one, other, given, depth - 1)):
                 return False
         return True
 
@@ -282,6 +297,13 @@ def _highest_choice(left: Value, right: Value) -> Value | None:
         each for one, other in (near, near[::-1]) for each in one if each.op == "select" and each not in other
     ]
     return max(choices, key=by_number).args[0] if choices else None
+
+
+def _commonest_choice(left: Value, right: Value) -> Value | None:
+    """The condition of the most selects that are in only one of the two."""
+    unshared = set(operands_first([left])).symmetric_difference(operands_first([right]))
+    conditions = Counter(each.args[0] for each in sorted(unshared, key=by_number) if each.op == "select")
+    return max(conditions, key=conditions.__getitem__, default=None)
 
 
 def _without_common_addends(left: Value, right: Value) -> tuple[Value, Value]:

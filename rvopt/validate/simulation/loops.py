@@ -27,6 +27,7 @@ from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Phase, State, holding
 from rvopt.verify.canonical.linear import (
     add,
+    concatenate,
     form_of,
     from_form,
     is_inverted,
@@ -218,8 +219,11 @@ class Header:
             for term, step in steps[side].items():
                 if ("counted", side, term) not in self._lessons.wrong:
                     moved = multiply(scale(step, 1 if side else self.trips), resize(self.counter, step.width))
-                    found[side, term] = resize(
-                        add(truncate(place.values[term], step.width), moved), term.width, True
+                    low, rest = add(truncate(place.values[term], step.width), moved), term.width - step.width
+                    found[side, term] = (
+                        resize(low, term.width, True)
+                        if place.values[term].signed_bits <= step.width
+                        else concatenate([low, self._made.symbol(Member(side, term, step.width, rest), ())])
                     )
                     self._defined[side, term] = "counted", side, term
         return found

@@ -173,7 +173,7 @@ class Generalization:
         """The source's are assumed, and the code's have been proved wherever the variable was set."""
         return self._sides[member.side].known.get(member.term) if member.width == member.term.width else None
 
-    def _symbol(self, member: Member, facts: Iterable[Facts | None]) -> Value:
+    def symbol(self, member: Member, facts: Iterable[Facts | None]) -> Value:
         made = variable(
             member.term.name,
             member.width,
@@ -191,7 +191,7 @@ class Generalization:
             if member.width == leader.width == mask.bit_count():
                 equals[leader].append(member)
         for leader, same in equals.items():
-            self.values |= dict.fromkeys(same, self._symbol(leader, [*map(self._given, same), guess(leader)]))
+            self.values |= dict.fromkeys(same, self.symbol(leader, [*map(self._given, same), guess(leader)]))
         for member, (leader, mask) in found.items():
             if member not in self.values:
                 self.values[member] = self._following(member, self.values[leader], mask)
@@ -205,7 +205,7 @@ class Generalization:
             return resize(truncate(leader, run if given.least < 0 else bits), width, given.least < 0)
         parts = (
             (resize(leader, width), constant(mask, width)),
-            (self._symbol(member, [given]), constant(~mask, width)),
+            (self.symbol(member, [given]), constant(~mask, width)),
         )
         return bitwise("or", [bitwise("and", each) for each in parts])
 
