@@ -142,8 +142,12 @@ class Prover:
             return False
         if bit in relevant or self.simplified(bit, relevant) is truth(True):
             return True
+        bit, *relevant = self.settled([bit, *relevant], facts)
+        if bit.is_const or bit in relevant or invert(bit) in relevant:
+            return bit is truth(True) or bit in relevant
         relevant = _constraining(relevant, bit)
-        if _is_comparison(bit) and bit.support & ~reduce(or_, (each.support for each in relevant), 0):
+        is_free = bit.support & ~reduce(or_, (each.support for each in relevant), 0)
+        if is_free and _is_comparison(bit) and not all(column(bit)):
             return False
         plain = [self.simplified(each, relevant) for each in (bit, *relevant)]
         if any(not row[0] and all(row[1:]) for row in zip(*map(column, plain), strict=True)):
@@ -154,6 +158,20 @@ class Prover:
             goal = next(goals(truth(True), bit, relevant, _is_hard, _MOST_LEVELS - 1))
             self._outcomes[key] = self._status(goal, False) == "proved"
         return self._outcomes[key]
+
+    @staticmethod
+    def settled(bits: Sequence[Value], facts: Sequence[Value]) -> list[Value]:
+        """The comparisons without the choices in their operands that the facts make."""
+        done, support = _truths(facts)
+
+        def inside(bit: Value) -> Value:
+            if is_inverted(bit):
+                return invert(inside(bit.args[0]))
+            if not _is_comparison(bit):
+                return bit
+            return rebuilt(bit, [substituted(each, done, support) for each in bit.args])
+
+        return list(map(inside, bits))
 
     def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
         """Each suspect is one of the facts, and is tried against the rest."""
@@ -253,10 +271,15 @@ class Prover:
         return status
 
 
+def _truths(facts: Sequence[Value]) -> tuple[dict[Value, Value], int]:
+    """As replacements, with their variables."""
+    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
+    return done, reduce(or_, (each.support for each in facts), 0)
+
+
 def _settled(pair: tuple[Value, Value], facts: Sequence[Value]) -> tuple[Value, Value]:
     """Without the choices that the facts make."""
-    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
-    support = reduce(or_, (each.support for each in facts), 0)
+    done, support = _truths(facts)
     return substituted(pair[0], done, support), substituted(pair[1], done, support)
 
 

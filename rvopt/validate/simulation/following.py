@@ -248,6 +248,7 @@ class Follower:
             other = state.copy()
             other.guess(bit)
             other.leads |= bit.support
+            other.drift += _DRIFT_FOR_A_LAP * (len(ways) > 1 and state.drift >= _DRIFT_FOR_A_LAP)
             if self.enter(other, edge):
                 self.led(other) if len(ways) > 1 else self.later(other)
 

@@ -23,7 +23,7 @@ from rvopt.ir.function import (
     edges,
     map_operands,
 )
-from rvopt.isel.riscv.op import A0, F0, GP, RA, REGISTER_NAMES, SP, TP
+from rvopt.isel.riscv.op import A0, F0, FP, GP, RA, REGISTER_NAMES, SP, TP
 from rvopt.rewrite.term import (
     Term,
     concat,
@@ -128,7 +128,8 @@ class _Lifter(InstructionLifter):
             else ()
         )
         if not inner or not all(map(self.order.has_one_entry, inner)):
-            return lambda place: place in (SP, GP, TP)
+            fixed = (SP, GP, TP, *[FP] * bool(self.frame.realignment[1]))
+            return lambda place: place in fixed
         written: set[Hashable] = {STATUS}
         for node in (node for each in self.order.body(label) for node in self.control.blocks[each]):
             written.add(node.step.op.result)

@@ -331,7 +331,8 @@ class Product:
                     (bit, (end.then, end.otherwise)),
                     (invert(bit), (end.otherwise, end.then)),
                 ):
-                    if wanted is holds or (wanted is not invert(holds) and prover.equal(wanted, holds)):
+                    pair = (wanted, holds) if wanted in (bit, invert(bit)) else prover.settled((wanted, holds), state.facts)
+                    if pair[0] is not invert(pair[1]) and prover.equal(pair[0], pair[1]):
                         self._both(state.copy(), wanted, own.then, edges[0])
                         self._both(state, invert(wanted), own.otherwise, edges[1])
                         return
