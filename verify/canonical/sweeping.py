@@ -149,7 +149,8 @@ class Prover:
         is_free = bit.support & ~reduce(or_, (each.support for each in relevant), 0)
         if is_free and _is_comparison(bit) and not all(column(bit)):
             return False
-        plain = [self.simplified(each, relevant) for each in (bit, *relevant)]
+        pins = [each for each in relevant if (found := self._equation(each)) and found[0].op == "var"]
+        plain = [self.simplified(each, pins) for each in (bit, *relevant)]
         if any(not row[0] and all(row[1:]) for row in zip(*map(column, plain), strict=True)):
             return False
         key = "seems", bit, *relevant
@@ -181,12 +182,14 @@ class Prover:
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
         """With what the equations among the facts say of its parts."""
         for fact in reversed(facts):
-            if fact.op == "zero" and fact.support & value.support:
-                if fact not in self._equations:
-                    self._equations[fact] = _solved(fact.args[0])
-                if equation := self._equations[fact]:
-                    value = substituted(value, dict([equation]), equation[0].support)
+            if fact.op == "zero" and fact.support & value.support and (equation := self._equation(fact)):
+                value = substituted(value, dict([equation]), equation[0].support)
         return value
+
+    def _equation(self, fact: Value) -> tuple[Value, Value] | None:
+        if fact not in self._equations:
+            self._equations[fact] = _solved(fact.args[0]) if fact.op == "zero" else None
+        return self._equations[fact]
 
     def merged(self, root: Value, depth: int = 0) -> Value:
         """An equal value, made of parts that have been seen before as far as that can be proved."""
@@ -339,8 +342,10 @@ def _without_common_addends(left: Value, right: Value) -> tuple[Value, Value]:
 
 
 def _relevant(facts: Sequence[Value], support: int) -> list[Value]:
-    """The latest facts about these variables, and then about the others that those mention."""
-    found = [fact for fact in reversed(facts) if fact.support & support][:_MOST_FACTS]
+    """The latest facts about these variables, above all about these alone; then about others in those."""
+    about = [fact for fact in reversed(facts) if fact.support & support]
+    found = list(dict.fromkeys([*about[:3], *[each for each in about[3:] if not each.support & ~support][:5], *about]))
+    del found[_MOST_FACTS:]
     for fact in found:
         support |= fact.support
     more = [fact for fact in reversed(facts) if fact.support & support and fact not in found]

@@ -16,7 +16,7 @@ from rvopt.validate.simulation.side import Side, is_silent
 from rvopt.validate.simulation.state import Place, State, evident, holding, plain
 from rvopt.validate.subject import BULK
 from rvopt.verify.canonical.linear import resize, split_constant, subtract
-from rvopt.verify.canonical.logic import all_of, equal, invert, select, truth
+from rvopt.verify.canonical.logic import all_of, any_of, equal, invert, select, truth
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, constant, variable
@@ -206,6 +206,7 @@ class Follower:
         facts, tests = state.facts, []
         value = self.prover.simplified(value, facts)
         relevant = [each for each in facts if each.support & value.support]
+        doubtful: dict[Edge, list[Value]] = {}
         for number, edge in end.cases:
             tests.append(bit := equal(value, constant(number, value.width)))
             if evident(bit, state.known) is not False:
@@ -213,9 +214,15 @@ class Follower:
                     self.prover.simplified(each, list(bit.args) if bit.op == "and" else [bit])
                     for each in relevant
                 ]
-                is_open = state.leads & value.support and not all(each.is_const for each in implied)
-                if truth(False) not in implied and not (is_open and self.prover.seems(invert(bit), facts)):
+                if truth(False) in implied:
+                    continue
+                if state.leads & value.support and not all(each.is_const for each in implied):
+                    doubtful.setdefault(edge, []).append(bit)
+                else:
                     yield bit, edge
+        for edge, bits in doubtful.items():
+            if not self.prover.seems(invert(any_of(bits)), facts):
+                yield any_of(bits), edge
         other = all_of(map(invert, tests))
         if evident(other, state.known) is not False and not (
             relevant and self.prover.seems(invert(other), facts)

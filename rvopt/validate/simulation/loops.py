@@ -87,6 +87,7 @@ class Header:
         self.counter, self.trips = variable("trips", self._source.word), 0
         self._guesses: dict[Hashable, Value] = {}  # Facts that must hold on every way in.
         self._defined: dict[tuple[int, Term], Hashable] = {}  # The guess that gives each of these its value.
+        self._inputs: dict[tuple[int, Term], list[tuple[int, Term]]] = {}  # Of those that are derived.
         varying = self._varying()
         counted = self._counted(change)
         self._members = [
@@ -160,6 +161,7 @@ class Header:
         ways, used = [self._entry, *self._lessons.ways], list[tuple[int, Term]]()
         close = {each: its for each, its in self._plan.items() if its[1].bit_count() >= min(each.width, 8)}
         lone = [each for each in unrelated(self._members, close) if each.width == each.term.width]
+        derived: dict[Member, Term] = {}
         for member in sorted(lone, key=lambda each: -each.side):
             other, found = self._sides[1 - member.side], [member.value(way) for way in ways]
             places = [way.places[1 - member.side] for way in ways]
@@ -172,12 +174,13 @@ class Header:
                 if term.width == member.width and (member, term) not in self._lessons.wrong:
                     wanted = [other.value(term, each.values) for each in places]
                     if agreement(wanted, found, ways, self._prover).bit_count() == member.width:
-                        self._made.assign(
-                            {member: other.value(term, self._made.state.places[1 - member.side].values)}
-                        )
-                        self._defined[member[:2]] = member, term
-                        used += ((1 - member.side, each) for each in variables(term))
+                        derived[member], self._defined[member[:2]] = term, (member, term)
+                        self._inputs[member[:2]] = [(1 - member.side, each) for each in variables(term)]
+                        used += self._inputs[member[:2]]
                         break
+        for member, term in reversed(derived.items()):  # Each rests only on later ones.
+            values = self._made.state.places[1 - member.side].values
+            self._made.assign({member: self._sides[1 - member.side].value(term, values)})
         # What is left may be what never changes.
         related = {each[:2] for each in self._members if each not in lone}
         related.update(
@@ -377,7 +380,7 @@ class Header:
         after = plan(self._members, [self._entry, *lessons.ways], lessons.limits, self._prover)
         is_same = all(after.get(each) == its for each, its in self._plan.items())
         for key in misfits if is_same and not self._has_a_wrong_guess else ():
-            if key in self._defined:
+            if key in self._defined and not any(each in misfits for each in self._inputs.get(key, ())):
                 lessons.wrong.add(self._defined[key])
             for member in (each for each in self._plan if each[:2] == key and key not in self._defined):
                 lessons.limits[member, after[member][0]] = self._made.limit(member, *after[member], way)

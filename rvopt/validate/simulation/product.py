@@ -259,7 +259,7 @@ class Product:
         if isinstance(end, Jump) and not state.waits and not self.follower.next_effect(state):
             if not self.follower.enter(state, end.edge):
                 return
-        self._arrive(state)
+        self._follow(state) if state.leads else self._arrive(state)
 
     def _cross(self, state: State, edge: Edge) -> None:
         """Also passes blocks that only jump, as the source does."""
