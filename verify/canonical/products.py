@@ -8,6 +8,7 @@ from functools import reduce
 from rvopt.rewrite import floats
 from rvopt.rewrite.operators import PRIMITIVES
 from rvopt.verify.canonical.linear import (
+    add,
     combine,
     extract,
     form_of,
@@ -100,6 +101,9 @@ def divide(op: str, x: Value, y: Value) -> Value:
         if op == "udiv":
             return shift_right(x, bits)
         return resize(truncate(x, bits), width) if bits else constant(0, width)
+    if op == "sdiv" and y.is_const and y.least > 1 and y.data.bit_count() == 1:
+        bits = y.data.bit_length() - 1
+        return shift_right(add(x, shift_right(shift_right(x, width - 1, True), width - bits)), bits, True)
 
     def bounds() -> Bounds:
         (_, dividend), (smallest, largest) = x.unsigned_range, y.unsigned_range
@@ -165,7 +169,7 @@ def unknown_function(op: str, width: int, operands: Sequence[Value]) -> Value:
 _AND = Value("and", 1, (), None, anything(1))
 BUILDERS["mul"] = lambda old, args: reduce(multiply, args)
 BUILDERS["mulhu"] = BUILDERS["mulhs"] = lambda old, args: multiply_high(
-    *args[:2], is_signed=old.op == "mulhs"
+    args[0], args[1], is_signed=old.op == "mulhs"
 )
 BUILDERS.update(dict.fromkeys(DIVISIONS, lambda old, args: divide(old.op, *args)))
 BUILDERS.update(dict.fromkeys(("shl", "lshr", "ashr"), lambda old, args: shift(old.op, *args)))

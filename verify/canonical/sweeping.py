@@ -32,7 +32,7 @@ _MOST_SPLITS = 4
 _MOST_FACTS = 12
 _MOST_TRIED_BITS = 8  # With so few, every input is tried.
 _MOST_REMEMBERED = 50_000
-# Goals recur from function to function. Each is charged anew, so no outcome depends on what was proved before.
+# Goals recur from function to function. Each is charged anew, so no outcome depends on earlier ones.
 _decided: dict[tuple[Goal, bool], tuple[Status, int]] = {}
 
 
@@ -344,7 +344,9 @@ def _without_common_addends(left: Value, right: Value) -> tuple[Value, Value]:
 def _relevant(facts: Sequence[Value], support: int) -> list[Value]:
     """The latest facts about these variables, above all about these alone; then about others in those."""
     about = [fact for fact in reversed(facts) if fact.support & support]
-    found = list(dict.fromkeys([*about[:3], *[each for each in about[3:] if not each.support & ~support][:5], *about]))
+    found = list(
+        dict.fromkeys([*about[:3], *[each for each in about[3:] if not each.support & ~support][:5], *about])
+    )
     del found[_MOST_FACTS:]
     for fact in found:
         support |= fact.support

@@ -187,7 +187,7 @@ def as_term(value: Value, args: Sequence[Term]) -> Term:
     if op in ("and", "or", "xor", "mul"):
         return reduce(lambda x, y: apply(op, x, y), args)
     if op in ("zero", "ult", "slt"):
-        return compare("eq", args[0], 0) if op == "zero" else compare(op, *args)
+        return compare("eq", args[0], 0) if op == "zero" else compare(op, args[0], args[1])
     if op in ("shl", "lshr", "ashr"):
         return apply(op, args[0], terms.resize(args[1], width))
     made = Term(op, width, tuple(args))

@@ -44,7 +44,7 @@ class Follower:
         later: Callable[[State], None],
         led: Callable[[State], None],
     ) -> None:
-        """`later` takes each state whose source has come to another block, or `led` if it chose that way alone."""
+        """`later` takes each state whose source has come to another block, or `led` if it went alone."""
         self.source, self.world, self.prover, self.later, self.led = source, world, prover, later, led
 
     def value(self, state: State, term: Term) -> Value:

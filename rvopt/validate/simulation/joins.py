@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import islice
 from operator import and_
@@ -151,10 +151,10 @@ def _reaching(tree: Tree, rests: Sequence[Sequence[Value]], tested: Known) -> Va
     return select(bit, *(_reaching(each, rests, tested | dict(literals(holds))) for each, holds in arms))
 
 
-def _chosen(tree: Tree, value: Callable[[int], Value], word: int) -> Value:
+def _chosen(tree: Tree, values: Sequence[Value], word: int) -> Value:
     if isinstance(tree, int):
-        return value(tree)
-    return choose(tree[0], _chosen(tree[1], value, word), _chosen(tree[2], value, word), word)
+        return values[tree]
+    return choose(tree[0], _chosen(tree[1], values, word), _chosen(tree[2], values, word), word)
 
 
 def _gated(
@@ -169,9 +169,7 @@ def _gated(
     made, values = Generalization(base, sides, prover), {}
     for member in members:
         if member not in values:
-            values[member] = _chosen(
-                tree, lambda index, member=member: member.value(ways[index]), sides[0].word
-            )  # type: ignore[misc]
+            values[member] = _chosen(tree, [member.value(way) for way in ways], sides[0].word)
     for member, (leader, mask) in found.items():
         is_whole = member.side == SOURCE and member.width == leader.width == mask.bit_count()
         if is_whole and all(prover.equal(member.value(way), leader.value(way), way.facts) for way in ways):

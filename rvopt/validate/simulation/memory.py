@@ -1,8 +1,8 @@
 """Memory while the source runs ahead of the code.
 
 The code may leave out, repeat, split, join and reorder accesses, but it touches only bytes that the source
-touches. Each byte that it stores answers to one that the source has stored, and passes no store that may be to
-the same place. So once nothing is owed, both memories are the same.
+touches. Each byte that it stores answers to one that the source has stored, and passes no store that may be
+to the same place. So once nothing is owed, both memories are the same.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class Memory:
         self.are_apart = are_apart  # Whether two bases are those of different objects.
         self.known: dict[Value, dict[int, Byte]] = {}  # What both held before the window's first access.
         self.window: tuple[Access, ...] = ()  # From the first that is owed.
-        # The source's loads that the code may yet make, each with the number of joins that it may still keep apart.
+        # The source's loads that the code may yet make, each with the joins that it may still keep apart.
         self.unused: tuple[tuple[Value, int, int, int], ...] = ()
         self.aligned: dict[Value, tuple[int, int]] = {}  # An alignment, and an offset that has it.
 

@@ -1,4 +1,4 @@
-"""A weak topological order (Bourdoncle): each loop's blocks are together, and irreducible ones are loops too."""
+"""A weak topological order (Bourdoncle): each loop's blocks are together, even if it is irreducible."""
 
 from __future__ import annotations
 

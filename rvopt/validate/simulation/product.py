@@ -1,7 +1,7 @@
 """Runs the code in its order of blocks, with the source following, and joins the paths wherever both meet.
 
-Each loop of the code is run again until its header's state admits every way back. Then, by induction, the code
-does on every run what the source does.
+Each loop of the code is run again until its header's state admits every way back. Then, by induction, the
+code does on every run what the source does.
 """
 
 from __future__ import annotations
@@ -134,8 +134,10 @@ class Product:
                     self._failures.append(error)
 
     def _joined(self, ways: list[State]) -> list[State]:
-        if len(ways) == 1 or (one := join(ways, (self.source, self.code), self.prover)):
-            return [one] if ways[1:] else ways
+        if len(ways) == 1:
+            return ways
+        if one := join(ways, (self.source, self.code), self.prover):
+            return [one]
         for way in ways:
             way.delays += 1
         return ways
@@ -256,9 +258,9 @@ class Product:
     def _take(self, state: State, edge: Edge) -> None:
         self._cross(state, edge)
         end = self.source.blocks[state.source.label].terminator
-        if isinstance(end, Jump) and not state.waits and not self.follower.next_effect(state):
-            if not self.follower.enter(state, end.edge):
-                return
+        is_free = not state.waits and not self.follower.next_effect(state)
+        if isinstance(end, Jump) and is_free and not self.follower.enter(state, end.edge):
+            return
         self._follow(state) if state.leads else self._arrive(state)
 
     def _cross(self, state: State, edge: Edge) -> None:
@@ -331,7 +333,11 @@ class Product:
                     (bit, (end.then, end.otherwise)),
                     (invert(bit), (end.otherwise, end.then)),
                 ):
-                    pair = (wanted, holds) if wanted in (bit, invert(bit)) else prover.settled((wanted, holds), state.facts)
+                    pair = (
+                        (wanted, holds)
+                        if wanted in (bit, invert(bit))
+                        else prover.settled((wanted, holds), state.facts)
+                    )
                     if pair[0] is not invert(pair[1]) and prover.equal(pair[0], pair[1]):
                         self._both(state.copy(), wanted, own.then, edges[0])
                         self._both(state, invert(wanted), own.otherwise, edges[1])
@@ -354,7 +360,7 @@ class Product:
         self._split(state, [(bit, end.then), (invert(bit), end.otherwise)])
 
     def _owes_laps(self, state: State, end: Branch) -> bool:
-        """At the exit test of an unrolled loop, whether the source has yet to come to that of the last copy."""
+        """At the exit test of an unrolled loop, whether the source has yet to reach the last copy's."""
         for label, inner, laps in state.laps:
             if not all(self.code.order.is_inside(each.target, label) for each in (end.then, end.otherwise)):
                 header = self._headers[label].get((inner, 0))
@@ -383,7 +389,7 @@ class Product:
                 self._guarded_take(other, edge)
 
     def _lead(self, state: State, most: int = -1) -> bool:
-        """Takes the source through the branches that the code's have settled. False if it is then undefined."""
+        """Takes the source through the branches that the code's have settled. False if that is undefined."""
         follower = self.follower
         while most and not state.waits and not follower.next_effect(state):
             most -= 1
@@ -423,7 +429,7 @@ class Product:
     # Loops.
 
     def _is_bulk_loop(self, state: State) -> bool:
-        """Whether the code's loop may be how it copies or fills a fixed number of bytes. It is then run in full."""
+        """Whether the code's loop may copy or fill a fixed number of bytes. It is then run in full."""
         order, window = self.code.order, state.memory.window
         if order.last[state.code.label] != order.rank[state.code.label]:
             return False
@@ -497,10 +503,10 @@ class Product:
             self._loop_at(label).is_unsettled |= not header.admits(state)
             return
         here, index = state.source.position
-        if any(each == here and at > index for each, at in headers) and follower.next_effect(state):
-            if follower.owes_nothing(state) and follower.run_access(state):
-                self._later(state)
-                return
+        is_behind = any(each == here and at > index for each, at in headers)
+        if is_behind and follower.owes_nothing(state) and follower.run_access(state):
+            self._later(state)
+            return
         wanted = {each for each, _ in headers}
         is_short = any(laps < each.trips for each in headers.values()) or not state.has_moved
         is_near = not wanted.isdisjoint(self.source.reaches_silently(here)) and not (

@@ -1,4 +1,4 @@
-"""Guesses which variables of the two sides are equal where several ways meet, and makes a state that says so."""
+"""Guesses which variables of the two sides are equal where ways meet, and makes a state that says so."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ def _best(
     limits: Limits,
     prover: Prover,
 ) -> tuple[Member, int] | None:
-    """One that agrees on the samples; or else is equal given each way's facts; or else agrees in some bits."""
+    """One that agrees on the samples; or is equal given each way's facts; or agrees in some bits."""
     own, full = values[member], (1 << member.width) - 1
     narrowed = {each: [truncate(x, min(x.width, member.width)) for x in values[each]] for each in candidates}
     masks = {}

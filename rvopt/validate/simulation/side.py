@@ -152,7 +152,7 @@ class Side:
     # Shapes.
 
     def reaches_silently(self, label: int) -> set[int]:
-        """The blocks that can be entered from the end of this one, with no effect and no whole loop on the way."""
+        """The blocks that can be entered from this one's end, with no effect or whole loop on the way."""
         if label not in self._reach:
             found, pending = set[int](), [label]
             for each in pending:
@@ -188,7 +188,7 @@ class Side:
         return {each: variable(each.name, each.width) for each in self._variables}
 
     def steps(self, header: int, environment: Environment) -> dict[Term, Value]:
-        """What each trip seems to add to each induction variable. One that is narrower is added to the low bits."""
+        """What each trip seems to add to each induction variable. A narrower step goes to the low bits."""
         if not self.order.has_one_entry(header):
             return {}
         ends = (

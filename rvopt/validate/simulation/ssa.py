@@ -122,7 +122,7 @@ class SsaBuilder:
         return effect.results[0]
 
     def _find_copies(self, needed: Iterable[Term]) -> None:
-        """Optimistic value numbering (Simpson): a parameter is a copy until two values are seen to reach it."""
+        """Optimistic value numbering (Simpson): a parameter is a copy until two values reach it."""
         phis = sorted(
             filter(self._phis.__contains__, needed), key=lambda phi: self._order.rank[self._phis[phi][0]]
         )
