@@ -35,14 +35,14 @@ _CLANG_FLAGS = {
 }
 _GCC_FLAGS = {"speed": ["-O2", "-O3", "-O3 -funroll-loops"], "size": ["-Os -msave-restore", "-Os"]}
 _GCC_LTO = ["-flto", "-fwhole-program", "-r", "-flinker-output=nolto-rel", "-nostdlib"]
-_SECTIONS = ["-ffunction-sections", "-fdata-sections"]
+SECTIONS = ["-ffunction-sections", "-fdata-sections"]
 _LINK = ["-nostdlib", "-static", "-fuse-ld=lld"]
 _TRIM = "-Wl,--gc-sections,--icf=safe,--relax-gp"
-_CC = [*RVOPT, "cc", "--no-fallback"]
+CC = [*RVOPT, "cc", "--no-fallback"]
 _STACK_PEER = "llvm -Oz -flto"
 # A change to one function, of middling size: deflate_fast.
 _EDITS = {"zlib": ("deflate.c", "s->match_length--; /* string", "s->match_length -= 2; /* string")}
-_MAP_LINE = re.compile(r"^ *\w+ +\w+ +(\w+) +\d+ +(\S+):\((\S+)\)$", re.M)
+MAP_LINE = re.compile(r"^ *\w+ +\w+ +(\w+) +\d+ +(\S+):\((\S+)\)$", re.M)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _libraries(target: Target, on_core: bool) -> list[Path]:
     return [folder / "runtime.o", *target.archives(release=True)]
 
 
-class _Program:
+class Program:
     """The commands that build one program for one target."""
 
     def __init__(self, folder: Path, flags: Sequence[str], target: Target, on_core: bool = False) -> None:
@@ -124,7 +124,7 @@ class _Program:
         self.target = replace(target, cflags=("-ffp-contract=off", f"-I{folder}", *flags))
         self.libraries = _libraries(target, on_core)
         self.key = store.digest(
-            self.target.clang, self.target.gcc, self.libraries, _SECTIONS, _LINK, _TRIM, _GCC_LTO
+            self.target.clang, self.target.gcc, self.libraries, SECTIONS, _LINK, _TRIM, _GCC_LTO
         )
 
     def command(
@@ -135,11 +135,11 @@ class _Program:
 
     def whole(self, driver: Sequence[object], flags: str, out: Path) -> None:
         stack = ["-fstack-size-section"] * (self.target.objective == "size")
-        run(*self.command(driver, [*_SECTIONS, *stack, *flags.split(), _TRIM], self.files, out))
+        run(*self.command(driver, [*SECTIONS, *stack, *flags.split(), _TRIM], self.files, out))
 
     def whole_by_gcc(self, flags: str, out: Path) -> None:
         try:
-            run(*self.target.gcc, *_SECTIONS, *flags.split(), *_GCC_LTO, *self.files, "-o", out / "gcc.o")
+            run(*self.target.gcc, *SECTIONS, *flags.split(), *_GCC_LTO, *self.files, "-o", out / "gcc.o")
         except ToolError as error:
             if "backtrace" in str(error):  # GCC 12 crashes, now and then, with Zb*.
                 return
@@ -163,7 +163,7 @@ class _Program:
 def _linked_bytes(linker_map: str) -> tuple[int, int]:
     """The program's own code, and then its data with libgcc's routines."""
     code = rest = 0
-    for size, origin, section in _MAP_LINE.findall(linker_map):
+    for size, origin, section in MAP_LINE.findall(linker_map):
         if "libc.a(" in origin or origin.endswith("/runtime.o"):
             continue
         if section.startswith(".text") and "libgcc.a(" not in origin:
@@ -208,7 +208,7 @@ def _kept(folder: Path, make: Callable[[Path], None]) -> Path:
 
 def compare(name: str, trial: Trial, work: Path, peers_only: bool = False) -> Outcome:
     """The peers' builds are kept in the user's cache folder, and rvopt's only in `work`."""
-    program = _Program(*download.lay_out(name), trial.target, bool(trial.core))
+    program = Program(*download.lay_out(name), trial.target, bool(trial.core))
     objective, peers = trial.target.objective, dict[str, Callable[[Path], None]]()
     if trial.file_by_file:
         peers |= {
@@ -221,7 +221,7 @@ def compare(name: str, trial: Trial, work: Path, peers_only: bool = False) -> Ou
         for each in _GCC_FLAGS[objective]:
             peers[f"gcc {each}"] = partial(program.whole_by_gcc, each)
         flags = _CLANG_FLAGS[objective][0] + f" --tune {trial.core}" * trial.tune
-        ours = partial(program.whole, [*_CC, "--jobs", 1], flags)
+        ours = partial(program.whole, [*CC, "--jobs", 1], flags)
     found = {}
     for label, make in peers.items():
         folder = _kept(store.CACHE / "peers" / store.digest(program.key, label), make)
@@ -252,30 +252,30 @@ def _difference(printed: str, expected: str) -> str:
 def time_build(name: str, target: Target, work: Path) -> tuple[Row, dict[str, Usage]]:
     """What each build took: clang's with the same flags, and rvopt's under several conditions."""
     out, (sources, cflags) = Path(tempfile.mkdtemp(dir=work)), download.lay_out(name)
-    program = _Program(shutil.copytree(sources, out / name), cflags, target)
+    program = Program(shutil.copytree(sources, out / name), cflags, target)
     same, kept = _CLANG_FLAGS[target.objective][0], out / "cache"
     kept.mkdir()
 
     def build(driver: Sequence[str], flags: str, cache: Path | None = None) -> Usage:
-        words = program.command(driver, [*_SECTIONS, *flags.split(), _TRIM], program.files, out)
+        words = program.command(driver, [*SECTIONS, *flags.split(), _TRIM], program.files, out)
         return measure(*words, cache=cache)
 
     usages = {"clang": build(["clang-22"], same)}
     expected = run(*target.qemu(), out / "program", timeout=60)
     try:
-        usages["first"] = build(_CC, same, kept)
+        usages["first"] = build(CC, same, kept)
         fault = _difference(run(*target.qemu(), out / "program", timeout=60), expected)
     except ToolError as error:
         fault = str(error)
     if fault:
         return Row(name, fault=fault), {}
-    usages["again"] = build(_CC, same, kept)
+    usages["again"] = build(CC, same, kept)
     if target.objective == "speed":
-        usages["-O0"] = build(_CC, "-O0")
+        usages["-O0"] = build(CC, "-O0")
     if name in _EDITS:
         file, old, new = _EDITS[name]
         text = (out / name / file).read_text()
         assert old in text
         (out / name / file).write_text(text.replace(old, new, 1))
-        usages["edited"] = build(_CC, same, kept)
+        usages["edited"] = build(CC, same, kept)
     return Row(name), usages

@@ -1,0 +1,131 @@
+"""Measures how much of real programs `rvopt cc --verify` proves, and what that costs beside clang."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from benchmarks import download
+from benchmarks.builds import CC, MAP_LINE, SECTIONS, Program
+from benchmarks.toolchain import Target, ToolError, measure, run
+
+_UNDECIDED_STATUS = 3
+_SUMMARY = re.compile(r"^rvopt: proved (\d+) of (\d+) ", re.M)
+_UNDECIDED = re.compile(r"in function '(.*?)': warning: undecided: (.*)")
+_FUNCTION_SECTION = re.compile(r"\.text\.(?:(?:unlikely|hot|startup)\.)?(?!outlined\.|__rvopt_)(.+)")
+_BUILDS = {
+    f"{march}{level}{lto}": (Target(march, abi=abi), f"{level} {lto}".split())
+    for (march, abi), level, lto in product(
+        (("rv32imc", ""), ("rv64gc", "lp64d")), ("-Oz", "-O2"), ("-flto", "")
+    )
+}
+
+
+class Share(NamedTuple):
+    proved: int
+    functions: int
+    proved_bytes: int
+    bytes: int
+    time: float  # CPU time, as a multiple of clang's.
+    reasons: dict[str, str]  # By function.
+
+
+def _function_sizes(linker_map: str) -> list[tuple[str, int]]:
+    """Of the program's own. The routines that they share are left out."""
+    return [
+        (found[1], int(size, 16))
+        for size, origin, section in MAP_LINE.findall(linker_map)
+        if ".a(" not in origin and not origin.endswith("/runtime.o")
+        if (found := _FUNCTION_SECTION.fullmatch(section))
+    ]
+
+
+def _verified(program: Program, flags: list[str], out: Path) -> str:
+    """What the build says. Each file is a step of its own, since an undecided function fails its step."""
+    compiler, said = [*CC, "--jobs", 1, *program.target.clang[1:], *flags], ""
+    objects = [out / f"{file.stem}.o" for file in program.files]
+    steps = [program.command([*CC, "--jobs", 1, "--verify"], flags, program.files, out)]
+    if "-flto" not in flags:
+        steps = [
+            [*compiler, "--verify", "-c", *program.files],
+            program.command(["clang-22"], [], objects, out),
+        ]
+    for words in steps:
+        environment = os.environ | {"RVOPT_CACHE": str(out / "cache")}
+        done = subprocess.run(
+            list(map(str, words)), capture_output=True, text=True, env=environment, cwd=out, check=False
+        )
+        if done.returncode not in (0, _UNDECIDED_STATUS):
+            raise ToolError(f"{words[0]} exit {done.returncode}: {done.stderr.strip()[-400:]}")
+        said += done.stderr
+    return said
+
+
+def _share(build: str, name: str) -> Share:
+    target, level = _BUILDS[build]
+    program = Program(*download.lay_out(name), target)
+    flags = [*SECTIONS, *level, "-Wl,--gc-sections"] if "-flto" in level else [*SECTIONS, *level]
+    with tempfile.TemporaryDirectory() as work:
+        out = Path(work)
+        clang = measure(*program.command(["clang-22"], flags, program.files, out)).cpu_seconds
+        expected = run(*target.qemu(), out / "program", timeout=300)
+        (out / "program").unlink()
+        before = sum(os.times()[2:4])  # Of child processes.
+        said = _verified(program, flags, out)
+        seconds = sum(os.times()[2:4]) - before
+        if run(*target.qemu(), out / "program", timeout=300) != expected:
+            raise ToolError(f"{name}, {build}: the program's output is wrong")
+        sizes = _function_sizes((out / "map").read_text())
+    reasons, counts = dict(_UNDECIDED.findall(said)), _SUMMARY.findall(said)
+    proved, functions = (sum(map(int, column)) for column in zip(*counts, strict=True))
+    proved_bytes = sum(size for function, size in sizes if function not in reasons)
+    return Share(proved, functions, proved_bytes, sum(size for _, size in sizes), seconds / clang, reasons)
+
+
+def _line(title: str, shares: list[Share]) -> str:
+    proved, functions, proved_bytes, size = (sum(each[at] for each in shares) for at in range(4))  # type: ignore[misc]
+    return (
+        f"{title}: {proved} of {functions} functions ({proved / functions:.1%}), "
+        f"{proved_bytes} of {size} bytes ({proved_bytes / size:.1%}), "
+        f"{geometric_mean(each.time for each in shares):.1f} times clang's CPU time"
+    )
+
+
+def main() -> int:
+    """Exits 2 if a tool is missing, or if a build fails, is refuted or runs wrongly."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.proved_builds", description=__doc__)
+    parser.add_argument("builds", nargs="*", metavar="BUILD", help=f"by default, all of {', '.join(_BUILDS)}")
+    parser.add_argument("--held-out", action="store_true", help="the programs that were not tuned on")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    if unknown := [each for each in arguments.builds if each not in _BUILDS]:
+        parser.error(f"no build '{unknown[0]}': choose from {', '.join(_BUILDS)}")
+    names = list(download.HELD_OUT_PROGRAMS if arguments.held_out else download.PROGRAMS)
+    try:
+        with ProcessPoolExecutor(arguments.jobs) as pool:
+            builds = {each: pool.map(partial(_share, each), names) for each in arguments.builds or _BUILDS}
+            for build, coming in builds.items():
+                shares = []
+                for name, share in zip(names, coming, strict=True):
+                    shares.append(share)
+                    reasons = (f"    {function}: {reason}" for function, reason in share.reasons.items())
+                    print(_line(f"  {name}", [share]), *reasons, sep="\n", flush=True)
+                print(_line(build, shares), flush=True)
+    except ToolError as error:
+        print(error, file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
