@@ -61,6 +61,8 @@ class Lessons:
     kept_facts: int | None = None
     is_stale: bool = False  # The state that is being tried lacks variables that have since been seen to vary.
     is_thorough: bool = False  # A plain guess has not been enough.
+    # If the entry does not tell the variables apart, the next try is of the first trip alone.
+    needs_ways: bool = False
 
 
 def _ordered(test: Value) -> tuple[Value, ...]:
@@ -97,6 +99,10 @@ class Header:
                 side, (term for term in varying[side] if (side, term) not in counted), self._source.word
             )
         ]
+        firsts = {(each.side, each.value(entry)) for each in self._members}
+        self._is_first_trip = lessons.needs_ways and not counted and len(firsts) < len(self._members)
+        if self._is_first_trip:
+            self._members = []
         self._plan = self._relate(change)
         self._made.assign({Member(*key, 0, value.width): value for key, value in counted.items()})
         self._derive()
@@ -343,6 +349,9 @@ class Header:
     def admits(self, way: State, is_entry: bool = False) -> bool:
         """Whether that state is an instance of this one. If not, the next try will guess better."""
         lessons, made, prover, facts = self._lessons, self._made, self._prover, way.facts
+        if self._is_first_trip and not is_entry:
+            lessons.ways.append(way.copy())
+            return False
         trips = constant(0, self.counter.width) if is_entry else plus(self.counter, 1)
         instance, learnt = made.instance(way, {self.counter: trips}), len(lessons.wrong)
         for leader, guessed in self._guessed.items():

@@ -53,6 +53,7 @@ class Product:
         self, source: Side, code: Side, world: World, prover: Prover, change: Change, is_machine_code: bool
     ) -> None:
         self.source, self.code, self.prover, self._change = source, code, prover, change
+        self._is_machine_code = is_machine_code
         source.expansions = Expansions(code.terms, source.word)
         self.follower = Follower(source, world, prover, self._later, self._follow)
         self.matcher = Matcher(code, self.follower, is_machine_code)
@@ -164,10 +165,12 @@ class Product:
     def _close(self, loop: _Loop) -> None:
         lessons = self._lessons.get(loop.header, {}).values()
         has_failed = len(self._failures) > loop.failures
+        for each in lessons:
+            each.needs_ways = False
         if has_failed and not loop.is_unsettled:
             loop.is_unsettled = not all(each.is_thorough for each in lessons)
             for each in lessons:
-                each.is_thorough = True
+                each.needs_ways, each.is_thorough = not each.ways and not each.is_thorough, True
             if (
                 not loop.is_unsettled
                 and loop.header not in self._passed
@@ -322,6 +325,7 @@ class Product:
         is_evident = way is not None and not state.leads & bit.support
         is_select = way is None and self.code.rejoins_at_once(state.code.label)
         if way is None and self._is_at_its_end(state) and not (is_select and state.waits):
+            before = state.copy() if follower.next_effect(state) else state
             wanted, own = self._source_condition(state), self.source.blocks[state.source.label].terminator
             if (
                 wanted
@@ -344,6 +348,8 @@ class Product:
                         return
             if not state.waits and self._source_goes_first(state, wanted, bit.support):
                 return
+            if not (wanted and wanted.support & bit.support):
+                state = before
         if way is None and state.leads & bit.support:
             way = follower.decide(state, bit)
         if way is not None:
@@ -473,7 +479,9 @@ class Product:
         loop.headers += 1
         if loop.headers > _MOST_HEADERS:
             raise UnprovedError("a loop of the code answers to none of the source's")
-        lessons = self._lessons.setdefault(label, {}).setdefault(position, Lessons())
+        lessons = self._lessons.setdefault(label, {}).setdefault(
+            position, Lessons(needs_ways=self._is_machine_code)
+        )
         others = (self.source.order.headers[each] for each, _ in self._headers.get(label, ()))
         lessons.shared = [each[-1] for each in others if each]
         for _ in range(_MOST_TRIES):
