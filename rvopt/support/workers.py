@@ -48,23 +48,27 @@ class Group(Generic[Result]):
 
 
 def run_all(
-    tasks: Sequence[Callable[[], Result]], jobs: int, sizes: Sequence[int] = (), title: str = ""
+    tasks: Sequence[Callable[[], Result]], jobs: int, sizes: Sequence[int] = (), title: str = "",
+    report: Callable[[int, Result], None] | None = None,
 ) -> list[Result]:
-    """Each task's result. The first error stops them all. With a title, a terminal shows progress."""
+    """Each task's result. The first error stops them all. With a title, a terminal shows progress.
+
+    `report` is given each task's number and result as soon as it ends.
+    """
 
     def without_pause(task: Callable[[], Result]) -> Generator[Any, Any, Result]:
         yield from ()
         return task()
 
     group = Group([partial(without_pause, task) for task in tasks], sizes or [1] * len(tasks))
-    (results,) = run_groups([group], jobs, title)
+    (results,) = run_groups([group], jobs, title, report)
     if isinstance(results, InputError):
         raise results
     return results
 
 
 def run_groups(
-    groups: Sequence[Group[Result]], jobs: int, title: str = ""
+    groups: Sequence[Group[Result]], jobs: int, title: str = "", report: Callable[[int, Result], None] | None = None
 ) -> list[list[Result] | InputError]:
     """Each group's results, or the InputError that stopped that group. Any other error stops them all."""
     schedule = _Schedule(groups)
@@ -76,6 +80,8 @@ def run_groups(
             if key not in schedule.workers:
                 advance(groups[key[0]].sizes[key[1]])
             schedule.record(worker, key, has_ended, value)
+            if report and has_ended and not isinstance(value, Exception):
+                report(key[1], value)
     return [schedule.outcomes[number] for number in range(len(groups))]
 
 

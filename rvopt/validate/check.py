@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -12,7 +12,12 @@ from rvopt.frontend.llvm.notes import is_note
 from rvopt.frontend.llvm.tokens import Cursor
 from rvopt.frontend.llvm.types import RISCV_LAYOUTS, Types
 from rvopt.frontend.source import Source
-from rvopt.ir.effects import Effect
+from rvopt.ir.effects import Call, Effect
+from rvopt.ir.cfg import successors
+from rvopt.ir.module import is_final
+from rvopt.validate.simulation.order import Order
+from rvopt.validate.foreign.attempt import Attempt
+from rvopt.validate.foreign.reading import PlainReading
 from rvopt.ir.function import Function, Slot
 from rvopt.isel.riscv.extensions import VERSIONS
 from rvopt.midend.mem2reg import promote_slots
@@ -50,11 +55,12 @@ def settings_for(file: ObjectFile, settings: Settings) -> Settings:
 
 
 def check_functions(
-    forms: Sequence[Source], file: ObjectFile, jobs: int, title: str = "", written: WrittenC | None = None
+    forms: Sequence[Source], file: ObjectFile, jobs: int, title: str = "", written: WrittenC | None = None, report: Callable[[str, Proof], None] | None = None
 ) -> dict[str, Proof]:
     """Each form of the source must have been read exactly: with where it is poison or undefined.
 
-    Any of them can prove the object right. For C, only `written` can refute it.
+    Any of them can prove the object right. For C, only `written` can refute it. `report` is given each
+    result as it comes.
     """
     source, module = forms[-1], forms[-1].module
     if file.xlen != source.target.xlen:
@@ -69,8 +75,9 @@ def check_functions(
         raise InputError(f"{file.name}: does not define {listed} of {source.name}{hint}")
     readings = [_Reading(form, file) for form in forms]
     judge = _Judge(readings[-1], file, written)
-    tasks = [partial(_check, name, readings, judge) for name in names]
-    return dict(zip(names, run_all(tasks, jobs, title=title), strict=True))
+    tasks = [_Function(name, readings, judge).check for name in names]
+    proofs = run_all(tasks, jobs, title=title, report=report and (lambda at, proof: report(names[at], proof)))
+    return dict(zip(names, proofs, strict=True))
 
 
 class _Reading:
@@ -78,6 +85,11 @@ class _Reading:
         self.module, self.target, self.unit = source.module, source.target, source.unit
         self.images: dict[str, Image] = foreign_images(file, source.module)
         self.data = Globals.of(source.module)
+        self._source, self._file = source, file
+
+    @cached_property
+    def plain(self) -> PlainReading:
+        return PlainReading(self._source, self._file)
 
     def _text(self, name: str) -> str:
         """Of the function's IR; or of all of it, where the name is not plain."""
@@ -130,6 +142,7 @@ class _Reading:
             is_foreign=True,
             restricts_aliasing=any(map(_ALIASING.search, texts)),
             has_dead_memory=any(map(_DEAD_MEMORY.search, texts)),
+            followed=frozenset(each for each in self.images if is_final(self.module.symbols[each])),
         )
 
 
@@ -176,17 +189,56 @@ def _in_values(subject: Subject) -> Function:
     return promote_slots(with_blank_slots(replace(function, blocks=blocks), subject.target.xlen))[0]
 
 
-def _check(name: str, readings: Sequence[_Reading], judge: _Judge) -> Proof:
-    as_written, reason = cache(partial(judge.subject, name)), ""
-    for reading in (each for each in readings if name in each.images):
-        try:
-            subject = reading.subject(name)
-            return prove_whole(replace(subject, source=_in_values(subject), as_written=as_written), _EFFORT)
-        except UnprovedError as error:
-            reason = str(error)
-        except UnsupportedError as error:
-            reason = str(error).splitlines()[0].rpartition("': ")[2]
-    return _by_trials(as_written(), reason)
+class _Function:
+    """Tries the methods on each form of the source, the likeliest first."""
+
+    def __init__(self, name: str, readings: Sequence[_Reading], judge: _Judge) -> None:
+        self._name, self._readings = name, readings
+        self._as_written = cache(partial(judge.subject, name))
+        self._attempts: list[Attempt] = []
+        self._reason = ""  # Why a form could not be read.
+        self._reason_in_one_piece = ""
+
+    def check(self) -> Proof:
+        if found := next(filter(None, self._proofs()), None):
+            return found
+        best = max(self._attempts, key=lambda each: each.agrees, default=None)
+        return _by_trials(self._as_written(), self._reason_in_one_piece or (best.reason if best else self._reason))
+
+    def _proofs(self) -> Iterator[Proof | None]:
+        for reading in self._readings:
+            try:
+                for subject in reading.plain.subjects(self._name):
+                    attempt = Attempt(replace(subject, as_written=self._as_written), reading.plain.module.symbols)
+                    self._attempts.append(attempt)
+                    yield attempt.unroll()
+                    if not _is_one_piece(subject.source):
+                        yield attempt.induct()
+            except UnprovedError as error:
+                self._reason = self._reason or str(error)
+            except UnsupportedError as error:
+                self._reason = self._reason or _reason_of(error)
+            yield self._in_one_piece(reading)
+
+    def _in_one_piece(self, reading: _Reading) -> Proof | None:
+        """Only this method knows where the source is poison, and it asks the solver which pointers overlap."""
+        with suppress(UnsupportedError):
+            if self._name in reading.images and _is_one_piece((subject := reading.subject(self._name)).source):
+                try:
+                    return prove_whole(replace(subject, source=_in_values(subject), as_written=self._as_written), _EFFORT)
+                except UnprovedError as error:
+                    self._reason_in_one_piece = str(error)
+        return None
+
+
+def _reason_of(error: UnsupportedError) -> str:
+    return str(error).splitlines()[0].rpartition("': ")[2]
+
+
+def _is_one_piece(function: Function) -> bool:
+    effects = (effect for block in function.blocks.values() for effect in block.effects)
+    is_plain = not any(isinstance(each, Call) or each.volatile for each in effects)
+    return is_plain and not Order(successors(function)).last
 
 
 def _by_trials(subject: Subject | None, reason: str) -> Proof:

@@ -116,8 +116,9 @@ class Interpreter(Bytes):
         function = self.subject.source
         block, steps = function.blocks[function.entry], 0
         with suppress(StoppedError):
-            while steps < self._most_steps + len(function.blocks):
+            while steps < max(self._most_steps, self.world.most_steps) + len(function.blocks):
                 steps += 1
+                self.world.steps += 1 + len(block.effects)
                 for effect in block.effects:
                     steps += not is_note(effect)
                     self._effect(effect)

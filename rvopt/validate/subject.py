@@ -101,6 +101,7 @@ class Subject:
     as_written: Callable[[], Subject | None] | None = None
     # For the functions that promise more than the ABI, the registers that they may change.
     clobbers: Mapping[str, Container[int]] = field(default_factory=dict)
+    followed: frozenset[str] = frozenset()  # The functions whose code is run as a part of this one.
 
     def with_source(self, source: Function) -> Subject:
         return replace(self, source=source)

@@ -25,6 +25,7 @@ from rvopt.validate.world import STACK, Bytes, StoppedError, UndefinedError, Wor
 
 _MOST_CODE_STEPS = 20_000
 _STEPS_FOR_A_TERM = 100
+_STEPS_FOR_ALL = 100_000  # Of the source, in the random trials of one function.
 
 
 class _DifferenceError(Exception):
@@ -53,7 +54,7 @@ class _CodeRun(Bytes):
         has_returned = any(isinstance(one.step, Return) for one, _ in self._events)
         self._is_strict = not subject.is_foreign and source.is_aligned and has_returned
         self._is_strict &= not subject.target.unaligned
-        self._most_steps = min(_MOST_CODE_STEPS, _STEPS_FOR_A_TERM * (source.work + 1))
+        self._most_steps = min(max(_MOST_CODE_STEPS, self.world.most_steps), _STEPS_FOR_A_TERM * (source.work + 1))
         size = self.target.word_bytes
         for at, word in enumerate(self.entry.stack):
             self.store(STACK + at * size, size, word.value)
@@ -110,6 +111,8 @@ class _CodeRun(Bytes):
             symbol, offset = self.world.symbol_at(address)
             if symbol == CODE:
                 return offset
+            if symbol in self.subject.followed and symbol in self.subject.image.functions:
+                return self.subject.image.functions[symbol].start + offset
             if address == self.entry.registers[RA].value:
                 self._return()
                 raise StoppedError
@@ -243,5 +246,9 @@ def random_trials(subject: Subject, count: int) -> Counterexample | None:
         return None
     roots = (term for block in subject.source.blocks.values() for term in operands(block))
     notable = [term.signed_value for term in postorder(roots) if term.is_const]
-    found = (trial(subject, World(subject.target, seed, {}, notable)) for seed in range(count))
-    return next(filter(None, found), None)
+    steps = 0
+    for seed in range(count):
+        world = World(subject.target, seed, {}, notable)
+        if (found := trial(subject, world)) or (steps := steps + world.steps) > _STEPS_FOR_ALL:
+            return found
+    return None

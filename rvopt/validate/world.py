@@ -10,7 +10,7 @@ from rvopt.ir.effects import Call
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import Term, const, mask
 
-_SYMBOLS, _HEAP, OWNED, SLOTS, STACK, END = (at << 24 for at in (0x10, 0x40, 0x70, 0x74, 0x7E, 0x7F))
+_SYMBOLS, HEAP, OWNED, SLOTS, STACK, END = (at << 24 for at in (0x10, 0x40, 0x70, 0x74, 0x7E, 0x7F))
 _SYMBOL_BYTES = 1 << 20
 MOST_BULK_BYTES = 4096
 
@@ -27,8 +27,10 @@ class World:
     """The inputs of one run. What is not `chosen` follows from the seed."""
 
     def __init__(
-        self, target: Target, seed: int, chosen: Mapping[str, int], notable: Sequence[int] = ()
+        self, target: Target, seed: int, chosen: Mapping[str, int], notable: Sequence[int] = (), most_steps: int = 0
     ) -> None:
+        self.most_steps = most_steps  # Where a run may be longer than usual.
+        self.steps = 0  # That the source has taken.
         self.target, self._seed, self._notable = target, seed, notable
         self.memory: dict[int, int] = {}
         self._values = {name: value for name, value in chosen.items() if not _is_placed(name)}
@@ -41,7 +43,7 @@ class World:
             if _is_placed(name):
                 self._placed += 1
                 zone, size = (_SYMBOLS, _SYMBOL_BYTES) if name[0] == "@" else (OWNED, 1 << 16)
-                if _SYMBOLS + self._placed * _SYMBOL_BYTES >= _HEAP:
+                if _SYMBOLS + self._placed * _SYMBOL_BYTES >= HEAP:
                     raise StoppedError
                 self._values[name] = zone + self._placed * size
                 self._symbols[self._values[name]] = name[1:] if name[0] == "@" else ""
@@ -57,7 +59,7 @@ class World:
         notable = random.choice([0, -1, 1 << width - 1, *self._notable]) + random.randint(-1, 1)
         choices = (
             random.randrange(6),
-            _HEAP + 16 * random.randrange(1 << 16),
+            HEAP + 16 * random.randrange(1 << 16),
             random.getrandbits(width),
             notable,
         )

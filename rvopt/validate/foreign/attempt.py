@@ -1,0 +1,57 @@
+"""Tries the methods in turn on one form of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from rvopt.validate.chain import _deep_recursion as deep_recursion
+from rvopt.validate.foreign.inductive import prove_by_induction
+from rvopt.validate.foreign.inputs import worlds
+from rvopt.validate.foreign.paths import TRIPS
+from rvopt.validate.foreign.replay import MismatchError
+from rvopt.validate.foreign.unrolled import Unrolling
+from rvopt.validate.proof import Proof, UnprovedError
+from rvopt.validate.subject import Subject
+from rvopt.validate.trials import trial
+
+
+class Attempt:
+    def __init__(self, subject: Subject, symbols: Container[str]) -> None:
+        self._subject, self._symbols = subject, symbols
+        self._placed: dict[int, int] = {}
+        self._reason = ""
+        self.agrees = False  # The code is right on every path within the bound.
+        self._is_bounded = False
+
+    def unroll(self) -> Proof | None:
+        run = None
+        try:
+            with deep_recursion():
+                run = Unrolling(self._subject, self._symbols)
+                self._placed = run.placed
+                if run.run():
+                    return Proof("proved", "whole")
+            self.agrees = True
+        except UnprovedError as error:
+            self._reason = str(error)
+            if run and isinstance(error, MismatchError):
+                trials = (trial(self._subject, each) for each in worlds(run, error.bits))
+                if found := next(filter(None, trials), None):
+                    return Proof("refuted", counterexample=found)
+        self._is_bounded = bool(run and run.paths and run.paths.is_bounded)
+        return None
+
+    def induct(self) -> Proof | None:
+        try:
+            prove_by_induction(self._subject, self._symbols, self._placed)
+        except UnprovedError as error:
+            self._reason = self._reason or str(error)
+            return None
+        return Proof("proved", "whole")
+
+    @property
+    def reason(self) -> str:
+        bound = f"up to {TRIPS} trips of each loop"
+        if self.agrees:
+            return f"it is right {bound}; beyond that bound, {self._reason}"
+        return self._reason + f", in a check {bound}" * self._is_bounded
