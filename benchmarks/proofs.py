@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks import slices, sources
-from benchmarks.mutations import mutations, without_promises
-from benchmarks.toolchain import CORPUS, RVOPT, Target, ToolError, run
+from benchmarks import download, slices, sources
+from benchmarks.mutations import Outcome, loop_mutations, mutations, without_promises
+from benchmarks.toolchain import CORPUS, PICOLIBC, RVOPT, Target, ToolError, run
 
 _TARGETS = (Target("rv32im"), Target("rv64imc_zba_zbb_zbs_zicond"))
 _SLICES = 300
@@ -102,6 +102,23 @@ def check(work: Path) -> bool:
     return right
 
 
+def libraries(work: Path) -> bool:
+    """GCC's and clang's code for sodium and tomcrypt, at -O2."""
+    right = True
+    for name in "sodium", "tomcrypt":
+        folder, flags = download.lay_out(name)
+        target = Target("rv32imc", cflags=(f"-I{folder}", *flags))
+        for title, compiler in ("GCC", target.gcc), ("clang", target.clang):
+            found, before = list[dict[str, str]](), sum(os.times()[2:4])
+            for source in sorted(folder.glob("*.c")):
+                run(*compiler, "-O2", "-c", source, "-o", work / "library.o")
+                headers = "-w", "-isystem", PICOLIBC / "include", *target.cflags
+                found += _functions("check", source, work / "library.o", *headers, "--json")
+            seconds = sum(os.times()[2:4]) - before
+            right &= _report(f"check, {name}, {title}, {seconds:.0f} s of CPU time", found)
+    return right
+
+
 def mutate(work: Path) -> bool:
     """500 changes of one instruction in LLVM's code for the slices."""
     outcomes = []
@@ -111,6 +128,19 @@ def mutate(work: Path) -> bool:
         flags = "-O3", "-Xclang", "-disable-llvm-passes", "-ffunction-sections", "-mno-relax"
         run(*target.clang, *flags, "-c", ir, "-o", out)
         outcomes += mutations(ir, out, target.march, 250)
+    return _report_mutations(outcomes)
+
+
+def mutate_loops(work: Path) -> bool:
+    """200 such changes in GCC's and clang's code for functions with loops and calls."""
+    outcomes, target, source = list[Outcome](), Target("rv32im"), CORPUS / "sources/loops.c"
+    for compiler in target.gcc, target.clang:
+        run(*compiler, "-O2", "-ffunction-sections", "-mno-relax", "-c", source, "-o", work / "loops.o")
+        outcomes += loop_mutations(source, work / "loops.o", 100)
+    return _report_mutations(outcomes)
+
+
+def _report_mutations(outcomes: list[Outcome]) -> bool:
     for differs, title in (True, "the emulator shows a difference"), (False, "it shows none"):
         counts = Counter(each.status for each in outcomes if each.differs == differs)
         figures = ", ".join(f"{counts[status]} {status}" for status in ("refuted", "undecided", "proved"))
@@ -121,7 +151,15 @@ def mutate(work: Path) -> bool:
     return not any(each.differs and each.status == "proved" for each in outcomes)
 
 
-SUITES = {"verify": verify, "programs": programs, "time": time, "check": check, "mutations": mutate}
+SUITES = {
+    "verify": verify,
+    "programs": programs,
+    "time": time,
+    "check": check,
+    "libraries": libraries,
+    "mutations": mutate,
+    "loop-mutations": mutate_loops,
+}
 
 
 def main() -> int:
@@ -129,7 +167,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.proofs",
         description=__doc__,
-        epilog="suites:\n" + "\n".join(f"  {name:10} {suite.__doc__}" for name, suite in SUITES.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:15} {suite.__doc__}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="by default, all")

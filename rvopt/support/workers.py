@@ -48,7 +48,10 @@ class Group(Generic[Result]):
 
 
 def run_all(
-    tasks: Sequence[Callable[[], Result]], jobs: int, sizes: Sequence[int] = (), title: str = "",
+    tasks: Sequence[Callable[[], Result]],
+    jobs: int,
+    sizes: Sequence[int] = (),
+    title: str = "",
     report: Callable[[int, Result], None] | None = None,
 ) -> list[Result]:
     """Each task's result. The first error stops them all. With a title, a terminal shows progress.
@@ -68,7 +71,10 @@ def run_all(
 
 
 def run_groups(
-    groups: Sequence[Group[Result]], jobs: int, title: str = "", report: Callable[[int, Result], None] | None = None
+    groups: Sequence[Group[Result]],
+    jobs: int,
+    title: str = "",
+    report: Callable[[int, Result], None] | None = None,
 ) -> list[list[Result] | InputError]:
     """Each group's results, or the InputError that stopped that group. Any other error stops them all."""
     schedule = _Schedule(groups)

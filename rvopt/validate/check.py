@@ -55,7 +55,12 @@ def settings_for(file: ObjectFile, settings: Settings) -> Settings:
 
 
 def check_functions(
-    forms: Sequence[Source], file: ObjectFile, jobs: int, title: str = "", written: WrittenC | None = None, report: Callable[[str, Proof], None] | None = None
+    forms: Sequence[Source],
+    file: ObjectFile,
+    jobs: int,
+    title: str = "",
+    written: WrittenC | None = None,
+    report: Callable[[str, Proof], None] | None = None,
 ) -> dict[str, Proof]:
     """Each form of the source must have been read exactly: with where it is poison or undefined.
 
@@ -203,13 +208,17 @@ class _Function:
         if found := next(filter(None, self._proofs()), None):
             return found
         best = max(self._attempts, key=lambda each: each.agrees, default=None)
-        return _by_trials(self._as_written(), self._reason_in_one_piece or (best.reason if best else self._reason))
+        return _by_trials(
+            self._as_written(), self._reason_in_one_piece or (best.reason if best else self._reason)
+        )
 
     def _proofs(self) -> Iterator[Proof | None]:
         for reading in self._readings:
             try:
                 for subject in reading.plain.subjects(self._name):
-                    attempt = Attempt(replace(subject, as_written=self._as_written), reading.plain.module.symbols)
+                    attempt = Attempt(
+                        replace(subject, as_written=self._as_written), reading.plain.module.symbols
+                    )
                     self._attempts.append(attempt)
                     yield attempt.unroll()
                     if not _is_one_piece(subject.source):
@@ -223,9 +232,13 @@ class _Function:
     def _in_one_piece(self, reading: _Reading) -> Proof | None:
         """Only this method knows where the source is poison, and it asks the solver which pointers overlap."""
         with suppress(UnsupportedError):
-            if self._name in reading.images and _is_one_piece((subject := reading.subject(self._name)).source):
+            if self._name in reading.images and _is_one_piece(
+                (subject := reading.subject(self._name)).source
+            ):
                 try:
-                    return prove_whole(replace(subject, source=_in_values(subject), as_written=self._as_written), _EFFORT)
+                    return prove_whole(
+                        replace(subject, source=_in_values(subject), as_written=self._as_written), _EFFORT
+                    )
                 except UnprovedError as error:
                     self._reason_in_one_piece = str(error)
         return None
@@ -244,10 +257,3 @@ def _is_one_piece(function: Function) -> bool:
 def _by_trials(subject: Subject | None, reason: str) -> Proof:
     found = subject and random_trials(subject, _TRIALS)
     return Proof("refuted", counterexample=found) if found else Proof("undecided", reason=reason)
-
-
-def check_subject(subject: Subject) -> Proof:
-    try:
-        return prove_whole(subject, _EFFORT)
-    except UnprovedError as error:
-        return _by_trials(subject, str(error))

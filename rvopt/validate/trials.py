@@ -25,7 +25,7 @@ from rvopt.validate.world import STACK, Bytes, StoppedError, UndefinedError, Wor
 
 _MOST_CODE_STEPS = 20_000
 _STEPS_FOR_A_TERM = 100
-_STEPS_FOR_ALL = 100_000  # Of the source, in the random trials of one function.
+_STEPS_FOR_ALL = 50_000  # Of the source, in the random trials of one function.
 
 
 class _DifferenceError(Exception):
@@ -54,7 +54,9 @@ class _CodeRun(Bytes):
         has_returned = any(isinstance(one.step, Return) for one, _ in self._events)
         self._is_strict = not subject.is_foreign and source.is_aligned and has_returned
         self._is_strict &= not subject.target.unaligned
-        self._most_steps = min(max(_MOST_CODE_STEPS, self.world.most_steps), _STEPS_FOR_A_TERM * (source.work + 1))
+        self._most_steps = min(
+            max(_MOST_CODE_STEPS, self.world.most_steps), _STEPS_FOR_A_TERM * (source.work + 1)
+        )
         size = self.target.word_bytes
         for at, word in enumerate(self.entry.stack):
             self.store(STACK + at * size, size, word.value)

@@ -27,7 +27,12 @@ class World:
     """The inputs of one run. What is not `chosen` follows from the seed."""
 
     def __init__(
-        self, target: Target, seed: int, chosen: Mapping[str, int], notable: Sequence[int] = (), most_steps: int = 0
+        self,
+        target: Target,
+        seed: int,
+        chosen: Mapping[str, int],
+        notable: Sequence[int] = (),
+        most_steps: int = 0,
     ) -> None:
         self.most_steps = most_steps  # Where a run may be longer than usual.
         self.steps = 0  # That the source has taken.

@@ -6,11 +6,12 @@ Both sides share those functions, so they load the same value wherever they have
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rvopt.validate.foreign.space import Address, Space
+from rvopt.validate.proof import UnprovedError
 from rvopt.verify.canonical.linear import concatenate, extract
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.value import Value, constant, variable
@@ -18,6 +19,7 @@ from rvopt.verify.canonical.value import Value, constant, variable
 Byte = tuple[Value, int]  # A value, and which of its bytes.
 Group = tuple[Value, dict[int, Byte]]  # Stores at offsets from one base.
 _WORD = 8
+_WORK_COST = 20  # In the budget's units.
 
 
 def bytes_of(value: Value) -> list[Byte]:
@@ -54,14 +56,72 @@ class Copy(NamedTuple):
         return one != other and 0 <= one < self.size and 0 <= other < self.size
 
 
-@dataclass
+class Key(NamedTuple):
+    """All that a loaded byte depends on."""
+
+    address: Address
+    epoch: int
+    stored: Byte | None  # What was last stored at that very address.
+    since: tuple[tuple[Address, Value], ...]  # The later stores that may have changed it.
+
+
 class Cells:
     """The uninterpreted functions."""
 
-    space: Space
-    prover: Prover
-    known: dict[Hashable, Byte] = field(default_factory=dict)
-    first: dict[Value, Address] = field(default_factory=dict)  # Where each variable was loaded from.
+    def __init__(self, space: Space, prover: Prover) -> None:
+        self.space, self.prover = space, prover
+        self.first: dict[Value, Address] = {}  # Where each of their variables was loaded from.
+        self._known: dict[Key, Byte] = {}
+        self._merged: dict[Byte, Value] = {}
+
+    def charge(self, work: int) -> None:
+        self.prover.budget.left -= _WORK_COST * work
+        if self.prover.budget.left < 0:
+            raise UnprovedError("its proof is too long with its loops unrolled")
+
+    def merged(self, byte: Byte) -> Value:
+        if byte not in self._merged:
+            self._merged[byte] = self.prover.merged(extract(self.prover.merged(byte[0]), 8 * byte[1], 8))
+        return self._merged[byte]
+
+    def contents(self, keys: Sequence[Key]) -> list[Byte]:
+        """Of adjacent bytes. Those that are new share a variable."""
+        found = []
+        for start in range(0, len(keys), _WORD):
+            word, fresh = keys[start : start + _WORD], None
+            for index, key in enumerate(word):
+                if (number := self.space.constant_byte(*key.address)) is not None:
+                    found.append((constant(number, 8), 0))
+                elif key.stored and not key.since:
+                    found.append(key.stored)
+                else:
+                    if key not in self._known:
+                        fresh = fresh or self._fresh(word)
+                        self._known[key] = fresh, index
+                    found.append(self._known[key])
+        return found
+
+    def _fresh(self, keys: Sequence[Key]) -> Value:
+        made = variable("loaded", 8 * len(keys))
+        self.first[made] = base, _ = keys[0].address
+        if self.space.is_older(base) and not any(key.epoch > 0 or key.since for key in keys):
+            self.space.older |= made.support
+        return made
+
+    def are_same(self, one: Key, other: Key, facts: Sequence[Value]) -> bool:
+        if (
+            one[:2] != other[:2]
+            or bool(one.stored) != bool(other.stored)
+            or len(one.since) != len(other.since)
+        ):
+            return False
+        pairs = list(zip(one.since, other.since, strict=True))
+        values = [(x[1], y[1]) for x, y in pairs]
+        values += (
+            [(self.merged(one.stored), self.merged(other.stored))] if one.stored and other.stored else []
+        )
+        self.charge(len(pairs))
+        return all(x[0] == y[0] for x, y in pairs) and all(self.prover.equal(x, y, facts) for x, y in values)
 
 
 @dataclass
@@ -72,7 +132,9 @@ class History:
     copies: tuple[Copy, ...] = ()
 
     def copy(self) -> History:
-        return History(self.cells, self.epoch, [(base, dict(held)) for base, held in self.groups], self.copies)
+        return History(
+            self.cells, self.epoch, [(base, dict(held)) for base, held in self.groups], self.copies
+        )
 
     def store(self, address: Address, contents: Sequence[Byte]) -> None:
         base, offset = address
@@ -103,48 +165,24 @@ class History:
             place = index if other.number > base.number else place
         self.groups.insert(place, (base, stored))
 
-    def load(self, address: Address, size: int) -> list[Byte]:
-        (base, offset), cells, found = address, self.cells, list[Byte]()
-        is_fixed = cells.space.is_read_only(base)
-        others = [each for each in self.groups if not is_fixed and not cells.space.are_apart(base, each[0])]
-        fresh: Value | None = None
-        for at in range(offset, offset + size):
-            fresh = fresh if (at - offset) % _WORD else None
-            if (number := cells.space.constant_byte(base, at)) is not None:
-                found.append((constant(number, 8), 0))
-                continue
-            stored, since = self._since(others, (base, at))
-            if stored and not since:
-                found.append(stored)
-                continue
-            key = base, at, -1 if is_fixed else self.epoch, stored and self._merged(stored), since
-            if key not in cells.known:
-                if not fresh:
-                    start = at - (at - offset) % _WORD
-                    fresh = variable("loaded", 8 * min(_WORD, offset + size - start))
-                    cells.first[fresh] = base, start
-                    is_older = not (self.epoch or since) and cells.space.is_older(base)
-                    cells.space.older |= fresh.support * is_older
-                cells.known[key] = fresh, (at - offset) % _WORD
-            found.append(cells.known[key])
-        return found
+    def keys(self, address: Address, size: int) -> list[Key]:
+        """For each byte that is to be loaded."""
+        (base, offset), space = address, self.cells.space
+        if space.is_read_only(base):
+            return [Key((base, at), -1, None, ()) for at in range(offset, offset + size)]
+        groups = [each for each in self.groups if not space.are_apart(base, each[0])]
+        return [self._key(groups, (base, at)) for at in range(offset, offset + size)]
 
-    def _since(self, groups: Sequence[Group], address: Address) -> tuple[Byte | None, tuple[Hashable, ...]]:
-        """What was last stored at this very address, and the later stores that may have changed it."""
-        since: list[Hashable] = []
+    def _key(self, groups: Sequence[Group], address: Address) -> Key:
+        since, cells = list[tuple[Address, Value]](), self.cells
         for base, held in reversed(groups):
-            if base is address[0]:
-                if address[1] in held:
-                    return held[address[1]], tuple(since)
-                continue
-            aliasing = frozenset(
-                (at, self._merged(byte))
-                for at, byte in held.items()
-                if not any(each.spares((base, at), address) for each in self.copies)
-            )
-            since += [(base, aliasing)] * bool(aliasing)
-        return None, tuple(since)
-
-    def _merged(self, byte: Byte) -> Value:
-        merged = self.cells.prover.merged
-        return merged(extract(merged(byte[0]), 8 * byte[1], 8))
+            if base is not address[0]:
+                copies = [each for each in self.copies if each.to[0] is base]
+                aliasing = (
+                    at for at in sorted(held) if not any(x.spares((base, at), address) for x in copies)
+                )
+                since += (((base, at), cells.merged(held[at])) for at in aliasing)
+                cells.charge(len(held))
+            elif address[1] in held:
+                return Key(address, self.epoch, held[address[1]], tuple(since))
+        return Key(address, self.epoch, None, tuple(since))

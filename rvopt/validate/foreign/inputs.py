@@ -53,7 +53,7 @@ def worlds(run: Unrolling, bits: Sequence[Value]) -> Iterator[World]:
         return
     assert run.paths
     paths = run.paths.ended
-    bases = {base for path in paths for each in path.footprints for base, _ in each.loaded | each.stored}
+    bases = {base for path in paths for each in path.footprints for base, _ in (*each.loaded, *each.stored)}
     for seed in range(_VARIATIONS):
         random, values = Random(seed), dict[Term, int]()
         for index, each in enumerate([*run.paths.arguments.values(), *run.cells.first]):
@@ -63,7 +63,8 @@ def worlds(run: Unrolling, bits: Sequence[Value]) -> Iterator[World]:
             values[_input(each)] = random.getrandbits(each.width) if given is None else given
         chosen = {
             f"argument {index}": sum(
-                values[_input(run.paths.arguments[place])] << at * target.xlen for at, place in enumerate(places)
+                values[_input(run.paths.arguments[place])] << at * target.xlen
+                for at, place in enumerate(places)
             )
             & mask(source.parameters[index].term.width)
             for index, places in enumerate(abi.locations(source.parameters, target)[0])
@@ -76,7 +77,9 @@ def worlds(run: Unrolling, bits: Sequence[Value]) -> Iterator[World]:
             for each in (each for each in leaves if each in space.names):
                 values[_input(each)] = world.unknown(f"@{space.names[each]}", each.width).value
             if all(_input(each) in values for each in leaves):
-                start = evaluate(_term(base), {_input(each): values[_input(each)] for each in leaves}) + offset
+                start = (
+                    evaluate(_term(base), {_input(each): values[_input(each)] for each in leaves}) + offset
+                )
                 for at, byte in enumerate(values[_input(variable)].to_bytes(variable.width // 8, "little")):
                     world.memory.setdefault(start + at & mask(target.xlen), byte)
         yield world

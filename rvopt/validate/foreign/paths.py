@@ -11,7 +11,7 @@ from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Store
 from rvopt.ir.function import Branch, Edge, Jump, Return, Switch
 from rvopt.isel.riscv.op import A0
 from rvopt.rewrite.term import Term
-from rvopt.validate.foreign.history import Byte, Cells, Copy, History, bytes_of, value_of
+from rvopt.validate.foreign.history import Byte, Cells, Copy, History, Key, bytes_of, value_of
 from rvopt.validate.foreign.space import Address
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.located import BARRIER, Located, at
@@ -23,9 +23,10 @@ from rvopt.verify.canonical.logic import all_of, below, equal, invert
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, constant, variable
 
-TRIPS = 3  # The bound for a loop whose trip count is not fixed.
+TRIPS = 4  # The bound for a loop whose trip count is not fixed.
 MOST_PATHS = 200
 MOST_BULK_BYTES = 1 << 13
+_MOST_KEYS = 4
 _MOST_STEPS = 100_000
 _MOST_VALUES = 250_000
 
@@ -46,12 +47,12 @@ class Event(NamedTuple):
 class Footprint:
     """The bytes that the source touches between two calls."""
 
-    loaded: set[Address] = field(default_factory=set)
+    loaded: dict[Address, tuple[Key, ...]] = field(default_factory=dict)
     stored: set[Address] = field(default_factory=set)
     volatile: set[Address] = field(default_factory=set)
 
     def copy(self) -> Footprint:
-        return Footprint(set(self.loaded), set(self.stored), set(self.volatile))
+        return Footprint(dict(self.loaded), set(self.stored), set(self.volatile))
 
 
 @dataclass
@@ -90,7 +91,9 @@ def decide(cells: Cells, bit: Value, known: Known) -> bool | None:
     facts = list(known.values())
     if (found := evident(cells.prover.simplified(bit, facts), known)) is not None:
         return found
-    return next((way for way in (True, False) if cells.prover.seems(bit if way else invert(bit), facts)), None)
+    return next(
+        (way for way in (True, False) if cells.prover.seems(bit if way else invert(bit), facts)), None
+    )
 
 
 def split(cells: Cells, value: Value) -> Address:
@@ -177,7 +180,9 @@ class Paths:
         if self._count > MOST_PATHS:
             raise UnprovedError(f"it has more than {MOST_PATHS} paths")
         # The shortest paths are run first.
-        for bit, edge in sorted(possible, key=lambda each: is_exit and not order.is_inside(each[1].target, loop)):
+        for bit, edge in sorted(
+            possible, key=lambda each: is_exit and not order.is_inside(each[1].target, loop)
+        ):
             self._take(path.fork(bit), edge)
 
     # Effects.
@@ -261,8 +266,10 @@ class Paths:
                 path.private.get(each) or path.private.setdefault(each, (variable("unset", 8), 0))
                 for each in span(address, size)
             ]
-        path.footprints[-1].loaded.update(span(address, size))
-        return path.memory.load(address, size)
+        keys, loaded = path.memory.keys(address, size), path.footprints[-1].loaded
+        for key in keys:
+            loaded[key.address] = *loaded.get(key.address, ())[-_MOST_KEYS:], key
+        return self._cells.contents(keys)
 
     def _write(self, path: Path, address: Address, contents: list[Byte], is_volatile: bool = False) -> None:
         if address[0] in self._space.private:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from rvopt.frontend.llvm.module import read
+from rvopt.frontend.llvm.notes import is_note
 from rvopt.frontend.source import Source
 from rvopt.ir.effects import Call
 from rvopt.ir.function import Function
@@ -37,13 +38,13 @@ class PlainReading:
         self._static = {name for name in self._final if self.module.symbols[name].binding != "global"}
 
     def subjects(self, name: str) -> Iterator[Subject]:
-        """With all that can be inlined; and then, if that differs, with only the static functions."""
+        """With the static functions inlined; and then, if that differs, with all that can be."""
         if name in self._images:
             reached = self._reached(name)
             inlined = {each for each in reached if each not in self._reached(each)}
-            yield self._subject(name, inlined)
+            yield self._subject(name, inlined & self._static)
             if not inlined <= self._static:
-                yield self._subject(name, inlined & self._static)
+                yield self._subject(name, inlined)
 
     def _reached(self, name: str) -> list[str]:
         found = sorted(callees(self._body(name)) & self._final)
@@ -59,6 +60,11 @@ class PlainReading:
             return replace(body, slots=tuple(replace(each, lifetime=-1, call=0) for each in body.slots))
 
         function = inline(self._body(name), body_of)
+        blocks = {
+            label: replace(block, effects=tuple(each for each in block.effects if not is_note(each)))
+            for label, block in function.blocks.items()
+        }
+        function = replace(function, blocks=blocks)
         # Nothing else proves a static function, and it may have a convention of its own.
         if left := sorted(callees(function) & self._static):
             raise UnprovedError(f"it calls the static function {left[0]}, which cannot be inlined")

@@ -8,8 +8,17 @@ from dataclasses import dataclass, field, replace
 from rvopt.isel.riscv.op import A0, GP, RA, SP, TP
 from rvopt.rewrite.term import Term, postorder, symbol, var
 from rvopt.validate import abi
-from rvopt.validate.foreign.history import Byte, Cells, Copy, History, bytes_of, pieces, value_of
-from rvopt.validate.foreign.paths import MOST_BULK_BYTES, MOST_PATHS, Event, Footprint, Path, decide, span, split
+from rvopt.validate.foreign.history import Byte, Cells, Copy, History, Key, bytes_of, pieces, value_of
+from rvopt.validate.foreign.paths import (
+    MOST_BULK_BYTES,
+    MOST_PATHS,
+    Event,
+    Footprint,
+    Path,
+    decide,
+    span,
+    split,
+)
 from rvopt.validate.foreign.space import Address
 from rvopt.validate.image import CODE, GOT
 from rvopt.validate.machine import Machine, Step
@@ -99,14 +108,18 @@ class Replay:
         """Raises UnprovedError unless the code does what the source does there."""
         self._path = path
         memory = History(self._cells, copies=path.memory.copies)
-        self._pending = [_State(self._image.entry, list(self._first), memory, path.known, dict(self._incoming))]
+        self._pending = [
+            _State(self._image.entry, list(self._first), memory, path.known, dict(self._incoming))
+        ]
         while self._pending:
             state = self._pending.pop()
             try:
                 while self._step(state, self._machine.at(state.offset)):
                     pass
             except UnprovedError as error:
-                if self._steps > _MOST_STEPS or not self._prover.are_impossible(state.facts):
+                if self._steps > _MOST_STEPS or not self._prover.are_impossible(
+                    state.facts, state.facts[:-4:-1]
+                ):
                     bits = error.bits if isinstance(error, MismatchError) else ()
                     raise MismatchError(str(error), [*state.facts, *bits]) from error
         if path.escaped:
@@ -122,7 +135,9 @@ class Replay:
             elif term.op == "symbol":
                 done[term] = self._space.start_of(term.name)
             else:
-                done[term] = constant(term.value, term.width) if term.is_const else state.registers[int(term.name)]
+                done[term] = (
+                    constant(term.value, term.width) if term.is_const else state.registers[int(term.name)]
+                )
         return done[terms[-1]]
 
     def _value(self, state: _State, step: Step) -> Value:
@@ -163,7 +178,9 @@ class Replay:
         elif step.action == "load":
             self._write(state, step.op.result, self._load(state, step, value))
         elif step.action == "store":
-            self._store(state, value, truncate(state.registers[step.op.sources[1]], 8 * step.row.access_bytes))
+            self._store(
+                state, value, truncate(state.registers[step.op.sources[1]], 8 * step.row.access_bytes)
+            )
         elif step.action == "branch":
             return self._branch(state, step, is_set(value))
         else:
@@ -214,8 +231,9 @@ class Replay:
             self._guess(each, whole)
         bases = sorted({other for each in kinds for other, _ in each}, key=lambda each: each.number)
         simple = self._prover.simplified(base, state.facts)
-        for other in [self._space.top, *(each for each in bases if each.support & base.support)][:_MOST_BASES]:
-            if (gap := subtract(simple, self._prover.simplified(other, state.facts))).is_const:
+        for other in [each for each in bases if each.support & base.support][:_MOST_BASES]:
+            gap = subtract(simple, self._prover.simplified(other, state.facts))
+            if gap.is_const and any((other, offset + gap.least) in each for each in kinds):
                 return other, offset + gap.least
         base, more = split_constant(simple)
         return base, offset + more
@@ -283,9 +301,19 @@ class Replay:
         for each in span(address, size):
             is_own = each[0] is self._space.top and any(each[1] in x for x in self._space.areas.values())
             if each not in touched.loaded and each not in touched.stored:
-                if each in touched.volatile or not (is_own or self._space.is_readable(each, 1)):
+                if each in touched.volatile:
+                    raise UnprovedError("could not prove that it keeps the order of volatile accesses")
+                if not (is_own or self._space.is_readable(each, 1)):
                     raise UnprovedError("could not prove that it reads only where the source does")
-        return state.memory.load(address, size)
+        return self._cells.contents(
+            [self._as_in_source(state, key) for key in state.memory.keys(address, size)]
+        )
+
+    def _as_in_source(self, state: _State, key: Key) -> Key:
+        """Stored values may be equal only on this path."""
+        asked = self._footprint(state).loaded.get(key.address, ())
+        same = (each for each in reversed(asked) if self._cells.are_same(each, key, state.facts))
+        return key if key in asked else next(same, key)
 
     def _store(self, state: _State, whole: Value, value: Value) -> None:
         address, size, event = self._locate(state, whole), value.width // 8, self._next(state)
@@ -303,7 +331,9 @@ class Replay:
         if self._is_private(state, address, len(contents)):
             state.frame.update(enumerate(contents, address[1]))
             return
-        self._expose(state, address[0], *(each for each, _ in contents if each.support & self._space.top.support))
+        self._expose(
+            state, address[0], *(each for each, _ in contents if each.support & self._space.top.support)
+        )
         if not self._footprint(state).stored.issuperset(span(address, len(contents))):
             raise UnprovedError("could not prove that it writes only where the source does")
         state.memory.store(address, contents)
@@ -314,7 +344,9 @@ class Replay:
         for each in (wanted, found) if event.kind != "call" else ():  # The frame dies.
             each.regroup([x for x in each.groups if self._space.owner(x[0]) is not self._space.top])
         for base, held in wanted.groups:
-            others = (at for at, (each, _) in enumerate(found.groups) if not self._space.are_apart(base, each))
+            others = (
+                at for at, (each, _) in enumerate(found.groups) if not self._space.are_apart(base, each)
+            )
             other, made = found.groups.pop(index) if (index := next(others, -1)) >= 0 else (None, {})
             if other is not base or made.keys() != held.keys():
                 raise UnprovedError("could not prove that it makes the source's stores, in their order")
@@ -379,16 +411,22 @@ class Replay:
             return not 0 < abs(to[1] - origin[1]) < size
         is_private = any(self._is_private(state, each, size) for each in (to, origin))
         is_fixed = self._space.is_read_only(origin[0])
-        return is_private or is_fixed or copy in state.memory.copies or self._space.are_apart(to[0], origin[0])
+        return (
+            is_private or is_fixed or copy in state.memory.copies or self._space.are_apart(to[0], origin[0])
+        )
 
     def _routine(self, state: _State, name: str) -> dict[int, Value] | None:
-        results = routine_results(name, lambda place: self._names[place] if place < 32 else None, self._target)
+        results = routine_results(
+            name, lambda place: self._names[place] if place < 32 else None, self._target
+        )
         for term in postorder(results.values() if results else ()):
             if term.op in DIVISIONS:
                 divisor = self._evaluate(postorder([term.args[1]]), state)
                 if not self._prover.holds(invert(is_zero(divisor)), state.facts):
                     raise UnprovedError(f"could not prove that the divisor of {name} is not zero")
-        return results and {at: self._evaluate(postorder([each]), state) for at, each in results.items()} or None
+        return (
+            results and {at: self._evaluate(postorder([each]), state) for at, each in results.items()} or None
+        )
 
     def _call(self, state: _State, callee: Value) -> dict[int, Value]:
         event = self._expect(state, "call")
@@ -399,14 +437,21 @@ class Replay:
             raise UnprovedError("a stack slot lies among the arguments")
         for place, wanted in event.operands.items():
             address = self._space.top, (place - abi.STACK) * self._word - state.depth
-            found = state.registers[place] if place < abi.STACK else value_of(self._read(state, address, self._word))
+            found = (
+                state.registers[place]
+                if place < abi.STACK
+                else value_of(self._read(state, address, self._word))
+            )
             self._require(state, wanted, found, "an argument")
         self._same_memory(state, event)
         if not (event.is_tail and state.registers[RA] is self._first[RA]):
             self._expose(state, self._first[RA], *event.operands.values())
         for at in range(words * self._word):
             state.frame.pop(at - state.depth, None)
-        state.memory, state.calls = History(self._cells, event.epoch, [], state.memory.copies), state.calls + 1
+        state.memory, state.calls = (
+            History(self._cells, event.epoch, [], state.memory.copies),
+            state.calls + 1,
+        )
         return event.results
 
     def _return(self, state: _State) -> None:
@@ -415,4 +460,6 @@ class Replay:
             self._require(state, wanted, state.registers[place], "the result")
         self._same_memory(state, event)
         for each in abi.preserved(self._target):
-            self._require(state, self._first[each], state.registers[each], f"that {abi.REGISTER_NAMES[each]} is kept")
+            self._require(
+                state, self._first[each], state.registers[each], f"that {abi.REGISTER_NAMES[each]} is kept"
+            )
