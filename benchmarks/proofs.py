@@ -135,7 +135,17 @@ def mutate_loops(work: Path) -> bool:
     """200 such changes in GCC's and clang's code for functions with loops and calls."""
     outcomes, target, source = list[Outcome](), Target("rv32im"), CORPUS / "sources/loops.c"
     for compiler in target.gcc, target.clang:
-        run(*compiler, "-O2", "-ffunction-sections", "-mno-relax", "-c", source, "-o", work / "loops.o")
+        run(
+            *compiler,
+            "-O2",
+            "-fno-builtin",
+            "-ffunction-sections",
+            "-mno-relax",
+            "-c",
+            source,
+            "-o",
+            work / "loops.o",
+        )
         outcomes += loop_mutations(source, work / "loops.o", 100)
     return _report_mutations(outcomes)
 

@@ -15,6 +15,9 @@ from rvopt.validate.subject import Subject
 from rvopt.validate.trials import trial
 
 
+_MOST_UNDONE_CUTS = 200
+
+
 class Attempt:
     def __init__(self, subject: Subject, symbols: Container[str]) -> None:
         self._subject, self._symbols = subject, symbols
@@ -23,22 +26,30 @@ class Attempt:
         self.agrees = False  # The code is right on every path within the bound.
         self._is_bounded = False
 
-    def unroll(self) -> Proof | None:
-        run = None
+    def unroll(self, has_cuts: bool = True) -> Proof | None:
+        try:
+            run = Unrolling(self._subject, self._symbols, has_cuts)
+        except UnprovedError as error:
+            self._reason = str(error)
+            return None
+        self._placed, self._reason = run.placed, ""
         try:
             with deep_recursion():
-                run = Unrolling(self._subject, self._symbols)
-                self._placed = run.placed
                 if run.run():
                     return Proof("proved", "whole")
             self.agrees = True
+        except MismatchError as error:
+            self._reason = str(error)
+            trials = (trial(self._subject, each) for each in worlds(run, error.bits))
+            if found := next(filter(None, trials), None):
+                return Proof("refuted", counterexample=found)
+            if (
+                0 < len(run.cells.cuts.sums) <= _MOST_UNDONE_CUTS
+            ):  # They may have hidden what the proof needs.
+                return self.unroll(has_cuts=False)
         except UnprovedError as error:
             self._reason = str(error)
-            if run and isinstance(error, MismatchError):
-                trials = (trial(self._subject, each) for each in worlds(run, error.bits))
-                if found := next(filter(None, trials), None):
-                    return Proof("refuted", counterexample=found)
-        self._is_bounded = bool(run and run.paths and run.paths.is_bounded)
+        self._is_bounded = bool(run.paths and run.paths.is_bounded)
         return None
 
     def induct(self) -> Proof | None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rvopt.validate.foreign.cuts import Cuts
 from rvopt.validate.foreign.space import Address, Space
 from rvopt.validate.proof import UnprovedError
 from rvopt.verify.canonical.linear import concatenate, extract
@@ -68,8 +69,8 @@ class Key(NamedTuple):
 class Cells:
     """The uninterpreted functions."""
 
-    def __init__(self, space: Space, prover: Prover) -> None:
-        self.space, self.prover = space, prover
+    def __init__(self, space: Space, prover: Prover, has_cuts: bool) -> None:
+        self.space, self.prover, self.cuts = space, prover, Cuts(space, prover, has_cuts)
         self.first: dict[Value, Address] = {}  # Where each of their variables was loaded from.
         self._known: dict[Key, Byte] = {}
         self._merged: dict[Byte, Value] = {}

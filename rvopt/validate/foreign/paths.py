@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, assert_never
 from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Store
 from rvopt.ir.function import Branch, Edge, Jump, Return, Switch
 from rvopt.isel.riscv.op import A0
-from rvopt.rewrite.term import Term
+from rvopt.rewrite.term import Term, postorder
 from rvopt.validate.foreign.history import Byte, Cells, Copy, History, Key, bytes_of, value_of
 from rvopt.validate.foreign.space import Address
 from rvopt.validate.proof import UnprovedError
@@ -28,7 +28,6 @@ MOST_PATHS = 200
 MOST_BULK_BYTES = 1 << 13
 _MOST_KEYS = 4
 _MOST_STEPS = 100_000
-_MOST_VALUES = 250_000
 
 
 class Event(NamedTuple):
@@ -107,12 +106,30 @@ def span(address: Address, size: int) -> list[Address]:
     return [(address[0], address[1] + index) for index in range(size)]
 
 
+class _Side(Side):
+    def __init__(self, source: Located, cells: Cells) -> None:
+        super().__init__(source, cells.space.address, cells.space.xlen)
+        self._cells = cells
+
+    def _computed(self, root: Term, values: dict[Term, Value]) -> Value:
+        for term in postorder([root], values):
+            if term.args:
+                values[term] = self._cells.cuts.compute(
+                    term.op, term.width, [values[each] for each in term.args]
+                )
+            else:
+                values[term] = (
+                    constant(term.value, term.width) if term.is_const else self._cells.space.address(term)
+                )
+        return values[root]
+
+
 class Paths:
     """`is_bounded` says that some were left out, since a loop went round more than TRIPS times on them."""
 
     def __init__(self, source: Located, cells: Cells) -> None:
         self._cells, self._space = cells, cells.space
-        self._side = Side(source, cells.space.address, cells.space.xlen)
+        self._side = _Side(source, cells)
         self.arguments = {place: self._fresh(term) for place, term in at(source.function.parameters).items()}
         cells.space.older |= sum(each.support for each in self.arguments.values())
         self.is_bounded = False
@@ -135,9 +152,7 @@ class Paths:
         return variable(term.name, term.width, self._side.known.get(term))
 
     def _value(self, path: Path, term: Term) -> Value:
-        if (found := self._side.value(term, path.values)).number > _MOST_VALUES:
-            raise UnprovedError("it is too long with its loops unrolled")
-        return found
+        return self._side.value(term, path.values)
 
     # Control.
 
@@ -193,7 +208,7 @@ class Paths:
             case Load():
                 self._load(path, effect)
             case Store():
-                value = resize(self._value(path, effect.value), 8 * effect.size)
+                value = resize(self._cells.cuts.named(self._value(path, effect.value)), 8 * effect.size)
                 address = self._address(path, effect.address, effect.align)
                 if effect.volatile:
                     self._volatile(path, Event("store", self._value(path, effect.address), {0: value}), value)

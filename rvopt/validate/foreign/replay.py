@@ -29,7 +29,7 @@ from rvopt.validate.subject import BULK, Subject
 from rvopt.verify.canonical.linear import plus, resize, split_constant, subtract, truncate
 from rvopt.verify.canonical.logic import equal, invert, is_zero, truth
 from rvopt.verify.canonical.products import DIVISIONS
-from rvopt.verify.canonical.terms import compute, is_set
+from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, constant, variable
 
 _MOST_STEPS = 300_000
@@ -87,6 +87,7 @@ class _State:
 class Replay:
     def __init__(self, subject: Subject, cells: Cells, arguments: Mapping[int, Value]) -> None:
         self._cells, self._space, self._prover = cells, cells.space, cells.prover
+        self._cuts = cells.cuts
         self._image, self._target, self._followed = subject.image, subject.target, subject.followed
         self._xlen, self._word = subject.target.xlen, subject.target.word_bytes
         self._machine = _Machine(self._image, self._target, lambda name, width: symbol(f"\0{name}", width))
@@ -131,7 +132,7 @@ class Replay:
         done: dict[Term, Value] = {}
         for term in terms:
             if term.args:
-                done[term] = compute(term.op, term.width, [done[each] for each in term.args], self._xlen)
+                done[term] = self._cuts.compute(term.op, term.width, [done[each] for each in term.args])
             elif term.op == "symbol":
                 done[term] = self._space.start_of(term.name)
             else:
@@ -146,7 +147,7 @@ class Replay:
         return self._evaluate(self._meanings[step.offset], state)
 
     def _require(self, state: _State, wanted: Value, found: Value, what: str) -> None:
-        found = truncate(found, wanted.width)
+        wanted, found = self._cuts.named(wanted), truncate(self._cuts.named(found), wanted.width)
         self._guess(wanted, found)
         if not self._prover.equal(wanted, found, state.facts, is_needed=True):
             raise MismatchError(f"could not prove {what}", [invert(equal(wanted, found))])
@@ -179,7 +180,9 @@ class Replay:
             self._write(state, step.op.result, self._load(state, step, value))
         elif step.action == "store":
             self._store(
-                state, value, truncate(state.registers[step.op.sources[1]], 8 * step.row.access_bytes)
+                state,
+                value,
+                truncate(self._cuts.named(state.registers[step.op.sources[1]]), 8 * step.row.access_bytes),
             )
         elif step.action == "branch":
             return self._branch(state, step, is_set(value))

@@ -37,12 +37,12 @@ def _can_hold(slots: Sequence[Slot], placed: Mapping[int, int], alignment: int) 
 class Unrolling:
     """A slot whose address escapes is placed where the code seems to keep it, and the run starts again."""
 
-    def __init__(self, subject: Subject, symbols: Container[str]) -> None:
+    def __init__(self, subject: Subject, symbols: Container[str], has_cuts: bool) -> None:
         if reason := obstacle(subject.source):
             raise UnprovedError(reason)
         if "returns-twice" in subject.source.attributes:
             raise UnprovedError("it calls a function that returns twice")
-        self.subject = subject
+        self.subject, self._has_cuts = subject, has_cuts
         signature = signature_of(subject.source, subject.target, subject.image.defined, symbols)
         self._source = locate_source(subject.source, signature, ())
         self.placed: dict[int, int] = {}
@@ -54,7 +54,7 @@ class Unrolling:
         prover_budget = Budget(_EFFORT * EFFORT)
         while True:
             values.forget()
-            self.cells = Cells(Space(subject, slots, self.placed), Prover(prover_budget))
+            self.cells = Cells(Space(subject, slots, self.placed), Prover(prover_budget), self._has_cuts)
             self.paths = Paths(self._source, self.cells)
             try:
                 return self._replay(self.paths)
