@@ -121,7 +121,7 @@ def libraries(work: Path) -> bool:
 
 def mutate(work: Path) -> bool:
     """500 changes of one instruction in LLVM's code for the slices."""
-    outcomes = []
+    outcomes: list[Outcome] = []
     for target in Target("rv32im"), Target("rv64im"):
         ir, out = work / "total.ll", work / "total.o"
         ir.write_text(without_promises(_slices(target, work).read_text()).replace("+relax", "-relax"))

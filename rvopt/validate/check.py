@@ -12,25 +12,25 @@ from rvopt.frontend.llvm.notes import is_note
 from rvopt.frontend.llvm.tokens import Cursor
 from rvopt.frontend.llvm.types import RISCV_LAYOUTS, Types
 from rvopt.frontend.source import Source
-from rvopt.ir.effects import Call, Effect
 from rvopt.ir.cfg import successors
-from rvopt.ir.module import is_final
-from rvopt.validate.simulation.order import Order
-from rvopt.validate.foreign.attempt import Attempt
-from rvopt.validate.foreign.reading import PlainReading
+from rvopt.ir.effects import Call, Effect
 from rvopt.ir.function import Function, Slot
+from rvopt.ir.module import is_final
 from rvopt.isel.riscv.extensions import VERSIONS
 from rvopt.midend.mem2reg import promote_slots
 from rvopt.rewrite.errors import InputError, UnsupportedError
 from rvopt.rewrite.term import Term
 from rvopt.settings import Settings
 from rvopt.support.workers import run_all
+from rvopt.validate.foreign.attempt import Attempt
+from rvopt.validate.foreign.reading import PlainReading
 from rvopt.validate.image import Image
 from rvopt.validate.inline import inline
 from rvopt.validate.loading import foreign_images
 from rvopt.validate.objects import ObjectFile
 from rvopt.validate.proof import Proof, UnprovedError
 from rvopt.validate.scope import obstacle, without_barriers
+from rvopt.validate.simulation.order import Order
 from rvopt.validate.subject import Globals, Subject, symbols_of
 from rvopt.validate.trials import random_trials
 from rvopt.validate.unspecified import with_blank_slots
@@ -220,7 +220,8 @@ class _Function:
                         replace(subject, as_written=self._as_written), reading.plain.module.symbols
                     )
                     self._attempts.append(attempt)
-                    yield attempt.unroll()
+                    if not any(each.is_too_long for each in self._attempts):
+                        yield attempt.unroll()
                     if not _is_one_piece(subject.source):
                         yield attempt.induct()
             except UnprovedError as error:

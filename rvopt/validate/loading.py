@@ -1,4 +1,4 @@
-"""Makes the image of an object: which of its symbols is which of the source's, and what the linker will write."""
+"""Makes an object's image: which of its symbols is which of the source's, and what the linker will write."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from rvopt.emit.sections import output_names
-from rvopt.ir.module import Module
+from rvopt.ir.module import Data, Module
 from rvopt.validate.image import CODE, SECTION, Fixup, Image, Runs, TableEntry, fixups_of
 from rvopt.validate.objects import ObjectFile, ObjectSymbol
 
@@ -21,6 +21,7 @@ class _Loader:
     def __init__(self, file: ObjectFile, module: Module) -> None:
         self.file, self.module, spelled = file, module, output_names(module)
         self.found = {name: each for name in module.symbols if (each := file.symbols.get(spelled(name)))}
+        self.found |= self.renamed()
         self.starts: dict[int, int] = {}
         self.code = bytearray()
         for index, section in file.sections.items():
@@ -34,6 +35,31 @@ class _Loader:
         for name, each in self.found.items():
             if file.holds_code(each) and not each.is_weak:
                 self.first.setdefault((each.section, each.offset), name)
+
+    def renamed(self) -> dict[str, ObjectSymbol]:
+        """Clang calls a function's static variable `f.x`, and GCC `x.1`. Only a unique `x` is matched."""
+        ours: dict[str, list[Data]] = {}
+        theirs: dict[str, list[ObjectSymbol]] = {}
+        for data in self.module.data:
+            if self.module.symbols[data.name].binding == "local" and (parts := data.name.split("."))[1:]:
+                ours.setdefault(parts[1], []).append(data)
+        for each in self.file.symbols.values():
+            name, _, number = each.name.rpartition(".")
+            if (
+                number.isdigit()
+                and each.is_local
+                and not each.is_function
+                and each.name not in self.module.symbols
+            ):
+                theirs.setdefault(name, []).append(each)
+        pairs = ((data, theirs.get(name, [])) for name, data in ours.items())
+        return {
+            data[0].name: symbols[0]
+            for data, symbols in pairs
+            if len(data) == len(symbols) == 1
+            and data[0].size == symbols[0].size
+            and data[0].name not in self.found
+        }
 
     def place(self, symbol: ObjectSymbol) -> Place:
         name = self.names.get(symbol.name)

@@ -13,6 +13,10 @@ class UnprovedError(Exception):
     """The proof cannot go on. The message says why, for the user."""
 
 
+class TooLongError(UnprovedError):
+    """A budget has run out."""
+
+
 @dataclass(frozen=True)
 class Counterexample:
     """A run on which the source and the code differ. Numbers are unsigned."""

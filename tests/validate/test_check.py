@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.mutations import mutations
+from benchmarks.mutations import loop_mutations, mutations
 from rvopt.cli import main
+from rvopt.validate.foreign.attempt import Attempt
 from tests.support import tools
 
 CORPUS = tools.ROOT / "benchmarks/corpus"
@@ -92,7 +93,69 @@ BEFORE = """define zeroext i1 @f(ptr %p, i32 %n) {; %q = getelementptr FLAG i32,
 IS_NULL = "define zeroext i1 @f(ptr FLAG %p) {; %r = icmp eq ptr %p, null; ret i1 %r; }"
 LOW_BITS = "define i32 @f(ptr FLAG %p) {; %n = ptrtoint ptr %p to i32; %r = and i32 %n, 7; ret i32 %r; }"
 
+USE = "declare void @use(ptr); declare void @stop() noreturn; declare i32 @g(i32); "
+CALL = USE + "define i32 @f(i32 %a) {; %r = call i32 @g(i32 %a); %s = add i32 %r, %a; ret i32 %s; }"
+PUSH, POP = (
+    "addi sp, sp, -16; sw ra, 12(sp); sw s0, 8(sp); ",
+    "lw ra, 12(sp); lw s0, 8(sp); addi sp, sp, 16; ",
+)
+SLOT = (
+    USE
+    + """define i32 @f(i32 %a) {; %p = alloca i32; store i32 %a, ptr %p; call void @use(ptr %p)
+    %r = load i32, ptr %p; ret i32 %r; }"""
+)
+PASSED = (
+    USE
+    + """define internal void @h(ptr %p) {; tail call void @use(ptr %p); ret void; }
+    define void @f(i32 %a) {; %p = alloca i32; store i32 %a, ptr %p; call void @h(ptr %p); ret void; }"""
+)
+ACROSS = USE + "define i32 @f(ptr %p) {; call void @use(ptr %p); %r = load i32, ptr %p; ret i32 %r; }"
+STOP = (
+    USE
+    + """define i32 @f(i32 %a) {; %z = icmp eq i32 %a, 0; br i1 %z, label %no, label %yes
+    yes: ret i32 %a; no: call void @stop(); unreachable; }"""
+)
+TWICE = "define void @f(ptr %p) {; store volatile i32 0, ptr %p; store volatile i32 0, ptr %p; ret void; }"
+POWER = """define i32 @f(i32 %a, i32 %n) {; e: br label %l; l: %i = phi i32 [0, %e], [%j, %l]
+    %x = phi i32 [%a, %e], [%y, %l]; %y = mul i32 %x, 3; %j = add i32 %i, 1
+    %c = icmp eq i32 %j, TRIPS; br i1 %c, label %d, label %l; d: ret i32 %y; }"""
+FIXED, OPEN = POWER.replace("TRIPS", "6"), POWER.replace("TRIPS", "%n")
+TRIPLE = "li a2, 0; 1: slli a3, a0, 1; add a0, a0, a3; addi a2, a2, 1; "
+TEXT = (
+    USE
+    + """@s = private unnamed_addr constant [3 x i8] c"ab\\00"
+    define void @f() {; call void @use(ptr @s); ret void; }"""
+)
+RODATA = "la a0, 1f; tail use; .section .rodata; .byte 9; 1: .asciz "
+
 CASES = {
+    "a call": (CALL, PUSH + "mv s0, a0; call g; add a0, a0, s0; " + POP + "ret", "proved"),
+    "a call clobbers": (CALL, PUSH + "mv a1, a0; call g; add a0, a0, a1; " + POP + "ret", "undecided"),
+    "another callee": (CALL, PUSH + "mv s0, a0; call k; add a0, a0, s0; " + POP + "ret", "undecided"),
+    "a slot": (SLOT, PUSH + "sw a0, 4(sp); addi a0, sp, 4; call use; lw a0, 4(sp); " + POP + "ret", "proved"),
+    "a slot on a saved register": (
+        SLOT,
+        PUSH + "sw a0, 8(sp); addi a0, sp, 8; call use; lw a0, 8(sp); " + POP + "ret",
+        "undecided",
+    ),
+    "a slot is not set": (SLOT, PUSH + "addi a0, sp, 4; call use; lw a0, 4(sp); " + POP + "ret", "undecided"),
+    "a slot outlives a call": (PASSED, PUSH + "sw a0, 0(sp); mv a0, sp; call use; " + POP + "ret", "proved"),
+    "a slot dies in a tail call": (
+        PASSED,
+        PUSH + "sw a0, 0(sp); mv a0, sp; " + POP + "tail use",
+        "undecided",
+    ),
+    "a load passes a call": (ACROSS, PUSH + "lw s0, 0(a0); call use; mv a0, s0; " + POP + "ret", "undecided"),
+    "a call that does not return": (STOP, "beqz a0, 1f; ret; 1: call stop", "proved"),
+    "that call is left out": (STOP, "ret", "undecided"),
+    "volatile stores": (TWICE, "sw zero, 0(a0); sw zero, 0(a0); ret", "proved"),
+    "a volatile store is left out": (TWICE, "sw zero, 0(a0); ret", "undecided"),
+    "a fixed loop is folded": (FIXED, "li a1, 729; mul a0, a0, a1; ret", "proved"),
+    "a fixed loop is short": (FIXED, "li a1, 5; " + TRIPLE + "bne a2, a1, 1b; ret", "refuted"),
+    "an open loop": (OPEN, TRIPLE + "bne a2, a1, 1b; ret", "proved"),
+    "wrong within the bound": (OPEN, "andi a1, a1, -3; " + TRIPLE + "bltu a2, a1, 1b; ret", "refuted"),
+    "an unnamed constant": (TEXT, RODATA + '"ab"', "proved"),
+    "a wrong unnamed constant": (TEXT, RODATA + '"ac"', "undecided"),
     "memmove": (MEMMOVE, "li a2, 40; tail memmove", "proved"),
     "memcpy": (MEMCPY, "li a2, 40; tail memcpy", "proved"),
     "memcpy for memmove": (MEMMOVE, "li a2, 40; tail memcpy", "undecided"),
@@ -214,6 +277,23 @@ def test_hand_written(check_text, name):
     assert found["status"] == status, found
 
 
+def test_code_that_is_wrong_only_beyond_the_bound_is_undecided_and_the_reason_gives_the_bound(check_text):
+    found = check_text(OPEN, "li a4, 100000; " + TRIPLE + "beq a2, a4, 2f; bne a2, a1, 1b; 2: ret")
+    assert found["status"] == "undecided"
+    assert "up to 4 trips" in found["reason"]
+
+
+def test_prints_each_result_as_it_comes(tmp_path, capsys, monkeypatch):
+    (tmp_path / "f.ll").write_text(f"{ADD};{ADD.replace('@f', '@g')}".replace(";", "\n"))
+    object_file, printed = assemble(tmp_path, ".globl g; g: add a0, a0, a1; ret", "rv32i"), []
+    unroll = Attempt.unroll
+    monkeypatch.setattr(
+        Attempt, "unroll", lambda self: printed.append(capsys.readouterr().out) or unroll(self)
+    )
+    assert main(["check", str(tmp_path / "f.ll"), str(object_file), "-j1"]) == 0
+    assert printed == ["", "f: proved\n"]
+
+
 def test_a_refutation_gives_the_arguments_and_both_results(check_text):
     example = check_text(ADD, RARE)["counterexample"]
     first, second = (int(each, 16) for each in example["arguments"])
@@ -318,6 +398,21 @@ def test_proves_the_kernels_and_no_mutation_of_them_that_an_emulator_shows_wrong
     wrong = [each for each in mutations(ir, object_file, "rv32im", 25) if each.differs]
     assert len(wrong) > 15
     assert [each for each in wrong if each.status != "refuted"] == []
+
+
+@pytest.mark.parametrize("compiler", ["clang --target=riscv32", "gnu-gcc -mabi=ilp32"])
+def test_proves_loops_and_calls_and_no_mutation_of_them_that_an_emulator_shows_wrong(
+    tmp_path, check, compiler
+):
+    flags = "-march=rv32im", "-O2", "-fno-builtin", "-mno-relax", "-ffunction-sections"
+    source, object_file = CORPUS / "sources/loops.c", tmp_path / "loops.o"
+    tools.tool("clang")
+    tools.tool("ld.lld")
+    tools.run(*compiler.split(), *flags, "-c", source, "-o", object_file)
+    assert {each["status"] for each in check(source, object_file).values()} == {"proved"}
+    wrong = [each.status for each in loop_mutations(source, object_file, 6) if each.differs]
+    assert "refuted" in wrong
+    assert "proved" not in wrong
 
 
 @pytest.mark.parametrize(

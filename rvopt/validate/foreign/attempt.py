@@ -10,10 +10,9 @@ from rvopt.validate.foreign.inputs import worlds
 from rvopt.validate.foreign.paths import TRIPS
 from rvopt.validate.foreign.replay import MismatchError
 from rvopt.validate.foreign.unrolled import Unrolling
-from rvopt.validate.proof import Proof, UnprovedError
+from rvopt.validate.proof import Proof, TooLongError, UnprovedError
 from rvopt.validate.subject import Subject
 from rvopt.validate.trials import trial
-
 
 _MOST_UNDONE_CUTS = 200
 
@@ -24,7 +23,7 @@ class Attempt:
         self._placed: dict[int, int] = {}
         self._reason = ""
         self.agrees = False  # The code is right on every path within the bound.
-        self._is_bounded = False
+        self.is_too_long = self._is_bounded = False
 
     def unroll(self, has_cuts: bool = True) -> Proof | None:
         try:
@@ -48,7 +47,7 @@ class Attempt:
             ):  # They may have hidden what the proof needs.
                 return self.unroll(has_cuts=False)
         except UnprovedError as error:
-            self._reason = str(error)
+            self._reason, self.is_too_long = str(error), isinstance(error, TooLongError)
         self._is_bounded = bool(run.paths and run.paths.is_bounded)
         return None
 

@@ -1,9 +1,10 @@
-"""Shows that the object holds the source's constants, and finds those that it keeps under no name or another."""
+"""Shows that the object holds the source's constants, and finds those that it keeps under no name."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from rvopt.ir.module import Address, Data, Module, size_of
 from rvopt.validate.image import SECTION, Image
@@ -32,7 +33,10 @@ class Constants:
                 self._require_variable(image, name)
                 continue
             own = [] if name in image.lost else [image.place(name)]
-            places = own if own and not self._is_anonymous(name) else [*self._referred_to(image), *own]
+            places: Iterable[Place] = own
+            if self._is_anonymous(name):
+                is_named = self._module.symbols[name].binding != "private"
+                places = chain(own * is_named, self._referred_to(image), own)
             place = next((each for each in places if self._holds(image, each, self._data[name], ())), None)
             if not place:
                 raise UnprovedError(f"could not prove that the object holds the constant {name}")
@@ -48,7 +52,9 @@ class Constants:
                 raise UnprovedError(f"the variable {name} is misaligned")
 
     def _is_anonymous(self, name: str) -> bool:
-        return self._module.symbols[name].binding == "private"
+        """Whether any copy of it will do."""
+        symbol = self._module.symbols[name]
+        return symbol.unnamed_address and symbol.binding != "global"
 
     @staticmethod
     def _referred_to(image: Image) -> Iterator[Place]:
@@ -97,8 +103,7 @@ class Constants:
             return is_named or (not symbol.is_weak and place == image.place(wanted.symbol))
         if symbol.is_weak or symbol.section not in self._file.sections:
             return False
-        is_there = wanted.symbol in image.lost or self._is_anonymous(wanted.symbol)
-        is_there |= place == image.place(wanted.symbol)
+        is_there = self._is_anonymous(wanted.symbol) or place == image.place(wanted.symbol)
         return is_there and self._holds(image, place, self._data[wanted.symbol], around)
 
 

@@ -1,6 +1,6 @@
 """Cut points: a deep sum that feeds anything but another sum is named by a variable.
 
-That keeps the rounds of a hash shallow. It only forgets what the variable stands for, so it proves nothing false.
+That keeps the rounds of a hash shallow. It only forgets what a variable stands for, so it is sound.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rvopt.validate.foreign.space import Space
-from rvopt.validate.proof import UnprovedError
+from rvopt.validate.proof import TooLongError
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import compute
 from rvopt.verify.canonical.value import Value, variable
@@ -28,7 +28,7 @@ class Cuts:
         if self._is_on:
             args = [self.sums.get(each, each) if op in ("add", "sub") else self.named(each) for each in args]
         if (found := compute(op, width, args, self._space.xlen)).number > _MOST_VALUES:
-            raise UnprovedError("it is too long with its loops unrolled")
+            raise TooLongError("it is too long with its loops unrolled")
         return found
 
     def named(self, value: Value) -> Value:

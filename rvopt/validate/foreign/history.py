@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rvopt.rewrite.term import signed
 from rvopt.validate.foreign.cuts import Cuts
 from rvopt.validate.foreign.space import Address, Space
-from rvopt.validate.proof import UnprovedError
-from rvopt.verify.canonical.linear import concatenate, extract
+from rvopt.validate.proof import TooLongError
+from rvopt.verify.canonical.linear import concatenate, extract, subtract
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.value import Value, constant, variable
 
@@ -78,7 +79,7 @@ class Cells:
     def charge(self, work: int) -> None:
         self.prover.budget.left -= _WORK_COST * work
         if self.prover.budget.left < 0:
-            raise UnprovedError("its proof is too long with its loops unrolled")
+            raise TooLongError("its proof is too long with its loops unrolled")
 
     def merged(self, byte: Byte) -> Value:
         if byte not in self._merged:
@@ -179,9 +180,11 @@ class History:
         for base, held in reversed(groups):
             if base is not address[0]:
                 copies = [each for each in self.copies if each.to[0] is base]
-                aliasing = (
-                    at for at in sorted(held) if not any(x.spares((base, at), address) for x in copies)
+                gap = subtract(address[0], base)
+                near = (
+                    at for at in sorted(held) if gap.least <= signed(at - address[1], gap.width) <= gap.most
                 )
+                aliasing = (at for at in near if not any(x.spares((base, at), address) for x in copies))
                 since += (((base, at), cells.merged(held[at])) for at in aliasing)
                 cells.charge(len(held))
             elif address[1] in held:

@@ -15,7 +15,7 @@ _DIVISION = re.compile(r"__u?(div|mod)[sdt]i3")
 
 
 def prove_by_induction(subject: Subject, symbols: Container[str], placed: Mapping[int, int]) -> None:
-    """`placed` guesses the slots' offsets from the caller's SP. Raises UnprovedError if it cannot prove it."""
+    """`placed` guesses the slots' offsets from the caller's SP. Raises UnprovedError if there is no proof."""
     chain, own = Chain(subject, symbols, ()), range(len(subject.source.slots))
     function = chain.source.function
     used = {term.value for term in all_terms(function) if term.op == "slot" and term.value >= 0}

@@ -1,8 +1,9 @@
-"""Runs the source along each of its paths, with every loop unrolled, and records what the code must answer."""
+"""Runs the source along each path, with every loop unrolled, and records what the code must answer."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Literal, NamedTuple, assert_never
@@ -13,7 +14,7 @@ from rvopt.isel.riscv.op import A0
 from rvopt.rewrite.term import Term, postorder
 from rvopt.validate.foreign.history import Byte, Cells, Copy, History, Key, bytes_of, value_of
 from rvopt.validate.foreign.space import Address
-from rvopt.validate.proof import UnprovedError
+from rvopt.validate.proof import TooLongError, UnprovedError
 from rvopt.validate.simulation.located import BARRIER, Located, at
 from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Known, evident, literals
@@ -33,10 +34,10 @@ _MOST_STEPS = 100_000
 class Event(NamedTuple):
     """What can be seen from outside. A `load` or a `store` is volatile."""
 
-    kind: Literal["call", "load", "store", "trap", "return"]
+    kind: Literal["call", "load", "store", "trap", "return", "undefined"]
     address: Value | None = None  # Or the callee.
-    operands: dict[int, Value] = {}  # noqa: RUF012  By their locations, for a call or a return.
-    results: dict[int, Value] = {}  # noqa: RUF012
+    operands: Mapping[int, Value] = {}  # By their locations, for a call or a return.
+    results: Mapping[int, Value] = {}
     memory: History | None = None  # As it must be.
     epoch: int = 0  # After a call.
     is_tail: bool = False
@@ -44,14 +45,18 @@ class Event(NamedTuple):
 
 @dataclass
 class Footprint:
-    """The bytes that the source touches between two calls."""
+    """The bytes that the source touches between two calls, and what it has promised by the second."""
 
     loaded: dict[Address, tuple[Key, ...]] = field(default_factory=dict)
     stored: set[Address] = field(default_factory=set)
     volatile: set[Address] = field(default_factory=set)
+    aligned: dict[Value, tuple[int, int]] = field(default_factory=dict)  # An alignment, at an offset.
+    copies: tuple[Copy, ...] = ()
 
     def copy(self) -> Footprint:
-        return Footprint(dict(self.loaded), set(self.stored), set(self.volatile))
+        return Footprint(
+            dict(self.loaded), set(self.stored), set(self.volatile), dict(self.aligned), self.copies
+        )
 
 
 @dataclass
@@ -63,7 +68,6 @@ class Path:
     private: dict[Address, Byte] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
     footprints: list[Footprint] = field(default_factory=lambda: [Footprint()])
-    aligned: dict[Value, tuple[int, int]] = field(default_factory=dict)  # An alignment, at an offset.
     escaped: tuple[Value, ...] = ()  # Addresses in private slots. While there are any, the path is a guess.
     fixed: frozenset[int] = frozenset()  # The loops that have an exit test with a constant outcome.
     trips: Counter[int] = field(default_factory=Counter)
@@ -76,7 +80,6 @@ class Path:
             known=self.known | dict(literals(bit)),
             private=dict(self.private),
             footprints=[*self.footprints[:-1], self.footprints[-1].copy()],
-            aligned=dict(self.aligned),
             trips=self.trips.copy(),
         )
 
@@ -144,7 +147,7 @@ class Paths:
             block = self._side.blocks[path.label]
             self._steps += 1 + len(block.effects)
             if self._steps > _MOST_STEPS:
-                raise UnprovedError("it is too long with its loops unrolled")
+                raise TooLongError("it is too long with its loops unrolled")
             if all(self._effect(path, each) for each in block.effects):
                 self._leave(path)
 
@@ -171,6 +174,9 @@ class Paths:
                 results = {place: self._value(path, term) for place, term in at(end.values).items()}
                 self._event(path, Event("return", None, results, memory=path.memory))
                 self.ended.append(path)
+            case _ if path.events:  # A call need not return, so what came before still counts.
+                self._event(path, Event("undefined"))
+                self.ended.append(path)
 
     def _take(self, path: Path, edge: Edge) -> None:
         path.values, path.label = self._side.across(edge, path.values), edge.target
@@ -185,7 +191,7 @@ class Paths:
                 path.fixed |= {loop} if is_exit and bit.is_const else set()
                 self._take(path, edge)
                 return
-            possible += [(bit, edge)] * (holds is None and not self._side.is_dead_end(edge.target))
+            possible += [(bit, edge)] * (holds is None)
         is_counted = is_exit and loop not in path.fixed
         path.trips[loop] += is_counted
         if is_counted and path.trips[loop] > TRIPS:
@@ -193,7 +199,7 @@ class Paths:
             possible = [each for each in possible if not order.is_inside(each[1].target, loop)]
         self._count += len(possible) - 1
         if self._count > MOST_PATHS:
-            raise UnprovedError(f"it has more than {MOST_PATHS} paths")
+            raise TooLongError(f"it has more than {MOST_PATHS} paths")
         # The shortest paths are run first.
         for bit, edge in sorted(
             possible, key=lambda each: is_exit and not order.is_inside(each[1].target, loop)
@@ -251,15 +257,22 @@ class Paths:
     def _call(
         self, path: Path, callee: Value, operands: dict[int, Value], results: dict[int, Value], is_tail: bool
     ) -> None:
+        if (name := self._space.names.get(callee, "")) in self._space.followed:
+            raise UnprovedError(f"it calls {name} through a pointer")
         epoch = next(self._epochs)
         self._event(path, Event("call", callee, operands, results, path.memory, epoch, is_tail))
         path.memory = History(self._cells, epoch, copies=path.memory.copies)
-        path.footprints.append(Footprint())
+        path.footprints.append(
+            Footprint(aligned=dict(path.footprints[-1].aligned), copies=path.memory.copies)
+        )
 
     def _address(self, path: Path, term: Term, align: int) -> Address:
         base, offset = split(self._cells, whole := self._value(path, term))
-        if align > path.aligned.get(base, (1, 0))[0]:
-            path.aligned[base] = align, offset
+        if base not in self._space.private and base.support & self._space.private_support:
+            whole = self._cells.prover.simplified(whole, list(path.known.values()))
+            base, offset = split(self._cells, whole)
+        if align > path.footprints[-1].aligned.get(base, (1, 0))[0]:
+            path.footprints[-1].aligned[base] = align, offset
         if base not in self._space.private:
             self._expose(path, whole)
         return base, offset
@@ -313,4 +326,5 @@ class Paths:
             origin = self._address(path, effect.operands[1], aligns[1])
             contents = self._read(path, origin, size.data)
             path.memory.copies += (Copy(to, origin, size.data),) * (effect.name == "memcpy")
+            path.footprints[-1].copies = path.memory.copies
             self._write(path, to, contents)

@@ -20,9 +20,22 @@ from rvopt.validate.proof import UnprovedError
 from rvopt.validate.subject import Globals, Subject, symbols_of
 
 
-def callees(function: Function) -> set[str]:
+def _callees(function: Function) -> set[str]:
     effects = (effect for block in function.blocks.values() for effect in block.effects)
     return {each.callee.name for each in effects if isinstance(each, Call) and each.callee.op == "symbol"}
+
+
+def _as_a_part(callee: Function) -> Function:
+    """Its slots' lifetimes and its marks for tail calls say nothing of its caller's frame."""
+    blocks = {
+        label: replace(
+            block, effects=tuple(replace(x, tail="") if isinstance(x, Call) else x for x in block.effects)
+        )
+        for label, block in callee.blocks.items()
+    }
+    return replace(
+        callee, blocks=blocks, slots=tuple(replace(each, lifetime=-1, call=0) for each in callee.slots)
+    )
 
 
 class PlainReading:
@@ -35,6 +48,7 @@ class PlainReading:
         self._constants = Constants(self.module, file)
         self._body = cache(lambda name: self.module.functions[name]())
         self._final = {name for name in self.module.functions if is_final(self.module.symbols[name])}
+        self._weak = {each.name for each in file.all_symbols if each.is_weak}
         self._static = {name for name in self._final if self.module.symbols[name].binding != "global"}
 
     def subjects(self, name: str) -> Iterator[Subject]:
@@ -47,28 +61,24 @@ class PlainReading:
                 yield self._subject(name, inlined)
 
     def _reached(self, name: str) -> list[str]:
-        found = sorted(callees(self._body(name)) & self._final)
+        found = sorted(_callees(self._body(name)) & self._final)
         for each in found:
-            found += sorted((callees(self._body(each)) & self._final).difference(found))
+            found += sorted((_callees(self._body(each)) & self._final).difference(found))
         return found
 
     def _subject(self, name: str, inlined: set[str]) -> Subject:
-        def body_of(callee: str) -> Function | None:
-            if callee not in inlined:
-                return None
-            body = self._body(callee)  # Its slots' lifetimes say nothing of the caller's.
-            return replace(body, slots=tuple(replace(each, lifetime=-1, call=0) for each in body.slots))
-
-        function = inline(self._body(name), body_of)
+        function = inline(
+            self._body(name), lambda callee: _as_a_part(self._body(callee)) if callee in inlined else None
+        )
         blocks = {
             label: replace(block, effects=tuple(each for each in block.effects if not is_note(each)))
             for label, block in function.blocks.items()
         }
         function = replace(function, blocks=blocks)
         # Nothing else proves a static function, and it may have a convention of its own.
-        if left := sorted(callees(function) & self._static):
+        if left := sorted(_callees(function) & self._static):
             raise UnprovedError(f"it calls the static function {left[0]}, which cannot be inlined")
         image = self._constants.placed_in(self._images[name], symbols_of(function))
-        called = {image.place(each)[0] for each in callees(function)}
-        followed = frozenset(each for each in self._final - called if each not in image.lost)
+        called = {image.place(each)[0] for each in _callees(function)}
+        followed = frozenset(each for each in self._final - called - self._weak if each not in image.lost)
         return Subject(function, self._data, image, self._target, is_foreign=True, followed=followed)

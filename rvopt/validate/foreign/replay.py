@@ -1,4 +1,4 @@
-"""Runs the machine code on the inputs that take one of the source's paths, and holds it to that path's events."""
+"""Runs the code on the inputs that take one of the source's paths, and holds it to that path's events."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from rvopt.validate.foreign.paths import (
 from rvopt.validate.foreign.space import Address
 from rvopt.validate.image import CODE, GOT
 from rvopt.validate.machine import Machine, Step
-from rvopt.validate.proof import UnprovedError
+from rvopt.validate.proof import TooLongError, UnprovedError
 from rvopt.validate.routines import routine_results
 from rvopt.validate.simulation.state import Known, literals
 from rvopt.validate.subject import BULK, Subject
@@ -108,7 +108,7 @@ class Replay:
     def run(self, path: Path) -> None:
         """Raises UnprovedError unless the code does what the source does there."""
         self._path = path
-        memory = History(self._cells, copies=path.memory.copies)
+        memory = History(self._cells, copies=path.footprints[0].copies)
         self._pending = [
             _State(self._image.entry, list(self._first), memory, path.known, dict(self._incoming))
         ]
@@ -117,10 +117,10 @@ class Replay:
             try:
                 while self._step(state, self._machine.at(state.offset)):
                     pass
+            except TooLongError:
+                raise
             except UnprovedError as error:
-                if self._steps > _MOST_STEPS or not self._prover.are_impossible(
-                    state.facts, state.facts[:-4:-1]
-                ):
+                if not self._prover.are_impossible(state.facts, state.facts[:-4:-1]):
                     bits = error.bits if isinstance(error, MismatchError) else ()
                     raise MismatchError(str(error), [*state.facts, *bits]) from error
         if path.escaped:
@@ -165,9 +165,11 @@ class Replay:
 
     def _step(self, state: _State, step: Step) -> bool:
         """False if this state has ended."""
+        if self._next(state).kind == "undefined":
+            return False
         self._steps += 1
         if self._steps > _MOST_STEPS:
-            raise UnprovedError("the code is too long with its loops unrolled")
+            raise TooLongError("the code is too long with its loops unrolled")
         if step.action == "unknown":
             raise step.unknown()
         if step.action == "trap":
@@ -261,7 +263,7 @@ class Replay:
 
     def _require_aligned(self, state: _State, address: Address, size: int) -> None:
         base, offset = address
-        align, start = self._path.aligned.get(base, (1, 0))
+        align, start = self._footprint(state).aligned.get(base, (1, 0))
         if size == 1 or self._target.unaligned:
             return
         if not self._space.owner(base) and align >= size and not (offset - start) % size:
@@ -390,7 +392,7 @@ class Replay:
         results = self._call(state, destination) if results is None else results
         for register in set(range(RA, 32)).difference(abi.preserved(self._target)):
             state.registers[register] = results.get(register) or variable("junk", self._xlen)
-        return self._jump(state, back)
+        return self._next(state).kind != "undefined" and self._jump(state, back)
 
     def _bulk(self, state: _State, name: str) -> dict[int, Value] | None:
         first, second, length = state.registers[A0 : A0 + 3]
@@ -428,8 +430,8 @@ class Replay:
                 if not self._prover.holds(invert(is_zero(divisor)), state.facts):
                     raise UnprovedError(f"could not prove that the divisor of {name} is not zero")
         return (
-            results and {at: self._evaluate(postorder([each]), state) for at, each in results.items()} or None
-        )
+            results and {at: self._evaluate(postorder([each]), state) for at, each in results.items()}
+        ) or None
 
     def _call(self, state: _State, callee: Value) -> dict[int, Value]:
         event = self._expect(state, "call")
@@ -451,11 +453,9 @@ class Replay:
             self._expose(state, self._first[RA], *event.operands.values())
         for at in range(words * self._word):
             state.frame.pop(at - state.depth, None)
-        state.memory, state.calls = (
-            History(self._cells, event.epoch, [], state.memory.copies),
-            state.calls + 1,
-        )
-        return event.results
+        state.calls += 1
+        state.memory = History(self._cells, event.epoch, copies=self._footprint(state).copies)
+        return dict(event.results)
 
     def _return(self, state: _State) -> None:
         event = self._expect(state, "return")

@@ -23,6 +23,7 @@ class Space:
 
     def __init__(self, subject: Subject, slots: Sequence[Slot], placed: Mapping[int, int]) -> None:
         self.image, self.xlen, self.slots = subject.image, subject.target.xlen, slots
+        self.followed = subject.followed
         self.areas = {number: range(start, start + slots[number].size) for number, start in placed.items()}
         self.top = self._aligned("top", abi.stack_alignment(subject.target))
         self.private = {

@@ -49,7 +49,7 @@ class Unrolling:
         self.paths: Paths | None = None
 
     def run(self) -> bool:
-        """Whether every path was covered. Raises UnprovedError unless the code is right on those that were run."""
+        """Whether every path was covered. Raises UnprovedError unless the code is right on those run."""
         subject, slots = self.subject, self._source.function.slots
         prover_budget = Budget(_EFFORT * EFFORT)
         while True:
