@@ -231,7 +231,7 @@ class _Function:
             yield self._in_one_piece(reading)
 
     def _in_one_piece(self, reading: _Reading) -> Proof | None:
-        """Only this method knows where the source is poison, and it asks the solver which pointers overlap."""
+        """Only this method knows where the source is poison, and asks the solver which pointers overlap."""
         with suppress(UnsupportedError):
             if self._name in reading.images and _is_one_piece(
                 (subject := reading.subject(self._name)).source

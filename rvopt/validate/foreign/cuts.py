@@ -14,7 +14,8 @@ from rvopt.verify.canonical.terms import compute
 from rvopt.verify.canonical.value import Value, variable
 
 _DEEP = 12  # A sum with so many variables in it.
-_MOST_VALUES = 150_000
+_VALUE_COST = 20  # Of making a value, where an operand of a sum costs 1.
+_MOST_WORK = 3_000_000
 
 
 class Cuts:
@@ -22,12 +23,14 @@ class Cuts:
         self._space, self._prover, self._is_on = space, prover, is_on
         self._names: dict[Value, Value] = {}
         self.sums: dict[Value, Value] = {}  # By their names.
-        self._support = 0
+        self._support = self._operands = 0
 
     def compute(self, op: str, width: int, args: Sequence[Value]) -> Value:
         if self._is_on:
             args = [self.sums.get(each, each) if op in ("add", "sub") else self.named(each) for each in args]
-        if (found := compute(op, width, args, self._space.xlen)).number > _MOST_VALUES:
+        found = compute(op, width, args, self._space.xlen)
+        self._operands += len(found.args)
+        if self._operands + _VALUE_COST * found.number > _MOST_WORK:
             raise TooLongError("it is too long with its loops unrolled")
         return found
 

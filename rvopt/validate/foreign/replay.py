@@ -153,7 +153,7 @@ class Replay:
             raise MismatchError(f"could not prove {what}", [invert(equal(wanted, found))])
 
     def _guess(self, wanted: Value, found: Value) -> None:
-        """Raises if the source's value is an address in a private slot, and the code's is one in the frame."""
+        """Raises if the source's value points into a private slot, and the code's into the frame."""
         for base, number in self._space.private.items() if wanted.width == self._xlen else ():
             if base.support & wanted.support:
                 merged = self._prover.merged
