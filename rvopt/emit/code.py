@@ -13,7 +13,7 @@ from rvopt.isel.riscv.op import Op, Register
 from rvopt.isel.riscv.pool import pooled_bytes
 from rvopt.isel.riscv.target import Options, Target
 from rvopt.mir.function import StackUsage
-from rvopt.mir.immediates import CutPoint, FrameNote
+from rvopt.mir.immediates import FrameNote
 
 # As the psABI names relocations, less R_RISCV_.
 ReferenceKind = Literal[
@@ -79,7 +79,6 @@ class Code:
     notes: tuple[tuple[int, FrameNote], ...]  # With their offsets.
     tables: dict[str, tuple[int, ...]]  # The labels in each jump table.
     stack: StackUsage
-    cut_points: dict[int, CutPoint]  # By offset, for the tests' checker of register allocation.
     target: Target  # The file's, unless the function has its own.
     variables: tuple[SlotVariable, ...] = ()
     best_alignment: int = 2  # For speed.

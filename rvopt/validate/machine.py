@@ -15,7 +15,7 @@ from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.evaluate import Program, fold
 from rvopt.rewrite.operators import to_primitives
 from rvopt.rewrite.term import Term, apply, const, postorder, resize, var
-from rvopt.validate.image import CODE, GOT, Fixup, Image, TableEntry
+from rvopt.validate.image import CODE, GOT, TLS_INDEX, TLS_OFFSET, Fixup, Image, TableEntry
 from rvopt.validate.proof import UnprovedError
 
 Registers = list[Term]
@@ -42,6 +42,7 @@ class Step:
     destination: int = 0  # Of a branch or a `goto`.
     instruction: Instruction | None = None
     op: Op = Op("")  # noqa: RUF009
+    fault: str = "is outside the target's scalar tables"  # Why it is unknown.
 
     @property
     def row(self) -> Instruction:
@@ -57,9 +58,7 @@ class Step:
         )
 
     def unknown(self) -> UnprovedError:
-        return UnprovedError(
-            f"the instruction at offset {self.offset:#x} is outside the target's scalar tables"
-        )
+        return UnprovedError(f"the instruction at offset {self.offset:#x} {self.fault}")
 
 
 def split_sum(term: Term) -> tuple[Term, int]:
@@ -107,6 +106,8 @@ def low_part(address: Term) -> Term:
 
 
 class Machine:
+    knows_tls_tables = False  # Whether its user knows the GOT's entries for thread-local data.
+
     def __init__(self, image: Image, target: Target, unknown: Unknown) -> None:
         self.image, self.target, self.xlen, self.unknown = image, target, target.xlen, unknown
         self.names: dict[Term, str] = {}  # The symbol at each address that has been asked for.
@@ -140,6 +141,8 @@ class Machine:
         fixup = self.image.fixups.get(offset)
         if decoded is None or (offset + 2 in self.image.fixups and decoded.size == 4):
             return Step(offset, "unknown")
+        if fixup and fixup.symbol.startswith((TLS_OFFSET, TLS_INDEX)) and not self.knows_tls_tables:
+            return Step(offset, "unknown", fault="reaches thread-local data through the GOT")
         row, op = decoded.instruction, decoded.op
         if fixup and (
             row.format not in _FORMATS_OF_FIXUPS[fixup.kind] or (decoded.size == 2 and fixup.kind != "jump")
@@ -150,7 +153,7 @@ class Machine:
         is_local = not fixup or fixup.symbol == CODE
         action: Action = "unknown"
         if row.format in ("branch", "jump") and not fixup and self._may_shift(offset, destination):
-            return Step(offset, "unknown")
+            return Step(offset, "unknown", fault="has no relocation, yet jumps over code that may shrink")
         if row.floating:  # Only the lifter knows these, and the opaque ones.
             pass
         elif row.format == "trap":
