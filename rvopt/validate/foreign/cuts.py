@@ -14,7 +14,8 @@ from rvopt.verify.canonical.terms import compute
 from rvopt.verify.canonical.value import Value, variable
 
 _DEEP = 12  # A sum with so many variables in it.
-_VALUE_COST = 20  # Of making a value, where an operand of a sum costs 1.
+_VALUE_COST = 20
+_WIDE_SUM = 100  # A sum takes time that is quadratic in its terms.
 _MOST_WORK = 3_000_000
 
 
@@ -29,7 +30,7 @@ class Cuts:
         if self._is_on:
             args = [self.sums.get(each, each) if op in ("add", "sub") else self.named(each) for each in args]
         found = compute(op, width, args, self._space.xlen)
-        self._operands += len(found.args)
+        self._operands += len(found.args) ** 2 // _WIDE_SUM
         if self._operands + _VALUE_COST * found.number > _MOST_WORK:
             raise TooLongError("it is too long with its loops unrolled")
         return found
