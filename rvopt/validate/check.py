@@ -226,7 +226,7 @@ class _Function:
                         yield attempt.induct()
             except UnprovedError as error:
                 self._reason = self._reason or str(error)
-            except UnsupportedError as error:
+            except InputError as error:
                 self._reason = self._reason or _reason_of(error)
             yield self._in_one_piece(reading)
 
@@ -245,7 +245,7 @@ class _Function:
         return None
 
 
-def _reason_of(error: UnsupportedError) -> str:
+def _reason_of(error: InputError) -> str:
     return str(error).splitlines()[0].rpartition("': ")[2]
 
 

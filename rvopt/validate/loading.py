@@ -18,10 +18,10 @@ Place = tuple[str, int]
 class _Loader:
     """Data goes by its section, which another compiler's code may span."""
 
-    def __init__(self, file: ObjectFile, module: Module) -> None:
+    def __init__(self, file: ObjectFile, module: Module, renamed: Mapping[str, ObjectSymbol] = {}) -> None:
         self.file, self.module, spelled = file, module, output_names(module)
         self.found = {name: each for name in module.symbols if (each := file.symbols.get(spelled(name)))}
-        self.found |= self.renamed()
+        self.found |= renamed
         self.starts: dict[int, int] = {}
         self.code = bytearray()
         for index, section in file.sections.items():
@@ -35,31 +35,6 @@ class _Loader:
         for name, each in self.found.items():
             if file.holds_code(each) and not each.is_weak:
                 self.first.setdefault((each.section, each.offset), name)
-
-    def renamed(self) -> dict[str, ObjectSymbol]:
-        """Clang calls a function's static variable `f.x`, and GCC `x.1`. Only a unique `x` is matched."""
-        ours: dict[str, list[Data]] = {}
-        theirs: dict[str, list[ObjectSymbol]] = {}
-        for data in self.module.data:
-            if self.module.symbols[data.name].binding == "local" and (parts := data.name.split("."))[1:]:
-                ours.setdefault(parts[1], []).append(data)
-        for each in self.file.symbols.values():
-            name, _, number = each.name.rpartition(".")
-            if (
-                number.isdigit()
-                and each.is_local
-                and not each.is_function
-                and each.name not in self.module.symbols
-            ):
-                theirs.setdefault(name, []).append(each)
-        pairs = ((data, theirs.get(name, [])) for name, data in ours.items())
-        return {
-            data[0].name: symbols[0]
-            for data, symbols in pairs
-            if len(data) == len(symbols) == 1
-            and data[0].size == symbols[0].size
-            and data[0].name not in self.found
-        }
 
     def place(self, symbol: ObjectSymbol) -> Place:
         name = self.names.get(symbol.name)
@@ -260,9 +235,33 @@ class _OwnLoader(_Loader):
         return set()
 
 
-def foreign_images(file: ObjectFile, module: Module) -> dict[str, Image]:
-    """For each of the module's functions that the object defines."""
-    return _Loader(file, module).images()
+def _renamed(file: ObjectFile, module: Module) -> dict[str, ObjectSymbol]:
+    """Clang calls a function's static variable `f.x`, and GCC `x.1`. Only a unique `x` is matched."""
+    ours: dict[str, list[Data]] = {}
+    theirs: dict[str, list[ObjectSymbol]] = {}
+    for data in module.data:
+        if module.symbols[data.name].binding == "local" and (parts := data.name.split("."))[1:]:
+            ours.setdefault(parts[1], []).append(data)
+    for each in file.symbols.values():
+        name, _, number = each.name.rpartition(".")
+        if number.isdigit() and each.is_local and not each.is_function and each.name not in module.symbols:
+            theirs.setdefault(name, []).append(each)
+    pairs = (
+        (data[0], theirs[name][0])
+        for name, data in ours.items()
+        if len(data) == len(theirs.get(name, ())) == 1
+    )
+    return {
+        data.name: each for data, each in pairs if data.size == each.size and data.name not in file.symbols
+    }
+
+
+def foreign_images(file: ObjectFile, module: Module, may_guess: bool = False) -> dict[str, Image]:
+    """For each of the module's functions that the object defines.
+
+    A proof may guess which static variable is which, but a refutation may not.
+    """
+    return _Loader(file, module, _renamed(file, module) if may_guess else {}).images()
 
 
 def own_images(file: ObjectFile, module: Module) -> dict[str, Image]:

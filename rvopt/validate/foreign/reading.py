@@ -17,6 +17,7 @@ from rvopt.validate.inline import inline
 from rvopt.validate.loading import foreign_images
 from rvopt.validate.objects import ObjectFile
 from rvopt.validate.proof import UnprovedError
+from rvopt.validate.scope import obstacle, without_barriers
 from rvopt.validate.subject import Globals, Subject, symbols_of
 
 
@@ -44,7 +45,7 @@ class PlainReading:
     def __init__(self, source: Source, file: ObjectFile) -> None:
         assert source.unit
         self.module, self._target = read(source.unit, source.target.xlen, refused={}), source.target
-        self._images, self._data = foreign_images(file, self.module), Globals.of(self.module)
+        self._images, self._data = foreign_images(file, self.module, may_guess=True), Globals.of(self.module)
         self._constants = Constants(self.module, file)
         self._body = cache(lambda name: self.module.functions[name]())
         self._final = {name for name in self.module.functions if is_final(self.module.symbols[name])}
@@ -75,6 +76,8 @@ class PlainReading:
             for label, block in function.blocks.items()
         }
         function = replace(function, blocks=blocks)
+        if reason := obstacle(without_barriers(function, {})[0]):
+            raise UnprovedError(reason)
         # Nothing else proves a static function, and it may have a convention of its own.
         if left := sorted(_callees(function) & self._static):
             raise UnprovedError(f"it calls the static function {left[0]}, which cannot be inlined")

@@ -12,7 +12,6 @@ from rvopt.validate.foreign.paths import Paths
 from rvopt.validate.foreign.replay import PlacedError, Replay
 from rvopt.validate.foreign.space import Space
 from rvopt.validate.proof import UnprovedError
-from rvopt.validate.scope import obstacle
 from rvopt.validate.simulation.located import locate_source, signature_of
 from rvopt.validate.subject import Subject
 from rvopt.verify.canonical import value as values
@@ -38,8 +37,6 @@ class Unrolling:
     """A slot whose address escapes is placed where the code seems to keep it, and the run starts again."""
 
     def __init__(self, subject: Subject, symbols: Container[str], has_cuts: bool) -> None:
-        if reason := obstacle(subject.source):
-            raise UnprovedError(reason)
         if "returns-twice" in subject.source.attributes:
             raise UnprovedError("it calls a function that returns twice")
         self.subject, self._has_cuts = subject, has_cuts
