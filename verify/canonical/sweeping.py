@@ -4,6 +4,7 @@ that agrees with a part of the first on the samples is proved equal to it, and r
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from itertools import islice, product
@@ -31,7 +32,7 @@ _MOST_SPLITS = 4
 _MOST_FACTS = 12
 _MOST_TRIED_BITS = 8  # With so few, every input is tried.
 _MOST_REMEMBERED = 50_000
-# Goals recur from function to function. Each is charged anew, so no outcome depends on what was proved before.
+# Goals recur from function to function. Each is charged anew, so no outcome depends on earlier ones.
 _decided: dict[tuple[Goal, bool], tuple[Status, int]] = {}
 
 
@@ -92,7 +93,11 @@ class Prover:
         relevant = [each for each in map(self.merged, relevant) if each is not truth(True)]
         if relevant and (found in relevant if is_claim else False) and wanted.data:
             return True
-        if relevant and self._joined(wanted, found, relevant, is_needed):
+        if relevant and self._joined(wanted, found, relevant):
+            return True
+        if is_needed and self._by_shared_cases(*_settled((wanted, found), relevant), relevant, _MOST_SPLITS):
+            return True
+        if relevant and is_needed and self._joined(wanted, found, relevant, True):
             return True
         return is_needed and (
             (agree and self._joined(wanted, found, (), True)) or self._by_floats(wanted, found)
@@ -107,6 +112,16 @@ class Prover:
             if not self._by_cases(
                 substituted(left, done, bit.support), substituted(right, done, bit.support), depth - 1
             ):
+                return False
+        return True
+
+    def _by_shared_cases(self, left: Value, right: Value, facts: Sequence[Value], depth: int) -> bool:
+        """One side may have chosen its operands where the other chose among results."""
+        if not depth or not (bit := _commonest_choice(left, right)):
+            return False
+        for holds in bit, invert(bit):
+            given, (one, other) = [*facts, holds], _settled((left, right), [holds])
+            if not (self.equal(one, other, given) or self._by_shared_cases(one, other, given, depth - 1)):
                 return False
         return True
 
@@ -127,10 +142,15 @@ class Prover:
             return False
         if bit in relevant or self.simplified(bit, relevant) is truth(True):
             return True
+        bit, *relevant = self.settled([bit, *relevant], facts)
+        if bit.is_const or bit in relevant or invert(bit) in relevant:
+            return bit is truth(True) or bit in relevant
         relevant = _constraining(relevant, bit)
-        if _is_comparison(bit) and bit.support & ~reduce(or_, (each.support for each in relevant), 0):
+        is_free = bit.support & ~reduce(or_, (each.support for each in relevant), 0)
+        if is_free and _is_comparison(bit) and not all(column(bit)):
             return False
-        plain = [self.simplified(each, relevant) for each in (bit, *relevant)]
+        pins = [each for each in relevant if (found := self._equation(each)) and found[0].op == "var"]
+        plain = [self.simplified(each, pins) for each in (bit, *relevant)]
         if any(not row[0] and all(row[1:]) for row in zip(*map(column, plain), strict=True)):
             return False
         key = "seems", bit, *relevant
@@ -140,6 +160,20 @@ class Prover:
             self._outcomes[key] = self._status(goal, False) == "proved"
         return self._outcomes[key]
 
+    @staticmethod
+    def settled(bits: Sequence[Value], facts: Sequence[Value]) -> list[Value]:
+        """The comparisons without the choices in their operands that the facts make."""
+        done, support = _truths(facts)
+
+        def inside(bit: Value) -> Value:
+            if is_inverted(bit):
+                return invert(inside(bit.args[0]))
+            if not _is_comparison(bit):
+                return bit
+            return rebuilt(bit, [substituted(each, done, support) for each in bit.args])
+
+        return list(map(inside, bits))
+
     def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
         """Each suspect is one of the facts, and is tried against the rest."""
         claims = [(invert(each), [x for x in facts if x is not each]) for each in suspects]
@@ -148,12 +182,14 @@ class Prover:
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
         """With what the equations among the facts say of its parts."""
         for fact in reversed(facts):
-            if fact.op == "zero" and fact.support & value.support:
-                if fact not in self._equations:
-                    self._equations[fact] = _solved(fact.args[0])
-                if equation := self._equations[fact]:
-                    value = substituted(value, dict([equation]), equation[0].support)
+            if fact.op == "zero" and fact.support & value.support and (equation := self._equation(fact)):
+                value = substituted(value, dict([equation]), equation[0].support)
         return value
+
+    def _equation(self, fact: Value) -> tuple[Value, Value] | None:
+        if fact not in self._equations:
+            self._equations[fact] = _solved(fact.args[0]) if fact.op == "zero" else None
+        return self._equations[fact]
 
     def merged(self, root: Value, depth: int = 0) -> Value:
         """An equal value, made of parts that have been seen before as far as that can be proved."""
@@ -238,10 +274,15 @@ class Prover:
         return status
 
 
+def _truths(facts: Sequence[Value]) -> tuple[dict[Value, Value], int]:
+    """As replacements, with their variables."""
+    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
+    return done, reduce(or_, (each.support for each in facts), 0)
+
+
 def _settled(pair: tuple[Value, Value], facts: Sequence[Value]) -> tuple[Value, Value]:
     """Without the choices that the facts make."""
-    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
-    support = reduce(or_, (each.support for each in facts), 0)
+    done, support = _truths(facts)
     return substituted(pair[0], done, support), substituted(pair[1], done, support)
 
 
@@ -284,6 +325,13 @@ def _highest_choice(left: Value, right: Value) -> Value | None:
     return max(choices, key=by_number).args[0] if choices else None
 
 
+def _commonest_choice(left: Value, right: Value) -> Value | None:
+    """The condition of the most selects that are in only one of the two."""
+    unshared = set(operands_first([left])).symmetric_difference(operands_first([right]))
+    conditions = Counter(each.args[0] for each in sorted(unshared, key=by_number) if each.op == "select")
+    return max(conditions, key=conditions.__getitem__, default=None)
+
+
 def _without_common_addends(left: Value, right: Value) -> tuple[Value, Value]:
     if "sum" not in (left.op, right.op):
         return left, right
@@ -294,8 +342,12 @@ def _without_common_addends(left: Value, right: Value) -> tuple[Value, Value]:
 
 
 def _relevant(facts: Sequence[Value], support: int) -> list[Value]:
-    """The latest facts about these variables, and then about the others that those mention."""
-    found = [fact for fact in reversed(facts) if fact.support & support][:_MOST_FACTS]
+    """The latest facts about these variables, above all about these alone; then about others in those."""
+    about = [fact for fact in reversed(facts) if fact.support & support]
+    found = list(
+        dict.fromkeys([*about[:3], *[each for each in about[3:] if not each.support & ~support][:5], *about])
+    )
+    del found[_MOST_FACTS:]
     for fact in found:
         support |= fact.support
     more = [fact for fact in reversed(facts) if fact.support & support and fact not in found]
