@@ -62,7 +62,7 @@ class Hints:
 
 
 @contextmanager
-def _deep_recursion() -> Iterator[None]:
+def deep_recursion() -> Iterator[None]:
     """Values are built by recursion, which takes no room on the C stack."""
     before = sys.getrecursionlimit()
     sys.setrecursionlimit(max(before, _DEEPEST_VALUE))
@@ -237,7 +237,7 @@ class Chain:
             return address
 
         word = self.target.xlen
-        with _deep_recursion():
+        with deep_recursion():
             sides = (
                 Side(source, addresses(is_read), word),
                 Side(code, addresses(False), word),

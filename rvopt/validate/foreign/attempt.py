@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from rvopt.validate.chain import _deep_recursion as deep_recursion
+from rvopt.validate.chain import deep_recursion
 from rvopt.validate.foreign.inductive import prove_by_induction
 from rvopt.validate.foreign.inputs import worlds
 from rvopt.validate.foreign.paths import TRIPS
