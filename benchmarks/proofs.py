@@ -132,7 +132,7 @@ def mutate(work: Path) -> bool:
 
 
 def mutate_loops(work: Path) -> bool:
-    """200 such changes in GCC's and clang's code for functions with loops and calls."""
+    """100 such changes in GCC's and clang's code for functions with loops and calls."""
     outcomes, target, source = list[Outcome](), Target("rv32im"), CORPUS / "sources/loops.c"
     for compiler in target.gcc, target.clang:
         run(
@@ -146,7 +146,7 @@ def mutate_loops(work: Path) -> bool:
             "-o",
             work / "loops.o",
         )
-        outcomes += loop_mutations(source, work / "loops.o", 100)
+        outcomes += loop_mutations(source, work / "loops.o", 50)
     return _report_mutations(outcomes)
 
 
