@@ -207,6 +207,8 @@ class _Function:
     def check(self) -> Proof:
         if found := next(filter(None, self._proofs()), None):
             return found
+        if not all(_is_one_piece(each.subject.source) for each in self._attempts):
+            self._reason_in_one_piece = ""
         best = max(self._attempts, key=lambda each: each.agrees, default=None)
         return _by_trials(
             self._as_written(), self._reason_in_one_piece or (best.reason if best else self._reason)

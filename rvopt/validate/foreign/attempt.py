@@ -19,7 +19,7 @@ _MOST_UNDONE_CUTS = 200
 
 class Attempt:
     def __init__(self, subject: Subject, symbols: Container[str]) -> None:
-        self._subject, self._symbols = subject, symbols
+        self.subject, self._symbols = subject, symbols
         self._placed: dict[int, int] = {}
         self._reason = ""
         self.agrees = False  # The code is right on every path within the bound.
@@ -27,7 +27,7 @@ class Attempt:
 
     def unroll(self, has_cuts: bool = True) -> Proof | None:
         try:
-            run = Unrolling(self._subject, self._symbols, has_cuts)
+            run = Unrolling(self.subject, self._symbols, has_cuts)
         except UnprovedError as error:
             self._reason = str(error)
             return None
@@ -39,7 +39,7 @@ class Attempt:
             self.agrees = True
         except MismatchError as error:
             self._reason = str(error)
-            trials = (trial(self._subject, each) for each in worlds(run, error.bits))
+            trials = (trial(self.subject, each) for each in worlds(run, error.bits))
             if found := next(filter(None, trials), None):
                 return Proof("refuted", counterexample=found)
             if (
@@ -53,7 +53,7 @@ class Attempt:
 
     def induct(self) -> Proof | None:
         try:
-            prove_by_induction(self._subject, self._symbols, self._placed)
+            prove_by_induction(self.subject, self._symbols, self._placed)
         except UnprovedError as error:
             self._reason = self._reason or str(error)
             return None
