@@ -1,4 +1,4 @@
-"""Makes the image of an object: which of its symbols is which of the source's, and what the linker will write."""
+"""Makes an object's image: which of its symbols is which of the source's, and what the linker will write."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from rvopt.emit.sections import output_names
-from rvopt.ir.module import Module
+from rvopt.ir.module import Data, Module
 from rvopt.validate.image import CODE, SECTION, Fixup, Image, Runs, TableEntry, fixups_of
 from rvopt.validate.objects import ObjectFile, ObjectSymbol
 
@@ -18,9 +18,10 @@ Place = tuple[str, int]
 class _Loader:
     """Data goes by its section, which another compiler's code may span."""
 
-    def __init__(self, file: ObjectFile, module: Module) -> None:
+    def __init__(self, file: ObjectFile, module: Module, renamed: Mapping[str, ObjectSymbol] = {}) -> None:
         self.file, self.module, spelled = file, module, output_names(module)
         self.found = {name: each for name in module.symbols if (each := file.symbols.get(spelled(name)))}
+        self.found |= renamed
         self.starts: dict[int, int] = {}
         self.code = bytearray()
         for index, section in file.sections.items():
@@ -234,9 +235,33 @@ class _OwnLoader(_Loader):
         return set()
 
 
-def foreign_images(file: ObjectFile, module: Module) -> dict[str, Image]:
-    """For each of the module's functions that the object defines."""
-    return _Loader(file, module).images()
+def _renamed(file: ObjectFile, module: Module) -> dict[str, ObjectSymbol]:
+    """Clang calls a function's static variable `f.x`, and GCC `x.1`. Only a unique `x` is matched."""
+    ours: dict[str, list[Data]] = {}
+    theirs: dict[str, list[ObjectSymbol]] = {}
+    for data in module.data:
+        if module.symbols[data.name].binding == "local" and (parts := data.name.split("."))[1:]:
+            ours.setdefault(parts[1], []).append(data)
+    for each in file.symbols.values():
+        name, _, number = each.name.rpartition(".")
+        if number.isdigit() and each.is_local and not each.is_function and each.name not in module.symbols:
+            theirs.setdefault(name, []).append(each)
+    pairs = (
+        (data[0], theirs[name][0])
+        for name, data in ours.items()
+        if len(data) == len(theirs.get(name, ())) == 1
+    )
+    return {
+        data.name: each for data, each in pairs if data.size == each.size and data.name not in file.symbols
+    }
+
+
+def foreign_images(file: ObjectFile, module: Module, may_guess: bool = False) -> dict[str, Image]:
+    """For each of the module's functions that the object defines.
+
+    A proof may guess which static variable is which, but a refutation may not.
+    """
+    return _Loader(file, module, _renamed(file, module) if may_guess else {}).images()
 
 
 def own_images(file: ObjectFile, module: Module) -> dict[str, Image]:
