@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -195,3 +196,28 @@ def test_functions_move_near_their_callees_but_raw_bytes_keep_the_order():
     raw = made.to_binary()
     assert raw.index(made.functions[2].code) > len(made.functions[1].code)
     assert tools.call(raw, parse_target("rv32imc"), [[tools.STACK_TOP + 0x100]])[0][0] == 1
+
+
+def mixing(seed):
+    """Many values are live across rounds, and the rounds have shorter runs in common."""
+    random, names = Random(seed), "abcdefghijklmn"
+    runs = [
+        "".join(
+            f"p[{random.randrange(16)}] += p[{random.randrange(16)}] ^ {random.randrange(99)};"
+            for _ in range(2)
+        )
+        for _ in range(3)
+    ]
+    rounds = ["".join(random.choices(runs, k=3)) for _ in range(3)]
+    steps = (f"{random.choice(rounds)} q[{at}] = {random.choice(names)};" for at in range(16))
+    first = "".join(f"int {name} = q[{at}];" for at, name in enumerate(names))
+    last = "".join(f"q[0] = {name};" for name in names)
+    return (
+        f"void z(void); void f(volatile int *p, volatile int *q) {{ z(); {first} {''.join(steps)} {last} }}"
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_routine_made_from_a_routine_keeps_what_its_callers_hold(seed):
+    Path("f.c").write_text(mixing(seed))
+    assert "proved 1 of 1" in cc(*SMALL, "--verify", "-c", "f.c")
