@@ -15,6 +15,7 @@ from rvopt.validate.simulation.memory import Access, Address, Byte, bytes_of, va
 from rvopt.validate.simulation.side import Side, is_silent
 from rvopt.validate.simulation.state import Place, State, evident, holding, plain
 from rvopt.validate.subject import BULK
+from rvopt.verify.canonical.columns import column
 from rvopt.verify.canonical.linear import resize, split_constant, subtract
 from rvopt.verify.canonical.logic import all_of, any_of, equal, invert, select, truth
 from rvopt.verify.canonical.sweeping import Prover
@@ -242,7 +243,7 @@ class Follower:
             self.split(state, list(self.cases(state, self.value(state, end.value), end)))
         elif isinstance(end, Branch):
             bit = is_set(self.value(state, end.condition))
-            is_likely = state.unmatched & bit.support or state.laps
+            is_likely = state.unmatched & bit.support or state.laps or _seems_fixed(bit)
             if (way := self.decide(state, bit) if is_likely else plain(bit, state, self.prover)) is None:
                 self.split(state, [(bit, end.then), (invert(bit), end.otherwise)])
             else:
@@ -258,6 +259,12 @@ class Follower:
             other.drift += _DRIFT_FOR_A_LAP * (len(ways) > 1 and state.drift >= _DRIFT_FOR_A_LAP)
             if self.enter(other, edge):
                 self.led(other) if len(ways) > 1 else self.later(other)
+
+
+def _seems_fixed(bit: Value) -> bool:
+    """Samples seldom meet an equation, but they do fall on both sides of an order."""
+    is_order = any(each.op in ("ult", "slt") for each in (bit, *bit.args[:1]))
+    return is_order and len(set(column(bit))) == 1
 
 
 def _is_barrier(effect: Effect) -> bool:
