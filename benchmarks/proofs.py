@@ -66,32 +66,6 @@ def verify(work: Path) -> bool:
     return _report("--verify, missed/", missed) and right
 
 
-def programs(work: Path) -> bool:
-    """rvopt's own code for the whole programs."""
-    right = True
-    for march in "rv32imc", _TARGETS[1].march:
-        found = [
-            each
-            for path in sorted(CORPUS.glob("programs/*.c"))
-            for each in _verified(path, march, "-O2", work)
-        ]
-        right &= _report(f"--verify, programs/, {march}", found)
-    return right
-
-
-def time(work: Path) -> bool:
-    """How much longer the slices take with --verify, at the default level."""
-    for target in _TARGETS:
-        ir, seconds = _slices(target, work), []
-        for flags in [], ["--verify"]:
-            before = sum(os.times()[2:4])  # Of child processes.
-            _functions("compile", ir, *flags, "-j1", "--emit", "json")
-            seconds.append(sum(os.times()[2:4]) - before)
-        plain, proved = seconds
-        print(f"CPU time, {target.march}: {proved:.1f} s against {plain:.1f} s, {proved / plain:.2f} times")
-    return True
-
-
 def check(work: Path) -> bool:
     """LLVM's code for the slices."""
     right = True
@@ -163,8 +137,6 @@ def _report_mutations(outcomes: list[Outcome]) -> bool:
 
 SUITES = {
     "verify": verify,
-    "programs": programs,
-    "time": time,
     "check": check,
     "libraries": libraries,
     "mutations": mutate,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import permutations
 
 from rvopt.rewrite.term import mask
@@ -17,7 +18,8 @@ _MOST_COMPARED = 8
 
 
 def _number(value: int) -> str:
-    return str(value) if value >= 0 else f"(- {-value})"
+    digits = f"{Decimal(abs(value)):f}"  # `str` refuses an integer of over 4300 digits.
+    return digits if value >= 0 else f"(- {digits})"
 
 
 def _between(least: int, name: str, most: int) -> str:

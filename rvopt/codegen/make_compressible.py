@@ -9,15 +9,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rvopt.codegen.context import CodegenContext
+from rvopt.codegen.regalloc.compressible import POPULAR
 from rvopt.isel.riscv.compressed import size
-from rvopt.isel.riscv.op import A0, F0, FP, S1, SP, ZERO, Register
+from rvopt.isel.riscv.op import F0, FP, S1, SP, ZERO, Register
 from rvopt.isel.riscv.target import Target
 from rvopt.mir.frame import frame_registers, interrupt_return, saved_registers
 from rvopt.mir.function import MachineBlock, MachineFunction
 from rvopt.mir.instruction import LOADS, OPPOSITE, PROLOGUE, STORES, UNCONSTRAINED, MachineInstr, copy
 from rvopt.mir.liveness import live_at_end, live_in, step_back
 
-_POPULAR = range(FP, A0 + 6)
 _ACCESSES = frozenset((*LOADS.values(), *STORES.values()))
 _FARTHEST = 48  # Instructions that one new register may serve.
 
@@ -27,9 +27,7 @@ def make_compressible(function: MachineFunction, context: CodegenContext) -> Mac
     if not target.has("zca") or not context.costs.for_size or not context.costs.options.level:
         return function
     spare = [
-        each
-        for each in function.convention.temporaries
-        if each in _POPULAR and not interrupt_return(function)
+        each for each in function.convention.temporaries if each in POPULAR and not interrupt_return(function)
     ]
     if PROLOGUE in function.blocks[0].instrs and "naked" not in function.attributes:
         spare += {FP, S1}.intersection(saved_registers(function)).difference(frame_registers(function))
@@ -68,8 +66,8 @@ def _read_copies(block: MachineBlock, target: Target) -> None:
             if register in lost or twin in lost or instr.name in ("epilogue", "asm"):
                 del twins[register]
         if instr.name == "mv":
-            rare, popular = sorted((*instr.defs, *instr.uses), key=lambda each: each in _POPULAR)
-            if popular in _POPULAR and rare not in _POPULAR and rare not in (ZERO, SP):
+            rare, popular = sorted((*instr.defs, *instr.uses), key=lambda each: each in POPULAR)
+            if popular in POPULAR and rare not in POPULAR and rare not in (ZERO, SP):
                 twins[rare] = popular
     *block.instrs, block.terminator = code
 
@@ -106,7 +104,7 @@ def _add_copies(block: MachineBlock, live: set[Register], spare: list[Register],
 
 def _wanted(instr: MachineInstr) -> list[tuple[Register, int]]:
     """Each register of which a copy might help, with what to add to it."""
-    found = [(each, 0) for each in instr.uses if each not in _POPULAR and each != SP and each < F0]
+    found = [(each, 0) for each in instr.uses if each not in POPULAR and each != SP and each < F0]
     if instr.name in _ACCESSES and isinstance(instr.immediate, int) and instr.uses[0] != SP:
         found += (
             (instr.uses[0], each)

@@ -6,6 +6,7 @@ import pytest
 
 from rvopt.rewrite.evaluate import evaluate
 from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, select, slot, symbol, var
+from rvopt.verify import arithmetic
 from rvopt.verify.prove import prove
 
 TRUE = const(1, 1)
@@ -144,3 +145,7 @@ def test_running_out_of_budget_is_undecided():
     x, y = var("x", 64), var("y", 64)
     factored = compare("eq", resize(x, 128) * resize(y, 128), 0x9E3779B185EBCA87 * 0xC2B2AE3D27D4EB4F)
     assert prove(factored, const(0, 1), effort=0.05).status == "undecided"
+
+
+def test_a_query_may_hold_a_number_of_any_length():
+    assert arithmetic._number(-(10**5000)) == f"(- 1{'0' * 5000})"

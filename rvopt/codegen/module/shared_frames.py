@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from rvopt.codegen.bulk_saves import bulk_count
+from rvopt.codegen.bulk_saves import BulkSave, bulk_count
 from rvopt.codegen.frame import lay_out_frame, note
 from rvopt.codegen.module.clobbers import callees, postorder
 from rvopt.codegen.module.program import MachineModule
 from rvopt.ir.module import Comdat, Symbol
 from rvopt.isel.riscv.op import F0, RA, SP, T0, T1
-from rvopt.isel.riscv.zcmp import SAVED
 from rvopt.mir.convention import Convention
 from rvopt.mir.frame import round_up, saved_registers
 from rvopt.mir.function import MachineFunction, StackUsage
@@ -158,7 +157,7 @@ def _function(
 
 
 def _offsets(routine: SaveRoutine, word: int) -> list[tuple[int, int]]:
-    return [(register, -word * place) for place, register in enumerate(SAVED[: routine.count], 1)]
+    return list(BulkSave.by_routine(routine, word).offsets.items())
 
 
 def _save(routine: SaveRoutine, convention: Convention) -> MachineFunction:
