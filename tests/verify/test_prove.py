@@ -6,7 +6,7 @@ import pytest
 
 from rvopt.rewrite.evaluate import evaluate
 from rvopt.rewrite.term import Term, apply, compare, concat, const, mask, resize, select, slot, symbol, var
-from rvopt.verify import arithmetic
+from rvopt.verify.arithmetic import _number
 from rvopt.verify.prove import prove
 
 TRUE = const(1, 1)
@@ -148,4 +148,4 @@ def test_running_out_of_budget_is_undecided():
 
 
 def test_a_query_may_hold_a_number_of_any_length():
-    assert arithmetic._number(-(10**5000)) == f"(- 1{'0' * 5000})"
+    assert _number(-(10**5000)) == f"(- 1{'0' * 5000})"
