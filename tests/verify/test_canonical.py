@@ -127,7 +127,7 @@ def test_a_value_equals_its_term_and_keeps_within_its_facts(first):
 
 x, y, z = (var(name, 32) for name in "xyz")
 byte = [apply("lshr", x, 8 * at) & 255 for at in range(4)]
-wide = resize(x, 64, "sext")
+wide, both, count = resize(x, 64, "sext"), concat(x, y), resize(z & 63, 64)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +140,11 @@ wide = resize(x, 64, "sext")
         (apply("signext", (wide & 255) + 7, 32), (wide & 255) + 7),
         (compare("ult", x + y, x), compare("ult", y + x, y)),
         (compare("eq", x ^ y, 0), compare("eq", y, x)),
+        (x & (y | z) | y & z, (x | z) & y | x & z),
+        (x & (y | z) | y & z, (x | y) & (z | x & y)),
+        (both ^ apply("lshr", both, count) << count, both & ~(const(-1, 64) << count)),
+        (apply("mulhu", x & 0xFFFF, const(365 << 18, 32)), apply("lshr", (x & 0xFFFF) * 365, 14)),
+        (apply("sdiv", both, const(2, 64)), apply("ashr", both + apply("lshr", both, 63), 1)),
         (x - (y & resize(compare("slt", y, z), 32, "sext")), select(compare("sge", y, z), x, x - y)),
     ],
 )

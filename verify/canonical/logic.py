@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import combinations
 from operator import and_, or_, xor
 
 from rvopt.rewrite.term import signed
@@ -26,8 +27,11 @@ from rvopt.verify.canonical.linear import (
     truncate,
     with_bits,
 )
+from rvopt.verify.canonical.products import shift
 from rvopt.verify.canonical.value import BUILDERS, Bounds, Value, by_number, constant, node
 
+_LATTICE = ("and", "or")
+_TRUTH_TABLES, _MAJORITY = (0b10101010, 0b11001100, 0b11110000), 0b11101000  # Of three variables.
 _ON_NUMBERS = {"and": and_, "or": or_, "xor": xor}
 
 
@@ -79,10 +83,40 @@ def bitwise(op: str, given: Sequence[Value]) -> Value:
     if op != "xor" and any(is_inverted(each) and each.args[0] in found for each in found):
         return constant(everything * (op == "or"), width)
     operands = sorted(found, key=by_number)
-    value = _of_variables(op, operands)
+    value = (_low_bits(operands) if op == "xor" else _majority(op, operands)) or _of_variables(op, operands)
     if op != "xor":
         return _with_constant(op, value, number)
     return _flipped(value, number) if number else value
+
+
+def _low_bits(operands: Sequence[Value]) -> Value | None:
+    """`x ^ (x >> n << n)`, as `x` under a mask."""
+    x, high = operands[0], operands[-1]
+    if len(operands) != 2 or high.op != "shl" or high.args[0].op != "lshr":
+        return None
+    if high.args[0].args != (x, high.args[1]):
+        return None
+    return bitwise("and", (x, invert(shift("shl", constant(-1, x.width), high.args[1]))))
+
+
+def _majority(op: str, operands: Sequence[Value]) -> Value | None:
+    """It has many forms in `and` and `or`, and hash functions chain it."""
+    if (
+        operands[0].width == 1
+        or not 1 < len(operands) <= 3
+        or any(each.op not in _LATTICE for each in operands)
+    ):
+        return None
+    tables: dict[Value, int] = {}
+
+    def table(value: Value, depth: int) -> int:
+        if depth and value.op in _LATTICE:
+            return reduce(_ON_NUMBERS[value.op], (table(each, depth - 1) for each in value.args))
+        return tables.setdefault(value, _TRUTH_TABLES[len(tables) % 3])
+
+    if reduce(_ON_NUMBERS[op], (table(each, 2) for each in operands)) != _MAJORITY or len(tables) != 3:
+        return None
+    return bitwise("xor", [bitwise("and", pair) for pair in combinations(tables, 2)])
 
 
 def _with_constant(op: str, value: Value, number: int) -> Value:

@@ -82,6 +82,10 @@ def multiply_high(x: Value, y: Value, is_signed: bool) -> Value:
         if other.is_const and (one.is_const or other.data.bit_count() <= 1):
             wide = scale(resize(one, 2 * width, is_signed), other.least if is_signed else other.data)
             return extract(wide, width, width)
+        if other.is_const and not is_signed:
+            zeros = (other.data & -other.data).bit_length() - 1
+            if zeros and not one.unsigned_range[1] * (other.data >> zeros) >> width:
+                return shift_right(scale(one, other.data >> zeros), width - zeros)
     least, most = _span((x, y)) if is_signed else (0, x.unsigned_range[1] * y.unsigned_range[1])
     if max(most, ~least).bit_length() + is_signed <= width:
         return shift_right(multiply(x, y), width - 1, True) if is_signed else constant(0, width)

@@ -205,7 +205,7 @@ class Follower:
     def cases(self, state: State, value: Value, end: Switch) -> Iterator[tuple[Value, Edge]]:
         """The ways that may be taken, each with its condition."""
         facts, tests = state.facts, []
-        value = self.prover.simplified(value, facts)
+        value = self.prover.simplified(self.prover.merged(value), facts)
         relevant = [each for each in facts if each.support & value.support]
         doubtful: dict[Edge, list[Value]] = {}
         for number, edge in end.cases:

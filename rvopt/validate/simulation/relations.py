@@ -250,10 +250,12 @@ class Generalization:
         return found
 
     def limit(self, member: Member, leader: Member, mask: int, way: State) -> int:
-        """For two that do not agree in that mask: the low bits in which they do."""
-        for bits in (
-            each for each in _USUAL_BITS if each < mask.bit_length() and not ~mask & (1 << each) - 1
-        ):
+        """For two that may not agree in that mask: the low bits in which they do."""
+        whole = [member.width] * (
+            member.width == leader.width < member.term.width
+        )  # Another word may be at fault.
+        shorter = (each for each in _USUAL_BITS if each < mask.bit_length())
+        for bits in (each for each in (*whole, *shorter) if not ~mask & (1 << each) - 1):
             if self._prover.equal(
                 truncate(member.value(way), bits), truncate(leader.value(way), bits), way.facts
             ):
