@@ -102,18 +102,21 @@ def literals(bit: Value) -> Iterator[tuple[Value, Value]]:
             yield each.args[0] if is_inverted(each) else each, each
 
 
-def evident(bit: Value, known: Known) -> bool | None:
-    """Its truth, if that follows from the known ones by plain logic."""
+def evident(bit: Value, known: Known, seen: dict[Value, bool | None] | None = None) -> bool | None:
+    """Its truth, if that follows from the known ones by plain logic. Parts may be shared, hence `seen`."""
     if bit.is_const:
         return bool(bit.data)
     if literal := known.get(bit):
         return literal is bit
     if is_inverted(bit):
-        return None if (inner := evident(bit.args[0], known)) is None else not inner
+        return None if (inner := evident(bit.args[0], known, seen)) is None else not inner
     if bit.op != "and":
         return None
-    parts = [evident(each, known) for each in bit.args]
-    return False if False in parts else None if None in parts else True
+    seen = {} if seen is None else seen
+    if bit not in seen:
+        parts = [evident(each, known, seen) for each in bit.args]
+        seen[bit] = False if False in parts else None if None in parts else True
+    return seen[bit]
 
 
 def propagated(bit: Value, known: Known) -> bool | None:
