@@ -51,7 +51,7 @@ def _function_sizes(linker_map: str) -> list[tuple[str, int]]:
 
 
 def _verified(program: Program, flags: list[str], out: Path) -> str:
-    """What the build says. Each file is a step of its own, since an undecided function fails its step."""
+    """What the build says. Without -flto, the files are compiled first and then linked by clang."""
     compiler, said = [*CC, "--jobs", 1, *program.target.clang[1:], *flags], ""
     objects = [out / f"{file.stem}.o" for file in program.files]
     steps = [program.command([*CC, "--jobs", 1, "--verify"], flags, program.files, out)]

@@ -1,4 +1,4 @@
-"""Marks the joins at which a proof of the allocated code may start."""
+"""Marks the joins at which a check of the allocated code may start."""
 
 from __future__ import annotations
 

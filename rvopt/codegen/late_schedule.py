@@ -79,7 +79,7 @@ def _commute(one: MachineInstr, other: MachineInstr) -> bool:
 
 
 def _fill_within(block: MachineBlock, keeps_order: bool) -> None:
-    """A proof needs the accesses in their order."""
+    """The tests' checker of register allocation needs the accesses in their order."""
     code = block.code
     for at in range(len(code) - 1):
         if _stalls(code[at], code[at + 1]):
