@@ -176,7 +176,10 @@ class TranslationUnit:
         with self._keeping_errors():
             if isinstance(compiled, InputError):
                 raise compiled
+            has_private = any(each.is_private for each in compiled)
             compiled = [each for each in compiled if not _is_refused_late(each, job)]
+            if job.refused and has_private:  # clang's code would call it by the standard convention.
+                raise UnsupportedError(next(iter(job.refused.values())))
             foreign, warnings, stack_usage = None, list[str](), ""
             if job.refused:
                 from rvopt.fallback import compile_refused

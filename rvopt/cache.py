@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 
-from rvopt.codegen.module.clobbers import Clobbers
+from rvopt.codegen.module.clobbers import Agreement
+from rvopt.codegen.module.conventions import CallSummary
 from rvopt.frontend.source import Source
 from rvopt.ir import printer
 from rvopt.ir.function import Function, all_terms
@@ -61,31 +61,26 @@ class FunctionCache:
             "function", shared.key, repr(machine), printer.print_function(function), symbols
         )
 
-    def get_callees(self) -> list[str] | None:
+    def get_summary(self) -> CallSummary | None:
         entry = store.get(self._key)
-        return json.loads(entry) if entry else None
+        return CallSummary(*json.loads(entry)) if entry else None
 
-    def put_callees(self, callees: list[str]) -> None:
-        store.put(self._key, json.dumps(callees).encode())
+    def put_summary(self, summary: CallSummary) -> None:
+        store.put(self._key, json.dumps(summary).encode())
 
-    def _code_key(self, clobbers: Mapping[str, Clobbers]) -> bytes:
-        return store.key_of(
-            "code", self._key, repr([(name, sorted(each)) for name, each in clobbers.items()])
-        )
+    def _code_key(self, agreement: Agreement) -> bytes:
+        clobbers = [(name, sorted(each)) for name, each in agreement.clobbers.items()]
+        return store.key_of("code", self._key, repr((clobbers, agreement.is_private)))
 
-    def get(self, clobbers: Mapping[str, Clobbers]) -> tuple[MachineFunction, list[str], str] | None:
-        """The function after the machine passes, given these of its callees; its warnings; checkpoints."""
-        if not (entry := store.get(self._code_key(clobbers))):
+    def get(self, agreement: Agreement) -> tuple[MachineFunction, list[str], str] | None:
+        """The function after the machine passes, its warnings and its checkpoints."""
+        if not (entry := store.get(self._code_key(agreement))):
             return None
         text, warnings, checkpoints = json.loads(entry)
         return parse_function(text, self._target), warnings, checkpoints
 
     def put(
-        self,
-        clobbers: Mapping[str, Clobbers],
-        machine: MachineFunction,
-        warnings: list[str],
-        checkpoints: str,
+        self, agreement: Agreement, machine: MachineFunction, warnings: list[str], checkpoints: str
     ) -> None:
         entry = json.dumps([print_function(machine), warnings, checkpoints])
-        store.put(self._code_key(clobbers), entry.encode())
+        store.put(self._code_key(agreement), entry.encode())

@@ -6,7 +6,7 @@ registers; and when it is finished, for the module passes. Last, it is assembled
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from rvopt.cache import FunctionCache, ModuleCache
 from rvopt.codegen.bulk_saves import bulk_count
 from rvopt.codegen.context import CodegenContext
-from rvopt.codegen.module.clobbers import Clobbers, callees, clobbers_of, waves, with_known_clobbers
+from rvopt.codegen.module.clobbers import Agreement, Clobbers, clobbers_of, waves, with_agreement
+from rvopt.codegen.module.conventions import CallSummary, private_functions, summarize
 from rvopt.codegen.module.program import MachineModule
 from rvopt.emit import Code, assemble
 from rvopt.frontend.llvm.constant_time import constant_time_functions
@@ -27,6 +28,7 @@ from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.target import Options
 from rvopt.lower.data_layout import with_merged_globals, with_small_data
 from rvopt.lower.selection import Lowered
+from rvopt.mir.convention import Convention
 from rvopt.mir.function import MachineFunction
 from rvopt.passes import PASS_NAMES, generate_code, lower, run_module_passes
 from rvopt.rewrite.errors import InputError, UnsupportedError
@@ -98,15 +100,16 @@ class Compiled:
     rules: tuple[str, ...] = ()  # Under `explain`: the names of those used.
     drawing: str = ""
     symbol: Symbol | None = None  # Of a routine that the module passes have made.
+    is_private: bool = False  # Only rvopt's code can call it.
     place: int = 0  # In the order of memory.
     aliases: tuple[tuple[str, Witness | None], ...] = ()  # The functions that were merged into this one.
 
 
 class _Waiting(NamedTuple):
-    """The answer has the clobbers of these functions."""
+    """The answer is an `Agreement`."""
 
     name: str
-    callees: list[str]
+    summary: CallSummary
 
 
 class _Refused(NamedTuple):
@@ -189,36 +192,29 @@ class _Task:
             lowered.function, self.context, until=_BEFORE_ALLOCATION, dumps=settings.print_after
         )
 
-    def _allocate(self, machine: MachineFunction, known: Mapping[str, Clobbers]) -> MachineFunction:
+    def _allocate(self, machine: MachineFunction, agreement: Agreement) -> MachineFunction:
         """The frame is left to the module passes if routines may make it."""
         dumps, context = self.job.settings.print_after, self.context
         machine = generate_code(
-            with_known_clobbers(machine, known), context, _BEFORE_ALLOCATION, _BEFORE_FRAME, dumps
+            with_agreement(machine, agreement), context, _BEFORE_ALLOCATION, _BEFORE_FRAME, dumps
         )
         if context.shares_code and bulk_count(machine):
             return machine
         return generate_code(machine, context, _BEFORE_FRAME, dumps=dumps)
 
     def _generate(self) -> Generator[Any, Any, MachineFunction]:
-        cache, module, selected = self.cache, self.job.source.module, None
-        if cache and (found := cache.get_callees()) is not None:
-            called = found
-        else:
-            called = callees(selected := self._select())
+        cache, selected = self.cache, None
+        if not (summary := cache and cache.get_summary()):
+            summary = summarize(self.function, selected := self._select(), self.context)
             if cache:
-                cache.put_callees(called)
-        awaited = [
-            name
-            for name in (() if self.context.is_alone else called)
-            if name != self.name and name in module.functions and is_internal(module.symbols[name])
-        ]
-        known = (yield from _ask(_Waiting(self.name, awaited))) if awaited else {}
-        if cache and not selected and (cached := cache.get(known)):
+                cache.put_summary(summary)
+        agreement: Agreement = yield from _ask(_Waiting(self.name, summary))
+        if cache and not selected and (cached := cache.get(agreement)):
             machine, self.warnings, self.checkpoints = cached
             return machine
-        machine = self._allocate(selected or self._select(), known)
+        machine = self._allocate(selected or self._select(), agreement)
         if cache:
-            cache.put(known, machine, self.warnings, self.checkpoints)
+            cache.put(agreement, machine, self.warnings, self.checkpoints)
         return machine
 
     def _finish(self, machine: MachineFunction) -> Compiled:
@@ -243,7 +239,8 @@ class _Meeting:
 
     def __init__(self, job: Job, names: list[str]) -> None:
         self._job, self._names = job, names
-        self._waiting: dict[str, list[str]] = {}
+        self._waiting: dict[str, CallSummary] = {}
+        self._private: set[str] = set()
         self._waves: dict[str, int] = {}
         self._finished: dict[str, MachineFunction] = {}
         self._clobbers: dict[str, Clobbers] = {}
@@ -251,10 +248,10 @@ class _Meeting:
             [], dict(job.source.module.symbols), job.source.target, cache(job.context_of)
         )
 
-    def __call__(self, messages: list[Any]) -> list[Mapping[str, Clobbers] | _Final | None]:
+    def __call__(self, messages: list[Any]) -> list[Agreement | _Final | None]:
         for message in messages:
             if isinstance(message, _Waiting):
-                self._waiting[message.name] = message.callees
+                self._waiting[message.name] = message.summary
             elif isinstance(message, _Refused) and self._job.refused is not None:
                 self._job.refused[message.name] = message.error
             elif isinstance(message, MachineFunction):
@@ -262,14 +259,32 @@ class _Meeting:
         if not self._waiting:
             finished = self._run_passes()
             return [_Final(finished.get(name)) for name in self._names]
-        self._waves = self._waves or waves(self._waiting)
+        if not self._waves:
+            self._plan()
         wave = min(map(self._waves.__getitem__, self._waiting))
-        answers = {
-            name: {each: self._clobbers[each] for each in self._waiting.pop(name) if each in self._clobbers}
-            for name in list(self._waiting)
-            if self._waves[name] == wave
-        }
+        answers = {name: self._agreement(name) for name in self._waiting if self._waves[name] == wave}
+        for name in answers:
+            del self._waiting[name]
         return list(map(answers.get, self._names))
+
+    def _plan(self) -> None:
+        """Once every function has said what it calls."""
+        source = self._job.source
+        self._waves = waves({name: self._awaited(name) for name in self._waiting})
+        standard, *others = {Convention.of(source.target_of(name)) for name in self._waiting}
+        if not others:  # Or one function might clobber what another has reserved.
+            self._private = private_functions(self._waiting, source.module)
+            self._private.difference_update(self._job.settings.functions)
+        self._clobbers = dict.fromkeys(self._private, standard.private.clobbers)  # Until each has registers.
+
+    def _awaited(self, name: str) -> list[str]:
+        module = self._job.source.module
+        called = () if self._job.context_of(name).is_alone else self._waiting[name].calls
+        return [each for each in called if each in module.functions and is_internal(module.symbols[each])]
+
+    def _agreement(self, name: str) -> Agreement:
+        known = {each: self._clobbers[each] for each in self._awaited(name) if each in self._clobbers}
+        return Agreement(known, name in self._private)
 
     def _run_passes(self) -> dict[str, MachineFunction]:
         module = self._module
@@ -296,7 +311,10 @@ class _Meeting:
             witness = kept.witness and kept.witness._replace(checkpoints=merged[alias.name])
             compiled[alias.target] = replace(kept, aliases=(*kept.aliases, (alias.name, witness)))
         places = {function.name: place for place, function in enumerate(module.functions)}
-        return [replace(each, place=places[name]) for name, each in compiled.items()]
+        return [
+            replace(each, place=places[name], is_private=name in self._private)
+            for name, each in compiled.items()
+        ]
 
 
 def compile_function(name: str, source: Source, options: Options, settings: Settings) -> Compiled:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self, assert_never
 
 from rvopt.ir.effects import (
+    Call,
     Change,
     Effect,
     Located,
@@ -221,3 +222,13 @@ def has_vectors(function: Function) -> bool:
     return any(function.result_lanes) or any(
         term.lanes for term in (*definitions(function), *all_terms(function))
     )
+
+
+def taken_addresses(function: Function) -> set[str]:
+    """The symbols that it uses otherwise than to call them."""
+    used: list[Term] = []
+    for block in function.blocks.values():
+        for step in (*block.effects, block.terminator):
+            used += step.uses[isinstance(step, Call) and step.callee.op == "symbol" :]
+        used += (argument for edge in edges(block.terminator) for argument in edge.arguments)
+    return {term.name for term in postorder(used) if term.op == "symbol"}

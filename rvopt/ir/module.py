@@ -123,6 +123,13 @@ def is_internal(symbol: Symbol) -> bool:
     return symbol.binding in ("local", "private") and is_final(symbol)
 
 
+def mentioned_by_data(module: Module) -> set[str]:
+    """The symbols whose addresses are in its variables, or that have an alias."""
+    addresses = (part for data in module.data for part in data.contents if isinstance(part, Address))
+    named = {name for address in addresses for name in (address.symbol, address.base)}
+    return named.union(alias.target for alias in module.aliases)
+
+
 def tls_model(symbol: Symbol | None, target: Target) -> str:
     """Empty unless the symbol is thread-local. Code that is not position-independent is an executable's."""
     if not symbol or not symbol.tls or target.code_model == "pic":

@@ -48,8 +48,17 @@ class Convention:
         """That of libgcc's word-wide multiplication and division, which change only integer registers."""
         return replace(self, name=f"{self.name}.routine", clobbers=self.clobbers.intersection(BANKS["x"]))
 
+    @cached_property
+    def private(self) -> Convention:
+        """That of a function which saves only the two registers that a caller's frame may rest on."""
+        kept = tuple(each for each in self.callee_saved if each in (FP, S1))
+        clobbers = self.clobbers.union(self.callee_saved).difference(kept)
+        return replace(self, name=f"{self.name}.private", callee_saved=kept, clobbers=clobbers)
+
     def narrowed(self, clobbers: frozenset[Register]) -> Convention:
         """That of a call whose callee is known to change only these."""
+        if not clobbers.isdisjoint(self.callee_saved):
+            return self.private.narrowed(clobbers)
         kept = self.clobbers - clobbers
         return (
             replace(self, name=f"{self.name}.{_digest(kept)}", clobbers=self.clobbers - kept)

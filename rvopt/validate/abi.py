@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -53,6 +53,11 @@ def pair_at(free: Term, target: Target) -> Term:
 
 def preserved(target: Target) -> tuple[int, ...]:
     return tuple(r for r in PRESERVED if r < 16 or not is_embedded(target))
+
+
+def given_up(clobbers: Container[int]) -> list[int]:
+    """Those of s2 to s11 that a function with these clobbers does not keep. It must keep all the rest."""
+    return [each for each in range(18, 28) if each in clobbers]
 
 
 def float_bits(target: Target) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +13,12 @@ from rvopt.emit.sections import output_names
 from rvopt.frontend.source import Source
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Call
-from rvopt.ir.function import Function, has_vectors
-from rvopt.ir.module import Data, Module, is_internal
+from rvopt.ir.function import Function, has_vectors, taken_addresses
+from rvopt.ir.module import Data, Module, is_internal, mentioned_by_data
 from rvopt.ir.printer import print_function
 from rvopt.isel import store
 from rvopt.support.workers import run_all
+from rvopt.validate.abi import given_up
 from rvopt.validate.chain import Chain, Hints
 from rvopt.validate.image import CODE
 from rvopt.validate.loading import own_images
@@ -45,6 +46,7 @@ class _Outcome(NamedTuple):
     proof: Proof
     keeps_its_promise: bool = False  # It changes no register that its callers are told that it keeps.
     relied_on: Sequence[str] = ()
+    taken: Collection[str] = ()  # The symbols that its source uses otherwise than to call them.
 
 
 class Verified(NamedTuple):
@@ -97,11 +99,21 @@ def verify_functions(build: Build, file: ObjectFile, marked: Sequence[Marked] = 
             if each.extent.stop <= end
         ]
         subject = Subject(source, data, image, build.source.target_of(name), clobbers=clobbers)
-        return _Function(subject, module, witnesses[name], own).outcome()
+        return (
+            _Function(subject, module, witnesses[name], own).outcome()._replace(taken=taken_addresses(source))
+        )
 
     sizes = [len(each.checkpoints) for each in witnesses.values()]
     outcomes = run_all([partial(prove, name) for name in witnesses], build.processes, sizes, "Proving")
-    return _with_promises(dict(zip(witnesses, outcomes, strict=True)))
+    proofs = _with_promises(dict(zip(witnesses, outcomes, strict=True)))
+    # A call through a pointer, or from code that is not seen here, takes the standard convention.
+    taken = mentioned_by_data(module).union(*(each.taken for each in outcomes))
+    for name in (
+        name for name, each in clobbers.items() if given_up(each) and proofs[name].status == "proved"
+    ):
+        if name in taken or witnesses.keys() < module.functions.keys():
+            proofs[name] = Proof("undecided", reason="it does not save registers that a caller may rely on")
+    return proofs
 
 
 def _with_promises(outcomes: Mapping[str, _Outcome]) -> dict[str, Proof]:
@@ -192,7 +204,18 @@ class _Function:
             "proof",
             print_function(source),
             self.witness.checkpoints,
-            repr((self.witness.frame, self.reason, code, places, about, constants, machine)),
+            repr(
+                (
+                    self.subject.unsaved,
+                    self.witness.frame,
+                    self.reason,
+                    code,
+                    places,
+                    about,
+                    constants,
+                    machine,
+                )
+            ),
         )
 
     def _prove(self) -> Proof:

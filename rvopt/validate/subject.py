@@ -9,6 +9,7 @@ from rvopt.ir.function import Function, operands
 from rvopt.ir.module import Address, Module
 from rvopt.isel.riscv.target import Target
 from rvopt.rewrite.term import Term, postorder
+from rvopt.validate import abi
 from rvopt.validate.image import Image
 
 BULK = ("memcpy", "memmove", "memset")
@@ -99,9 +100,14 @@ class Subject:
     padding: Padding | None = None  # Only where the source is C as it was written.
     # Gives the form of the source that can refute the code, if that is not this one and there is any.
     as_written: Callable[[], Subject | None] | None = None
-    # For the functions that promise more than the ABI, the registers that they may change.
+    # For the functions that have a convention of their own, the registers that they may change.
     clobbers: Mapping[str, Container[int]] = field(default_factory=dict)
     followed: frozenset[str] = frozenset()  # The functions whose code is run as a part of this one.
+
+    @property
+    def unsaved(self) -> list[int]:
+        """The saved registers that its private convention lets it change."""
+        return abi.given_up(self.clobbers.get(self.source.name, ()))
 
     def with_source(self, source: Function) -> Subject:
         return replace(self, source=source)

@@ -197,6 +197,8 @@ class _CodeRun(Bytes):
         abi.clobber(registers, target, unknown, occasion)
         for register in range(len(registers)) if name in self.subject.clobbers else ():
             registers[register] = (registers if register in self.subject.clobbers[name] else before)[register]
+        for register in abi.given_up(self.subject.clobbers.get(name, ())):
+            registers[register] = unknown(f"{abi.REGISTER_NAMES[register]} {occasion}", target.xlen)
         results = zip(call.results, call_results(call, self._seen, self.world), strict=True)
         returned = [word for each, value in results for word in abi.words_of(value, each.extension, target)]
         for register, word in enumerate(returned, A0):
@@ -217,7 +219,7 @@ class _CodeRun(Bytes):
                 "the result", result, (one.values[at], two.values[at]), words, one.free[at] if one.free else 0
             )
             register += count
-        for register in abi.preserved(target):
+        for register in (each for each in abi.preserved(target) if each not in self.subject.unsaved):
             before, after = self.entry.registers[register].value, self.registers[register].value
             if before != after:
                 raise _DifferenceError(f"register {abi.REGISTER_NAMES[register]} is not kept", before, after)

@@ -134,7 +134,7 @@ def exit_claims(subject: Subject, entry: abi.Entry, source: SourceRun, code: Cod
             entry.registers[RA],
             code.destination if code.destination is entry.registers[RA] else code.destination & -2,
         )
-        for register in abi.preserved(target):
+        for register in (each for each in abi.preserved(target) if each not in subject.unsaved):
             yield claim(
                 f"that {abi.REGISTER_NAMES[register]} is kept", entry.registers[register], registers[register]
             )

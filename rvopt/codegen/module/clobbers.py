@@ -1,12 +1,13 @@
 """Interprocedural register allocation: a call clobbers only what its callee is known to write.
 
-Functions are allocated in waves, callees first. A recursive call keeps the standard convention.
+Functions are allocated in waves, callees first. A recursive call clobbers all that its convention allows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from rvopt.isel.riscv.op import RA, T0, T1, Register
 from rvopt.mir.function import MachineFunction
@@ -20,6 +21,13 @@ _ALWAYS = frozenset((RA, T0, T1, *BANKS["v"]))
 
 
 Clobbers = frozenset[Register]
+
+
+class Agreement(NamedTuple):
+    """What a function's register allocation is told of its module."""
+
+    clobbers: Mapping[str, Clobbers]  # Of its callees, where those are not the standard ones.
+    is_private: bool = False
 
 
 def callees(function: MachineFunction) -> list[str]:
@@ -64,7 +72,9 @@ def clobbers_of(function: MachineFunction) -> Clobbers:
     return usual.intersection(written)
 
 
-def with_known_clobbers(function: MachineFunction, known: Mapping[str, Clobbers]) -> MachineFunction:
+def with_agreement(function: MachineFunction, agreement: Agreement) -> MachineFunction:
+    known = agreement.clobbers
+
     def narrowed(instrs: Iterable[MachineInstr]) -> Iterable[MachineInstr]:
         for instr in instrs:
             callee = instr.immediate
@@ -80,4 +90,6 @@ def with_known_clobbers(function: MachineFunction, known: Mapping[str, Clobbers]
 
     for block in function.blocks if known else ():
         *block.instrs, block.terminator = narrowed(block.code)
+    if agreement.is_private:
+        function.convention = function.convention.private
     return function

@@ -135,6 +135,7 @@ class _Lifter(InstructionLifter):
             written.add(node.step.op.result)
             if node.kind in ("call", "leave") or not node.step.instruction:
                 written.update(self.usual if node.step.instruction else self.all_registers)
+                written.update(abi.given_up(self.interface.clobbers.get(node.callee, ())))
         written.difference_update((SP, GP, TP))
         return lambda place: isinstance(place, int) and place not in written
 
@@ -220,6 +221,7 @@ class _Lifter(InstructionLifter):
         if name in interface.clobbers:
             changed = [each for each in changed if each in interface.clobbers[name]]
             self.relied_on.update([name] * (changed != self.usual))
+            changed += abi.given_up(interface.clobbers[name])
         results = (
             None
             if name in interface.signature.not_routines
@@ -286,7 +288,9 @@ class _Lifter(InstructionLifter):
             owed = [*self.all_registers, *[STATUS] * (self.target.flen > 0 or self.target.has("zfinx"))]
             owed = [each for each in owed if not (self.target.has("e") and 16 <= each < 32)]
         elif self.name in interface.clobbers:
-            owed = [*owed, *(each for each in self.usual if each not in interface.clobbers[self.name])]
+            own = interface.clobbers[self.name]
+            owed = [each for each in owed if each not in abi.given_up(own)]
+            owed += (each for each in self.usual if each not in own)
         for place in owed:
             what = f"that {REGISTER_NAMES[place] if place != STATUS else 'fcsr'} is kept"
             if self.places.get(place) is not self.first[place]:
