@@ -6,6 +6,7 @@ The filler is a later instruction of the block, an earlier one, or the first of 
 from __future__ import annotations
 
 from rvopt.codegen.context import CodegenContext
+from rvopt.codegen.overlap import SIZES, may_overlap
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.op import F0, SP, Register
 from rvopt.mir.frame import interrupt_return
@@ -18,14 +19,12 @@ from rvopt.mir.instruction import (
     NOTES,
     ORDERED,
     STORE,
-    STORES,
     UNCONSTRAINED,
     MachineInstr,
 )
 from rvopt.mir.liveness import LiveSets, live_in
 
 _LOADS = frozenset((*LOADS.values(), *FLOAT_LOADS.values()))
-_SIZES = {name: size for (size, _), name in LOADS.items()} | {name: size for size, name in STORES.items()}
 _FARTHEST = 10
 
 
@@ -64,7 +63,7 @@ def _is_movable(instr: MachineInstr) -> bool:
 
 def _commute(one: MachineInstr, other: MachineInstr) -> bool:
     """The first is movable."""
-    if not _is_movable(other) and not (other.name in _SIZES and one.is_simple):
+    if not _is_movable(other) and not (other.name in SIZES and one.is_simple):
         return False
     if any(each in other.uses or each in other.defs for each in one.defs) or any(
         each in one.uses for each in other.defs
@@ -72,10 +71,7 @@ def _commute(one: MachineInstr, other: MachineInstr) -> bool:
         return False
     if max(one.ordering, other.ordering) < STORE or min(one.ordering, other.ordering) < LOAD:
         return True
-    first, second = one.immediate, other.immediate
-    if one.uses[:1] != other.uses[:1] or not isinstance(first, int) or not isinstance(second, int):
-        return False
-    return first + _SIZES.get(one.name, 8) <= second or second + _SIZES.get(other.name, 8) <= first
+    return not may_overlap(one, other)
 
 
 def _fill_within(block: MachineBlock, keeps_order: bool) -> None:

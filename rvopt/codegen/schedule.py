@@ -6,6 +6,7 @@ from collections import defaultdict
 from heapq import heappop, heappush
 
 from rvopt.codegen.context import CodegenContext
+from rvopt.codegen.overlap import may_overlap
 from rvopt.isel.riscv.costs import Costs
 from rvopt.isel.riscv.op import Register
 from rvopt.mir.function import MachineBlock, MachineFunction
@@ -15,6 +16,7 @@ from rvopt.mir.registers import FIRST_VIRTUAL
 
 _SPARE = 3  # Temporaries that the schedule leaves free, if it can.
 _LOOKAHEAD = 6  # The instructions tried in the place of one that would stall.
+_MOST_PASSED = 4  # Stores, by one load.
 
 
 def schedule(function: MachineFunction, context: CodegenContext) -> MachineFunction:
@@ -37,6 +39,7 @@ def _best_order(graph: _DependenceGraph, roomy: int) -> list[MachineInstr]:
     if best[0] > roomy and len(graph.instrs) > 3:
         best = min(best, attempt(graph.promptly()), key=lambda each: each[0])
     if not graph.costs.for_size and max(graph.latency) > 1 and len(graph.instrs) > 2:
+        graph.let_loads_pass()
         best = min(attempt(best[2], max(best[3], roomy)), best, key=lambda each: each[0])
     return best[1]
 
@@ -85,6 +88,23 @@ class _DependenceGraph:
             last, loads = [index], []
             if instr.ordering is not STORE:
                 self.barriers.append(index)
+
+    def let_loads_pass(self) -> None:
+        """Frees each load from the stores just before it that write other bytes."""
+        stores: list[int] = []
+        for index, instr in enumerate(self.instrs):
+            if instr.ordering is LOAD and stores:
+                for passed, store in enumerate(reversed([-1, *stores[-_MOST_PASSED - 1 :]])):
+                    is_plain = store >= 0 and self.instrs[store].ordering is STORE
+                    if not is_plain or passed == _MOST_PASSED or may_overlap(instr, self.instrs[store]):
+                        break
+                self.before[index].remove(stores[-1])
+                self.following[stores[-1]].remove(index)
+                if store >= 0:
+                    self.before[index].append(store)
+                    self.following[store].append(index)
+            elif instr.ordering >= STORE:
+                stores.append(index)
 
     def _bindings(self) -> dict[int, int]:
         """For each instruction whose result the ABI places, the call or the return that takes it."""
