@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rvopt.isel.region import Region
 from rvopt.isel.riscv.costs import Costs
-from rvopt.isel.search import is_cold
+from rvopt.isel.search import heat
 from rvopt.rewrite.term import Term
 
 SHALLOW = 3  # Operators in a root, up to which one round of rules finds nearly all that more would.
@@ -40,6 +40,7 @@ EXHAUSTIVE = Effort(
     thorough=True,
     exact=True,
 )
+_BY_HEAT = {"cold": LIGHT, "warm": NORMAL, "hot": FULL}
 
 
 def effort_for(region: Region, is_alone: bool, costs: Costs) -> Effort:
@@ -50,7 +51,7 @@ def effort_for(region: Region, is_alone: bool, costs: Costs) -> Effort:
     if level == 3 or is_alone:
         return FULL if level > 1 else QUICK
     is_shallow = all(_is_within(root.term, SHALLOW) for root in region.roots)
-    return LIGHT if level == 1 or is_shallow or is_cold(region.frequency, costs) else NORMAL
+    return LIGHT if level == 1 or is_shallow else _BY_HEAT[heat(region.frequency, costs)]
 
 
 def _is_within(term: Term, operators: int) -> bool:

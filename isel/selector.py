@@ -183,8 +183,8 @@ class _Selector:
             (leaf.width, analysis.of(leaf), invariant is None or leaf.op != "var" or leaf in invariant)
             for leaf in leaves
         ]
-        is_cold = search.is_cold(region.frequency, self._costs)
-        return (encode(terms, leaves), invariant is None, is_cold, *uses, *known), leaves
+        heat = search.heat(region.frequency, self._costs)
+        return (encode(terms, leaves), invariant is None, heat, *uses, *known), leaves
 
     def _equalities(self, regions: Sequence[Region], analysis: Analysis) -> Equalities:
         """Other forms that no rule could give, each worked out and proved for these very terms."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from functools import lru_cache
+from typing import Literal
 
 from rvopt.isel.memo import remembered
 from rvopt.isel.region import Root
@@ -13,12 +14,12 @@ from rvopt.isel.search.efforts import STAGES, SearchEffort
 from rvopt.isel.search.graph import MachineDag, PlacedWindow
 from rvopt.isel.search.meanings import Meanings
 from rvopt.isel.search.report import Replacement, SearchReport
-from rvopt.isel.search.window import Window
+from rvopt.isel.search.window import LEAST_SAVING, Window
 from rvopt.rewrite.facts import Analysis
-from rvopt.rewrite.term import Term
+from rvopt.rewrite.term import Term, postorder, substitute
 
 MAX_SWEEPS = 4
-COLD = 1 / 40  # Runs for each call of the function.
+COLD, HOT = 1 / 40, 64  # Runs for each call of the function.
 
 
 def improve(
@@ -36,17 +37,17 @@ def improve(
     Unless it is `thorough`, the search leaves plain windows to the rules.
     """
     options, terms = costs.options, list(machine_terms)
-    for effort, windows in (
-        () if options.mining or is_cold(frequency, costs) else STAGES.get(options.level, ())
-    ):
-        sweeper = Sweeper(meanings_for(costs), effort, windows, report or SearchReport(), thorough)
+    warmth = heat(frequency, costs)
+    for effort, windows in () if options.mining or warmth == "cold" else STAGES.get(options.level, ()):
+        budget, in_pairs = windows * (2 if warmth == "hot" else 1), warmth == "hot" or options.level == 3
+        sweeper = Sweeper(meanings_for(costs), effort, budget, report or SearchReport(), thorough, in_pairs)
         terms = sweeper.run(roots, terms, analysis, invariant)
     return None if terms == list(machine_terms) else terms
 
 
-def is_cold(frequency: float, costs: Costs) -> bool:
-    """Whether code runs too seldom to be worth searching. For size, all code counts alike."""
-    return not costs.for_size and frequency < COLD
+def heat(frequency: float, costs: Costs) -> Literal["cold", "warm", "hot"]:
+    """Cold code is not worth searching, and hot code is worth more. For size, all code counts alike."""
+    return "warm" if costs.for_size or COLD <= frequency < HOT else "cold" if frequency < COLD else "hot"
 
 
 def meanings_for(costs: Costs) -> Meanings:
@@ -82,8 +83,9 @@ class Sweeper:
         budget: int,
         report: SearchReport,
         thorough: bool = True,
+        in_pairs: bool = False,
     ) -> None:
-        self._thorough = thorough
+        self._thorough, self._in_pairs = thorough, in_pairs
         self._meanings, self._effort, self._budget, self._report = meanings, effort, budget, report
         self._seen: set[str] = set()
 
@@ -96,7 +98,7 @@ class Sweeper:
     ) -> list[Term]:
         for _ in range(MAX_SWEEPS if self._budget else 0):
             graph = MachineDag(roots, terms, self._meanings, analysis, invariant)
-            if not self._sweep(graph):
+            if not self._sweep(graph) and not (self._in_pairs and self._replace_a_pair(graph)):
                 break
             terms = graph.result()
         return terms
@@ -110,6 +112,26 @@ class Sweeper:
                 self._record(term, new, cut, found)
                 changed = True
         return changed
+
+    def _replace_a_pair(self, graph: MachineDag) -> bool:
+        """Two results that share an instruction may both do without it, though neither gains alone."""
+        for shared in graph.order:
+            cuts, found = graph.cut_pair(shared, self._effort), dict[Term, Term]()
+            for user, cut in cuts.items():
+                if not (term := self._search(cut.window)):
+                    break
+                found[user] = term
+            new = {user: substitute(term, cuts[user].inputs) for user, term in found.items()}
+            if (
+                len(new) == 2
+                and new.keys().isdisjoint(postorder(new.values()))
+                and graph.saving(new) >= LEAST_SAVING
+            ):
+                for user, term in found.items():
+                    graph.replace(user, cuts[user], term)
+                    self._record(user, new[user], cuts[user], term)
+                return True
+        return False
 
     def _search(self, window: Window) -> Term | None:
         meanings, report = self._meanings, self._report

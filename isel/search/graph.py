@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from rvopt.isel.region import Root
@@ -43,6 +43,7 @@ class MachineDag:
         self._constant: set[Term] = set()
         self._hoisted: set[Term] = set()
         self._invariant = invariant
+        self._doomed: Term | None = None  # It dies with any of its users, since all are to be replaced.
         self._replaced: dict[Term, Term] = {}
         self._written_out: dict[Term, Term] = {}
         self.order = postorder(terms)[::-1]
@@ -77,7 +78,27 @@ class MachineDag:
         return self.is_open(term) and term not in self._hoisted and self._demanded[term] != 0
 
     def _dies_with(self, term: Term, dying: Container[Term | None]) -> bool:
-        return term not in self._hoisted and all(user in dying for user in self._users[term])
+        is_last = term is self._doomed or all(user in dying for user in self._users[term])
+        return is_last and term not in self._hoisted
+
+    def cut_pair(self, shared: Term, effort: SearchEffort) -> dict[Term, PlacedWindow]:
+        """If an instruction has just two users, and neither needs the other: a window for each, with it."""
+        users = [each for each in self._users[shared] if each and self.is_worthwhile(each)]
+        if len(users) != 2 or len(self._users[shared]) != 2 or not self.is_worthwhile(shared):
+            return {}
+        if not set(users).isdisjoint(postorder(arg for each in users for arg in each.args)):
+            return {}
+        self._doomed = shared
+        cuts = {user: cut for user in users if (cut := self.cut(user, effort))}
+        self._doomed = None
+        return cuts if len(cuts) == 2 else {}
+
+    def saving(self, replacements: Mapping[Term, Term]) -> int:
+        """What would be saved with all of these in place. None of the new terms may use an old one."""
+        done, price = dict(replacements), self._meanings.costs.of_term
+        after = [transform(term, lambda same: same, done) for term in self._terms]
+        old, new = (sum(map(price, postorder(each, self._hoisted))) for each in (self._terms, after))
+        return old - new
 
     def cut(self, root: Term, effort: SearchEffort) -> PlacedWindow | None:
         inside, edge = self._cone(root, effort)

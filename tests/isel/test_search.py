@@ -336,3 +336,10 @@ def test_minimal_only_where_nothing_cheaper_exists(text, status):
 def test_a_spent_budget_proves_nothing_minimal(monkeypatch):
     monkeypatch.setattr("rvopt.isel.search.minimal.BUDGET", 1)
     assert verdict("sll(x, sub(addi(0, 16), y))") == "undecided"
+
+
+def test_hot_code_gets_two_results_improved_together():
+    # Each can do without the first sum, but it dies only if both do.
+    pair, costs = "addi(addi(x, 1), 5); sltiu(addi(addi(x, 1), 9), 7)", costs_for("rv32i")
+    assert searched(pair, costs) is None
+    assert cycles(searched(pair, costs, frequency=100), costs) == 3
