@@ -146,7 +146,7 @@ class _TypeLegalizer:
         split = (
             [self.words.in_float_register(each)]
             if self.words.is_whole(parameter)
-            else self.words.split(each, usual_extension(each.width, self.xlen))
+            else self.words.split(each, "sext" if parameter in self.words.signed else "zext")
             for each, parameter in zip(
                 edge.arguments, self.function.blocks[edge.target].parameters, strict=True
             )

@@ -1,4 +1,4 @@
-"""Chooses between sign and zero extension for each narrow load, by what its users need."""
+"""Chooses between sign and zero extension for narrow loads and block parameters, by their users."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _SIGN_WEIGHT = {8: 2, 16: 1.1}
 
 
 def usual_extension(width: int, xlen: int) -> str:
-    """How a value that leaves part of its top word empty fills it, on its way between blocks."""
+    """How a value that leaves part of its top word empty fills it, where no user has a preference."""
     return "sext" if width % xlen == 32 else "zext"
 
 
-def signed_loads(function: Function, xlen: int) -> set[Term]:
-    """The results of such loads."""
+def signed_variables(function: Function, xlen: int) -> set[Term]:
+    """The results of loads, and the parameters, that are best sign-extended."""
     blocks = function.blocks.values()
     votes: dict[Term, float] = defaultdict(float)
     vote_of = {"sext": 1, "zext": -1, "": 0}
@@ -36,12 +36,18 @@ def signed_loads(function: Function, xlen: int) -> set[Term]:
         passed = [value for effect in block.effects if isinstance(effect, Call) for value in effect.arguments]
         for value in (*passed, *(block.terminator.values if isinstance(block.terminator, Return) else ())):
             votes[value.term] += vote_of[value.extension]
-        for edge in edges(block.terminator):
-            for argument in edge.arguments:
-                votes[argument] += vote_of[usual_extension(argument.width, xlen)]
+    joined = {
+        each
+        for block in blocks
+        for each in block.parameters
+        if usual_extension(each.width, xlen) == "sext" or (each.width in _SIGN_WEIGHT and votes[each] > 0)
+    }
+    for edge in (edge for block in blocks for edge in edges(block.terminator)):
+        for parameter, argument in zip(function.blocks[edge.target].parameters, edge.arguments, strict=True):
+            votes[argument] += 1 if parameter in joined else -1
     loaded = [parameter.term for parameter in function.parameters]  # Those on the stack are loaded too.
     loaded += [load.result for block in blocks for load in block.effects if isinstance(load, Load)]
-    return {
+    return joined | {
         term
         for term in loaded
         if term.width % 8 == 0 and votes[term] + (usual_extension(term.width, xlen) == "sext") > 0

@@ -13,7 +13,7 @@ from rvopt.ir.function import Function
 from rvopt.isel.selector import legalizer
 from rvopt.lower.float_values import floating_values
 from rvopt.lower.indirect_arguments import word_count
-from rvopt.lower.load_extension import signed_loads
+from rvopt.lower.load_extension import signed_variables
 from rvopt.midend.addresses import (
     alignment_at,
     best_alignment,
@@ -33,7 +33,7 @@ class Words:
     def __init__(self, function: Function, context: Context) -> None:
         self.context, self.xlen = context, context.xlen
         self.legalizer = legalizer(context.target)
-        self.signed = signed_loads(function, self.xlen)
+        self.signed = signed_variables(function, self.xlen)
         self.floats = floating_values(function, context)
         self.joined: dict[Term, Term] = {}  # Each term, over variables that are words.
         self.effects: list[Effect] = []  # Those of the block in hand.
