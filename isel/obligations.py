@@ -115,7 +115,8 @@ def row_statements(rows: Iterable[Instruction], file: str) -> list[Statement]:
 
 
 def builtin_statements() -> list[Statement]:
-    at_any_width = [rule for name in (*library.ALGEBRA, "facts") for rule in library.builtin(name)]
+    files = *library.ALGEBRA, "facts", "branches", "nests"
+    at_any_width = [rule for name in files for rule in library.builtin(name)]
     at_xlen = [*library.builtin("demands"), *library.builtin("undemanded"), *machine_rules()]
     return [
         *(Statement(f"fold-{op}", "rewrite/integers.py", 0, partial(_folding_claims, op)) for op in FORMULAS),

@@ -68,10 +68,15 @@ def _one_thread() -> Iterator[None]:
 
 
 class EGraph:
-    """With `record`, a snapshot has a history: every node, and every firing of a rule."""
+    """With `record`, a snapshot has a history: every node, and every firing of a rule.
 
-    def __init__(self, rules: RuleSource, record: bool = False, stored: Stored | None = None) -> None:
-        self._rules, self._record, self._stored = rules, record, stored
+    If the graph `selects`, a snapshot's nodes are its instructions, and otherwise its operators.
+    """
+
+    def __init__(
+        self, rules: RuleSource, record: bool = False, stored: Stored | None = None, selects: bool = True
+    ) -> None:
+        self._rules, self._record, self._stored, self._selects = rules, record, stored, selects
         self._restart()
 
     def _restart(self) -> None:
@@ -319,7 +324,8 @@ class EGraph:
                 self._run("prune")
                 self._measure()
             recorded = self._recorded if self._record else None
-            snapshot = read_snapshot(self._egglog, self._tables, sorted(self._widths), terms, recorded)
+            widths = sorted(self._widths)
+            snapshot = read_snapshot(self._egglog, self._tables, widths, terms, recorded, self._selects)
             self._nodes_seen += len(terms) + self._node_count()
             self._do("(run clear 1)")
         except BaseException:

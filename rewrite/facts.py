@@ -56,6 +56,17 @@ class Facts(NamedTuple):
     def both(self, other: Facts) -> Facts:
         return Facts(*[meet(a, b) for meet, a, b in zip(_MEET, self, other, strict=True)])
 
+    def reduced(self, width: int) -> Facts:
+        """With what each kind of fact says of the other."""
+        return _reduced(self, width)
+
+    def is_possible(self, width: int) -> bool:
+        """Whether one of the likeliest values has them all. In code that never runs, none may."""
+        return not self.zeros & self.ones and any(
+            self.least <= signed(value & ~self.zeros | self.ones, width) <= self.most
+            for value in (self.least, self.most, 0)
+        )
+
     def assumption(self, term: Term) -> Term:
         """One bit: these facts hold of the term."""
         unknown = Facts.unknown(term.width)
@@ -178,8 +189,13 @@ class Analysis:
             return Facts.exactly(term.value, width)
         if term in self._known:
             return _reduced(self._known[term], width)
+        return self.derived(term, tuple([self._found[arg] for arg in term.args]))
+
+    @staticmethod
+    def derived(term: Term, operands: tuple[Facts, ...]) -> Facts:
+        """From these facts of its operands."""
         if term.op in floats.OPERATORS:
             return float_facts(term)
-        if not term.args or any(arg.width != width for arg in term.args):
-            return Facts.unknown(width)
-        return _result(term.op, width, tuple([self._found[arg] for arg in term.args]))
+        if not term.args or any(arg.width != term.width for arg in term.args):
+            return Facts.unknown(term.width)
+        return _result(term.op, term.width, operands)

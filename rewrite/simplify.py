@@ -11,7 +11,7 @@ from functools import cache
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.facts import PROVED_WIDTHS, Analysis
 from rvopt.rewrite.library import builtin
-from rvopt.rewrite.match import Formula, Rewrite, matches
+from rvopt.rewrite.match import FactsOf, Formula, Rewrite, matches
 from rvopt.rewrite.term import Term, const, mask
 from rvopt.rewrite.widths import FACTS
 
@@ -25,10 +25,9 @@ def _rewrites(name: str, op: str, width: int, with_facts: bool = True) -> list[R
     return [Rewrite(instance) for instance in instances if instance and instance.can_apply]
 
 
-def apply_identities(term: Term, make: Callable[[Term], Term], analysis: Analysis | None = None) -> Term:
+def apply_identities(term: Term, make: Callable[[Term], Term], facts_of: FactsOf | None = None) -> Term:
     """The first identity that fits the term, if any. `make` simplifies what that builds."""
-    facts_of = analysis.of if analysis else None
-    for rewrite in _rewrites("identities", term.op, term.width, analysis is not None):
+    for rewrite in _rewrites("identities", term.op, term.width, facts_of is not None):
         if (bound := rewrite.match(term, facts_of)) is not None:
             return rewrite.build(bound, make, facts_of)
     return term
@@ -47,7 +46,7 @@ def simplifier(analysis: Analysis | None) -> Callable[[Term], Term]:
             return folded
         if analysis and (facts := analysis.of(term)).least == facts.most:
             return const(facts.least, term.width)
-        return apply_identities(term, make, analysis)
+        return apply_identities(term, make, analysis.of if analysis else None)
 
     return make
 

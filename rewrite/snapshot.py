@@ -39,7 +39,7 @@ class History:
 
 @dataclass(frozen=True)
 class Snapshot:
-    nodes: list[list[ENode]]  # The instructions of each class.
+    nodes: list[list[ENode]]  # The instructions, or the operators, of each class.
     leaves: dict[int, Term]  # The constant, or else the first leaf, of each class that has one.
     class_of: dict[Term, int]  # For the terms that were put in, where the nodes that were read reach them.
     history: History | None = None
@@ -53,6 +53,7 @@ def read_snapshot(
     widths: Sequence[int],
     terms: Sequence[Term],
     recorded: Mapping[str, tuple[Instance, RuleText]] | None,
+    selects: bool,
 ) -> Snapshot:
     """With a history, if firings were recorded. The rest is the same either way, and so is the code."""
     functions = egglog.freeze().functions
@@ -75,8 +76,8 @@ def read_snapshot(
     def classes_of_terms() -> dict[Term, int]:
         return {term: number[given[term]] for term in terms if given.get(term) in number}
 
-    instructions = {name: table for name, table in tables.items() if table.is_instruction}
-    snapshot = Snapshot(_read_nodes(functions, instructions, number), leaves, classes_of_terms())
+    wanted = {name: table for name, table in tables.items() if table.is_instruction == selects}
+    snapshot = Snapshot(_read_nodes(functions, wanted, number), leaves, classes_of_terms())
     if recorded is None:
         return snapshot
     nodes = _read_nodes(functions, tables, number)

@@ -63,9 +63,19 @@ from rvopt.lower.stack_protector import protect_stack
 from rvopt.lower.switches import lower_switches
 from rvopt.lower.tail_calls import duplicate_returns
 from rvopt.lower.thread_locals import lower_thread_locals
+from rvopt.midend.branch_facts import use_branch_facts
 from rvopt.midend.context import Context
 from rvopt.midend.known_bits import simplify_known_bits
-from rvopt.midend.loops import reduce_loop_strength, simplify_loops, unroll_loops, version_loops
+from rvopt.midend.loops import (
+    carry_loads,
+    merge_variables,
+    peel_loops,
+    reduce_loop_strength,
+    saturate_nests,
+    simplify_loops,
+    unroll_loops,
+    version_loops,
+)
 from rvopt.midend.loops.reassociation import reassociate_invariants
 from rvopt.midend.mem2reg import mem2reg
 from rvopt.midend.memory.adjacent_loads import merge_loads
@@ -97,6 +107,7 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "lower-division": lower_wide_division,
     "lower-multiplication": lower_wide_products,
     "select-vectors": select_vectors,
+    "loop-peeling": peel_loops,
     "loop-versioning": version_loops,
     "legalize-types": legalize_types,
     "forward-stores": forward_stores,
@@ -106,10 +117,14 @@ IR_PASSES: dict[str, Callable[[Function, Context], Function]] = {
     "merge-stores": merge_stores,
     "merge-loads": merge_loads,
     "split-branches": split_branches,
+    "congruent-variables": merge_variables,
     "reassociate": reassociate_invariants,
+    "carry-loads": carry_loads,
     "loop-strength-reduction": reduce_loop_strength,
+    "loop-egraph": saturate_nests,
     "loop-unroll": unroll_loops,
     "loop-cleanup": simplify_loops,
+    "branch-facts": use_branch_facts,
     "expand-products": expand_products,
     "share-bases": share_bases,
     "lower-jump-tables": lower_jump_tables,

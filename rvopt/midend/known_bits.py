@@ -37,6 +37,26 @@ def _low_run(bits: int) -> int:
     return bits & ~(bits + 1)
 
 
+def _enumerated(function: Function) -> set[Term]:
+    """The block parameters that only ever hold constants, as a state machine's state does."""
+    takers: dict[Term, list[Term]] = {}
+    for edge in (edge for block in function.blocks.values() for edge in edges(block.terminator)):
+        for parameter, argument in zip(function.blocks[edge.target].parameters, edge.arguments, strict=True):
+            takers.setdefault(argument, []).append(parameter)
+    found = {parameter for each in takers.values() for parameter in each}
+    sources = list(takers)
+    for term in sources:
+        for arm in term.args[1:] if term.op == "select" else ():
+            sources += [arm] * (arm not in takers)
+            takers.setdefault(arm, []).append(term)
+    found.update(each for each in sources if each.op == "select")
+    pending = [each for each in sources if each not in found and not each.is_const]
+    for term in pending:
+        pending += found.intersection(takers.get(term, ()))
+        found.difference_update(takers.get(term, ()))
+    return found
+
+
 def find_known(function: Function, promised: Mapping[Term, Facts]) -> dict[Term, Facts]:
     """The facts of the variables: those promised, those of loads, and a fixed point for block parameters."""
     known = dict(promised)
@@ -47,7 +67,7 @@ def find_known(function: Function, promised: Mapping[Term, Facts]) -> dict[Term,
                 known[load.result] = facts.both(known.get(load.result, facts))
     order = reverse_postorder(successors(function))
     position = {label: index for index, label in enumerate(order)}
-    found: dict[Term, Facts] = {}
+    found, enumerated = dict[Term, Facts](), _enumerated(function)
     rounds, again = 0, True
     while again:
         rounds, again = rounds + 1, False
@@ -63,11 +83,10 @@ def find_known(function: Function, promised: Mapping[Term, Facts]) -> dict[Term,
                     facts = before.either(facts) if before else facts
                     if facts != before and is_back:
                         again = True
-                        facts = (
-                            _widened(facts, parameter.width)
-                            if rounds < MOST_ROUNDS
-                            else Facts.unknown(parameter.width)
-                        )
+                        if rounds >= MOST_ROUNDS:
+                            facts = Facts.unknown(parameter.width)
+                        elif parameter not in enumerated:
+                            facts = _widened(facts, parameter.width)
                     known[parameter] = found[parameter] = facts
     return known
 

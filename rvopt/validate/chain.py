@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from rvopt.ir.effects import Call, Intrinsic
@@ -17,6 +17,7 @@ from rvopt.validate import abi
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.addresses import Objects
 from rvopt.validate.simulation.atomics import with_atomics_mapped
+from rvopt.validate.simulation.carried import with_loads_restored
 from rvopt.validate.simulation.control import Layout
 from rvopt.validate.simulation.following import World
 from rvopt.validate.simulation.frames import FrameLayout
@@ -49,7 +50,7 @@ _EFFORT = 6
 _EFFORT_FOR_A_TERM = 0.005
 _DEEPEST_VALUE = 200_000
 _RETURNS = {"machine-interrupt": "mret", "supervisor-interrupt": "sret"}
-_CHANGES: dict[str, Change] = {"reassociate": "reduced", "loop-strength-reduction": "unrolled"}
+_CHANGES: dict[str, Change] = {"carry-loads": "reduced", "loop-egraph": "unrolled"}
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,9 @@ class Chain:
         before, last_pass = self.source, "read"
         for name, after in checkpoints:
             try:
-                self._simulate(before, after, _CHANGES.get(last_pass, "kept"))
+                is_first = before is self.source
+                plain = replace(after, function=with_loads_restored(after.function)) if is_first else after
+                self._simulate(before, plain, _CHANGES.get(last_pass, "kept"))
             except UnprovedError as error:
                 raise UnprovedError(f"between the passes {last_pass} and {name}, {error}") from error
             before, last_pass = after, name

@@ -43,9 +43,9 @@ class Recorder:
         if name == "mem2reg":
             places = {id(slot): place for place, slot in enumerate(self._source.slots)}
             self._kept_slots = [places.get(id(slot), -1) for slot in function.slots]
-        if name in ("loop-strength-reduction", "loop-unroll") and function is not self._last.function:
+        if name in ("loop-egraph", "loop-unroll") and function is not self._last.function:
             self._checkpoints.append(self._last)
-        if name in ("reassociate", "loop-strength-reduction", "share-bases"):
+        if name in ("carry-loads", "loop-egraph", "share-bases"):
             self._last = Checkpoint(name, function, dict(context.known))
         if name == "share-bases":
             self._checkpoints.append(self._last)
@@ -54,7 +54,7 @@ class Recorder:
     def text(self) -> str:
         written = []
         for name, function, known in self._checkpoints:
-            if name == "reassociate":
+            if name == "carry-loads":
                 function = insert_preheaders(function, self._context)
             facts = {
                 each.name: known[each]

@@ -13,12 +13,17 @@ from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.function import Function, all_terms, map_operands
 from rvopt.midend.context import Context
 from rvopt.midend.known_bits import simplify_known_bits
+from rvopt.midend.loops.carried_loads import carry
+from rvopt.midend.loops.congruence import merge_congruent
 from rvopt.midend.loops.exit_tests import eliminate_ivs, step_before_testing
 from rvopt.midend.loops.induction import LoopEditor, LoopView
+from rvopt.midend.loops.nests import regroup_nests
+from rvopt.midend.loops.peeling import peel
 from rvopt.midend.loops.strength_reduction import reduce_addresses, reduce_products
 from rvopt.midend.loops.unrolling import unroll
 from rvopt.midend.loops.versioning import version_by_alignment
 from rvopt.midend.loops.widening import widen_ivs
+from rvopt.midend.simplify_cfg import simplify_cfg
 from rvopt.midend.simplify_cfg.constant_propagation import propagate
 from rvopt.midend.simplify_cfg.dead_code import eliminate_dead_code
 from rvopt.midend.split_edges import insert_preheaders
@@ -33,9 +38,13 @@ _DEEPEST_NEST = 4  # Of loops inside one that is rewritten.
 _Rewrite = Callable[[LoopView, dict[Term, Term]], bool]
 
 
+def _has_loops(function: Function) -> bool:
+    return len(function.blocks) > 1 and bool(flow.Loops(flow.Dominators(flow.successors(function))).all)
+
+
 def _each_loop(function: Function, context: Context, rewrite: _Rewrite, nest: int = 0) -> Function:
     """Inner loops first. Returns the same function if none changes."""
-    if len(function.blocks) == 1 or not flow.Loops(flow.Dominators(flow.successors(function))).all:
+    if not _has_loops(function):
         return function
     entered = insert_preheaders(function, context)
     analyses = CfgAnalyses(entered)
@@ -65,6 +74,23 @@ def version_loops(function: Function, context: Context) -> Function:
     )
 
 
+def peel_loops(function: Function, context: Context) -> Function:
+    if not _may_grow(context) or "returns-twice" in function.attributes:
+        return function
+    peeled = _each_loop(function, context, peel)
+    return function if peeled is function else simplify_cfg(peeled, context)
+
+
+def merge_variables(function: Function, context: Context) -> Function:
+    return (
+        _each_loop(function, context, merge_congruent, _DEEPEST_NEST) if context.options.level else function
+    )
+
+
+def carry_loads(function: Function, context: Context) -> Function:
+    return _each_loop(function, context, carry) if _may_grow(context) else function
+
+
 def _reduce(view: LoopView, bindings: dict[Term, Term]) -> bool:
     before = [view.blocks[label] for label in view.loop.blocks]
     if view.context.xlen == 64:
@@ -92,6 +118,16 @@ def reduce_loop_strength(function: Function, context: Context) -> Function:
     if not context.options.level:
         return function
     return _noting_change(function, _each_loop(function, context, _reduce, _DEEPEST_NEST), context)
+
+
+def saturate_nests(function: Function, context: Context) -> Function:
+    if not _may_grow(context) or not _has_loops(function):
+        return function
+    entered = insert_preheaders(function, context)
+    space = LoopEditor(entered, CfgAnalyses(entered), context)
+    if not regroup_nests(space):
+        return function
+    return _noting_change(function, eliminate_dead_code(replace(function, blocks=space.blocks)), context)
 
 
 def unroll_loops(function: Function, context: Context) -> Function:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from rvopt.ir.effects import Load, Store
@@ -129,14 +129,24 @@ def _keeps_apart(view: LoopView, test: ExitTest, replacement: Term, scale: int) 
     return (is_near or not may_stop) and _sweeps(view, replacement)
 
 
+def other_tests(view: LoopView, test: ExitTest) -> Iterator[Term]:
+    """For each other induction variable that can tell, the condition on which the loop ends."""
+    for name, iv in view.ivs.items() if view.ivs[test.iv].stride else ():
+        scale, rest = divmod(iv.stride, view.ivs[test.iv].stride)
+        is_handy = abs(iv.stride).bit_count() == 1  # The unroller needs that.
+        if name is not test.iv and is_handy and not rest and _keeps_apart(view, test, name, scale):
+            yield _condition(view, test, name, scale)
+
+
 def _retest(view: LoopView, test: ExitTest, replacement: Term, scale: int) -> None:
+    view.leave_when(test.label, _condition(view, test, replacement, scale))
+
+
+def _condition(view: LoopView, test: ExitTest, replacement: Term, scale: int) -> Term:
     offset = view.ivs[replacement].stride if test.label in view.loop.latches or test.offset else 0
     distance = test.bound.plus(view.forms.of(view.ivs[test.iv].start + test.offset), -1)
     bound = view.forms.of(view.ivs[replacement].start + offset).plus(distance, scale)
-    view.leave_when(
-        test.label,
-        compare("eq", displaced(replacement, offset), view.space.simplest(bound), replacement.width),
-    )
+    return compare("eq", displaced(replacement, offset), view.space.simplest(bound), replacement.width)
 
 
 def _recovered(view: LoopView, iv: Term, replacement: Term, scale: int) -> Term | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.cfg import Loop
-from rvopt.ir.effects import Load, Store
+from rvopt.ir.effects import Load, Memory, Store
 from rvopt.ir.function import (
     Block,
     Branch,
@@ -153,6 +153,21 @@ class LoopView:
 
     def terms(self, labels: list[int]) -> list[Term]:
         return postorder(operand for label in labels for operand in operands(self.blocks[label]))
+
+    def cycles(self) -> int:
+        """Roughly those of all its blocks, without the branch back."""
+        labels, costs = list(self.loop.blocks), self.context.costs
+        cycles = {Memory.ANY: costs.call_cycles, Memory.READS: costs.load_cycles}
+        effects = (effect for label in labels for effect in self.blocks[label].effects)
+        work = len(labels) - 1 + sum(cycles.get(each.memory, costs.store_cycles) for each in effects)
+        varying = (term for term in self.terms(labels) if term.args and self.varies(term))
+        return work + sum(map(costs.operation_cycles, varying))
+
+    def held_values(self) -> int:
+        """How many values need a register throughout: its variables and its invariants."""
+        varying = filter(self.varies, self.terms(list(self.loop.blocks)))
+        read = {arg for term in varying for arg in term.args if not arg.is_const and not self.varies(arg)}
+        return len(self.blocks[self.loop.header].parameters) + len(read)
 
     def accesses(self) -> Iterator[tuple[int, int, Load | Store]]:
         """Those outside inner loops, each with its block and its place there."""

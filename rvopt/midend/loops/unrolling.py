@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rvopt.ir.builder import BlockBuilder
-from rvopt.ir.effects import Call, Effect, Memory, is_plain_access
 from rvopt.ir.function import Block, Branch, Edge, Jump, edges
-from rvopt.midend.loops.cloning import Iteration, clone_variable
+from rvopt.midend.loops.cloning import Iteration, clone_variable, may_copy
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term, compare
 
@@ -21,7 +20,7 @@ def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
     header, latch = view.loop.header, [*view.loop.blocks][-1]
     if (
         view.loop.latches != [latch]
-        or not _may_copy(view)
+        or not may_copy(view)
         or not (distance_to_exit := view.distance_to_exit(latch))
     ):
         return False
@@ -65,31 +64,9 @@ def unroll(view: LoopView, bindings: dict[Term, Term]) -> bool:
     return True
 
 
-def _may_copy(view: LoopView) -> bool:
-    """Beside a call on every iteration, there is nothing to save."""
-
-    def is_plain(effect: Effect, label: int) -> bool:
-        return not view.always_runs(label) if isinstance(effect, Call) else is_plain_access(effect)
-
-    blocks = {label: view.blocks[label] for label in view.loop.blocks}
-    return (
-        view.exit_count() == 1
-        and all(isinstance(block.terminator, Jump | Branch) for block in blocks.values())
-        and all(is_plain(each, label) for label, block in blocks.items() for each in block.effects)
-    )
-
-
 def _factors(view: LoopView) -> list[int]:
     """How many iterations at a time would pay, the best first."""
-    labels, parameters = list(view.loop.blocks), view.blocks[view.loop.header].parameters
-    effects = [effect for label in labels for effect in view.blocks[label].effects]
-    work = len(labels) - 1
-    costs = view.context.costs
-    cycles = {Memory.ANY: costs.call_cycles, Memory.READS: costs.load_cycles}
-    work += sum(cycles.get(each.memory, costs.store_cycles) for each in effects)
-    work += sum(
-        costs.operation_cycles(term) for term in view.terms(labels) if term.args and view.varies(term)
-    )
+    parameters, costs, work = view.blocks[view.loop.header].parameters, view.context.costs, view.cycles()
     handed = zip(parameters, view.back_edges()[0].arguments, strict=True)
     moves = sum(argument is not parameter and argument in parameters for parameter, argument in handed)
     # `replicate_loops` saves the usual price of a taken branch without a remainder loop.

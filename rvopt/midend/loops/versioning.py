@@ -7,9 +7,9 @@ from functools import reduce
 from operator import or_
 
 from rvopt.ir.effects import Load, Store
-from rvopt.ir.function import Block, Branch, Edge, Jump, edges
+from rvopt.ir.function import Branch, Edge
 from rvopt.midend.addresses import alignment_at
-from rvopt.midend.loops.cloning import Iteration, clone_variable, is_simple
+from rvopt.midend.loops.cloning import duplicate_loop, is_simple
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term
 
@@ -42,29 +42,13 @@ def version_by_alignment(view: LoopView, bindings: dict[Term, Term]) -> bool:
     if not 0 < len(tests) <= _MOST_POINTERS:
         return False
 
-    (entry_edge,), branch = edges(view.blocks[view.preheader].terminator), block.terminator
-    assert isinstance(branch, Branch)
-    results = [result for effect in block.effects for result in effect.defs]
-    varying = list(dict.fromkeys([*block.parameters, *results, *filter(view.varies, view.terms([header]))]))
-    after, versions = context.label(), [header, context.label()]
-    for label in versions:
-        parameters = tuple(clone_variable(parameter, context) for parameter in block.parameters)
-        iteration = Iteration(block, parameters, context)
-        for index, align in aligns.items() if label != header else ():
-            copy = iteration.effects[index]
-            assert isinstance(copy, Load | Store)
-            iteration.effects[index] = replace(copy, align=align)
-        then, otherwise = (
-            Edge(label, iteration.arguments(edge))
-            if edge.target == header
-            else Edge(after, tuple(map(iteration.value, varying)))
-            for edge in edges(branch)
-        )
-        end = Branch(iteration.value(branch.condition), then, otherwise, branch.likelihood)
-        view.blocks[label] = Block(parameters, tuple(iteration.effects), end)
-    bindings.update((term, context.variable(term.width, lanes=term.lanes)) for term in varying)
-    exit_edge = next(edge for edge in edges(branch) if edge.target != header)
-    view.blocks[after] = Block(tuple(bindings[term] for term in varying), (), Jump(exit_edge))
-    choice = Branch(reduce(or_, tests), entry_edge, Edge(versions[1], entry_edge.arguments), 0.3)
+    entry_edge, aligned = view.entry_edge(), duplicate_loop(view, bindings, goes_round=True)
+    effects = list(view.blocks[aligned].effects)
+    for index, align in aligns.items():
+        copy = effects[index]
+        assert isinstance(copy, Load | Store)
+        effects[index] = replace(copy, align=align)
+    view.blocks[aligned] = replace(view.blocks[aligned], effects=tuple(effects))
+    choice = Branch(reduce(or_, tests), entry_edge, Edge(aligned, entry_edge.arguments), 0.3)
     view.blocks[view.preheader] = replace(view.blocks[view.preheader], terminator=choice)
     return True
