@@ -19,11 +19,11 @@ from rvopt.rewrite import library
 from rvopt.rewrite.egraph import EGraph, Problem, SaturationLimits
 from rvopt.rewrite.extract import Choice, Node, cheapest_trees, extract, path_costs, total_cost
 from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.implications import COMPARISONS
 from rvopt.rewrite.rule import Instance
 from rvopt.rewrite.snapshot import ENode, Snapshot
 from rvopt.rewrite.term import Term, postorder, var
 
-COMPARISONS = ("eq", "ult", "slt")
 OPERATORS = frozenset(
     {"add", "sub", "mul", "shl", "and", "or", "xor", "smin", "smax", "umin", "umax", *COMPARISONS}
 )

@@ -11,7 +11,7 @@ from rvopt.rewrite.library import builtin
 from rvopt.rewrite.match import Formula, Rewrite, matches
 from rvopt.rewrite.term import Term, compare, mask, signed, substitute
 
-_COMPARISONS = ("eq", "ult", "slt")
+COMPARISONS = ("eq", "ult", "slt")
 _MOST_FACTS = 48  # The oldest are forgotten.
 _DEPTH = 3  # How many operators a fact passes through.
 
@@ -24,7 +24,7 @@ class _Implication:
             self.kind, self.formula = "bits", Formula(given, value, bits)
         else:
             right, left = consequence.args[0].args  # `sle` is `slt`, swapped and negated.
-            is_upper = left.op in ("var", *_COMPARISONS) and not left.name.startswith("#")
+            is_upper = left.op in ("var", *COMPARISONS) and not left.name.startswith("#")
             self.subject, bound = (left, right) if is_upper else (right, left)
             self.kind, self.formula = "most" if is_upper else "least", Formula(given, bound, bound)
 
@@ -63,12 +63,12 @@ class Assumptions:
 
     def truth(self, condition: Term) -> bool | None:
         """Whether it is not zero, if that is known."""
-        test, holds = _as_comparison(condition, True)
+        test, holds = as_comparison(condition, True)
         facts = self.of(test)
         return bool(facts.least) == holds if facts.least == facts.most else None
 
     def assuming(self, condition: Term, is_set: bool) -> Assumptions:
-        test, holds = _as_comparison(condition, is_set)
+        test, holds = as_comparison(condition, is_set)
         if any(arg.width != test.width or arg.lanes for arg in test.args):
             return self
         given = dict(list(self.given.items())[-_MOST_FACTS:])
@@ -97,14 +97,19 @@ class Assumptions:
         return None
 
 
-def _as_comparison(condition: Term, is_set: bool) -> tuple[Term, bool]:
+def without_negation(condition: Term) -> tuple[Term, bool]:
+    """A negated comparison's own test, and whether it was one."""
+    is_flipped = condition.op == "xor" and condition.args[1] is condition.like(1)
+    return (
+        (condition.args[0], True)
+        if is_flipped and condition.args[0].op in COMPARISONS
+        else (condition, False)
+    )
+
+
+def as_comparison(condition: Term, is_set: bool) -> tuple[Term, bool]:
     """A comparison, and whether it holds when the condition is, or is not, set."""
-    if (
-        condition.op == "xor"
-        and condition.args[0].op in _COMPARISONS
-        and condition.args[1] is condition.like(1)
-    ):
-        return condition.args[0], not is_set
-    if condition.op in _COMPARISONS:
-        return condition, is_set
-    return compare("eq", condition, 0, condition.width), not is_set
+    test, is_negated = without_negation(condition)
+    if test.op in COMPARISONS:
+        return test, is_set != is_negated
+    return compare("eq", test, 0, test.width), not is_set

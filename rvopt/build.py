@@ -171,15 +171,17 @@ class TranslationUnit:
 
     def finish(self, job: Job, compiled: list[Compiled] | InputError) -> None:
         from rvopt.compilation import Compilation
-        from rvopt.frontend.llvm.module import heads
+        from rvopt.frontend.llvm.module import LazyBody, heads
 
         with self._keeping_errors():
             if isinstance(compiled, InputError):
                 raise compiled
-            has_private = any(each.is_private for each in compiled)
+            private = {each.code.name for each in compiled if each.is_private}
             compiled = [each for each in compiled if not _is_refused_late(each, job)]
-            if job.refused and has_private:  # clang's code would call it by the standard convention.
-                raise UnsupportedError(next(iter(job.refused.values())))
+            for name, error in (job.refused or {}).items():
+                body = job.source.module.functions[name]
+                if isinstance(body, LazyBody) and not private.isdisjoint(body.references):
+                    raise UnsupportedError(error)  # clang's code would call it by the standard convention.
             foreign, warnings, stack_usage = None, list[str](), ""
             if job.refused:
                 from rvopt.fallback import compile_refused

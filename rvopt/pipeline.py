@@ -272,7 +272,8 @@ class _Meeting:
         source = self._job.source
         self._waves = waves({name: self._awaited(name) for name in self._waiting})
         standard, *others = {Convention.of(source.target_of(name)) for name in self._waiting}
-        if not others:  # Or one function might clobber what another has reserved.
+        # With several, one function might clobber what another has reserved.
+        if not others and standard.private.clobbers != standard.clobbers:
             self._private = private_functions(self._waiting, source.module)
             self._private.difference_update(self._job.settings.functions)
         self._clobbers = dict.fromkeys(self._private, standard.private.clobbers)  # Until each has registers.

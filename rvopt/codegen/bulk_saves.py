@@ -28,7 +28,7 @@ def bulk_count(function: MachineFunction) -> int:
 
 
 def libgcc_routine(count: int, convention: Convention) -> SaveRoutine:
-    """That of -msave-restore. It saves all the registers for which its bytes have room."""
+    """That of -msave-restore. It saves all the registers of the psABI for which it has room."""
     word, most = convention.word_bytes, 1 + len(convention.callee_saved)
     size = round_up((most if most < len(SAVED) else count) * word, convention.stack_alignment)
     return SaveRoutine(
@@ -44,7 +44,7 @@ def choose_bulk_save(function: MachineFunction, context: CodegenContext) -> Bulk
     routine = context.save_routine
     # Later in the function, T0 and T1 may hold values.
     if count and context.costs.target.save_restore and PROLOGUE in function.blocks[0].instrs:
-        routine = libgcc_routine(count, convention)
+        routine = libgcc_routine(count, Convention.of(context.costs.target))
     return BulkSave.by_routine(routine, convention.word_bytes) if routine else None
 
 

@@ -91,20 +91,19 @@ class _DependenceGraph:
 
     def let_loads_pass(self) -> None:
         """Frees each load from the stores just before it that write other bytes."""
-        stores: list[int] = []
+        writes: list[int] = []  # With the barriers.
         for index, instr in enumerate(self.instrs):
-            if instr.ordering is LOAD and stores:
-                for passed, store in enumerate(reversed([-1, *stores[-_MOST_PASSED - 1 :]])):
-                    is_plain = store >= 0 and self.instrs[store].ordering is STORE
-                    if not is_plain or passed == _MOST_PASSED or may_overlap(instr, self.instrs[store]):
+            if instr.ordering >= STORE:
+                writes.append(index)
+            elif instr.ordering is LOAD and writes:
+                self.before[index].remove(writes[-1])
+                self.following[writes[-1]].remove(index)
+                for passed, write in enumerate(reversed(writes)):
+                    other = self.instrs[write]
+                    if other.ordering is not STORE or passed == _MOST_PASSED or may_overlap(instr, other):
+                        self.before[index].append(write)
+                        self.following[write].append(index)
                         break
-                self.before[index].remove(stores[-1])
-                self.following[stores[-1]].remove(index)
-                if store >= 0:
-                    self.before[index].append(store)
-                    self.following[store].append(index)
-            elif instr.ordering >= STORE:
-                stores.append(index)
 
     def _bindings(self) -> dict[int, int]:
         """For each instruction whose result the ABI places, the call or the return that takes it."""

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from rvopt.isel.riscv.op import Register, SymbolPart
+
+
+def words_of(text: str) -> set[str]:
+    """All that may be the name of a symbol in assembly text."""
+    return set(re.findall(r"[\w.$]+", text))
 
 
 @dataclass(frozen=True)

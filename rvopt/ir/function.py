@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, assert_never
 
+from rvopt.ir.assembly import words_of
 from rvopt.ir.effects import (
+    Assembly,
     Call,
     Change,
     Effect,
@@ -224,11 +226,15 @@ def has_vectors(function: Function) -> bool:
     )
 
 
-def taken_addresses(function: Function) -> set[str]:
-    """The symbols that it uses otherwise than to call them."""
-    used: list[Term] = []
+def escaping_symbols(function: Function) -> set[str]:
+    """The symbols that it uses otherwise than to call them, and any that its assembly text may name."""
+    used, names = list[Term](), set[str]()
     for block in function.blocks.values():
         for step in (*block.effects, block.terminator):
-            used += step.uses[isinstance(step, Call) and step.callee.op == "symbol" :]
+            is_direct_call = isinstance(step, Call) and step.callee.op == "symbol"
+            used += step.uses[1:] if is_direct_call else step.uses
+            if isinstance(step, Assembly):
+                text = step.statement.text
+                names.update(text.symbols, *(words_of(each) for each in text.pieces if isinstance(each, str)))
         used += (argument for edge in edges(block.terminator) for argument in edge.arguments)
-    return {term.name for term in postorder(used) if term.op == "symbol"}
+    return names | {term.name for term in postorder(used) if term.op == "symbol"}

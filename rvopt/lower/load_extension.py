@@ -23,7 +23,7 @@ def usual_extension(width: int, xlen: int) -> str:
 
 
 def signed_variables(function: Function, xlen: int) -> set[Term]:
-    """The results of loads, and the parameters, that are best sign-extended."""
+    """Those that are best sign-extended, of the loads and of the function's and the blocks' parameters."""
     blocks = function.blocks.values()
     votes: dict[Term, float] = defaultdict(float)
     vote_of = {"sext": 1, "zext": -1, "": 0}
@@ -36,7 +36,7 @@ def signed_variables(function: Function, xlen: int) -> set[Term]:
         passed = [value for effect in block.effects if isinstance(effect, Call) for value in effect.arguments]
         for value in (*passed, *(block.terminator.values if isinstance(block.terminator, Return) else ())):
             votes[value.term] += vote_of[value.extension]
-    joined = {
+    signed_parameters = {
         each
         for block in blocks
         for each in block.parameters
@@ -44,10 +44,10 @@ def signed_variables(function: Function, xlen: int) -> set[Term]:
     }
     for edge in (edge for block in blocks for edge in edges(block.terminator)):
         for parameter, argument in zip(function.blocks[edge.target].parameters, edge.arguments, strict=True):
-            votes[argument] += 1 if parameter in joined else -1
+            votes[argument] += 1 if parameter in signed_parameters else -1
     loaded = [parameter.term for parameter in function.parameters]  # Those on the stack are loaded too.
     loaded += [load.result for block in blocks for load in block.effects if isinstance(load, Load)]
-    return joined | {
+    return signed_parameters | {
         term
         for term in loaded
         if term.width % 8 == 0 and votes[term] + (usual_extension(term.width, xlen) == "sext") > 0

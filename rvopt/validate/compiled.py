@@ -13,8 +13,8 @@ from rvopt.emit.sections import output_names
 from rvopt.frontend.source import Source
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Call
-from rvopt.ir.function import Function, has_vectors, taken_addresses
-from rvopt.ir.module import Data, Module, is_internal, mentioned_by_data
+from rvopt.ir.function import Function, escaping_symbols, has_vectors
+from rvopt.ir.module import Data, Module, is_internal, mentioned_outside_functions
 from rvopt.ir.printer import print_function
 from rvopt.isel import store
 from rvopt.support.workers import run_all
@@ -100,14 +100,16 @@ def verify_functions(build: Build, file: ObjectFile, marked: Sequence[Marked] = 
         ]
         subject = Subject(source, data, image, build.source.target_of(name), clobbers=clobbers)
         return (
-            _Function(subject, module, witnesses[name], own).outcome()._replace(taken=taken_addresses(source))
+            _Function(subject, module, witnesses[name], own)
+            .outcome()
+            ._replace(taken=escaping_symbols(source))
         )
 
     sizes = [len(each.checkpoints) for each in witnesses.values()]
     outcomes = run_all([partial(prove, name) for name in witnesses], build.processes, sizes, "Proving")
     proofs = _with_promises(dict(zip(witnesses, outcomes, strict=True)))
     # A call through a pointer, or from code that is not seen here, takes the standard convention.
-    taken = mentioned_by_data(module).union(*(each.taken for each in outcomes))
+    taken = mentioned_outside_functions(module).union(*(each.taken for each in outcomes))
     for name in (
         name for name, each in clobbers.items() if given_up(each) and proofs[name].status == "proved"
     ):
@@ -200,22 +202,12 @@ class _Function:
         ]
         constants = list(map(self.subject.data.constants.get, names))
         machine = target.march, target.abi, target.unaligned, sorted(target.reserved), target.custom
+        hints = self.subject.unsaved, self.witness.frame, self.reason
         return store.key_of(
             "proof",
             print_function(source),
             self.witness.checkpoints,
-            repr(
-                (
-                    self.subject.unsaved,
-                    self.witness.frame,
-                    self.reason,
-                    code,
-                    places,
-                    about,
-                    constants,
-                    machine,
-                )
-            ),
+            repr((hints, code, places, about, constants, machine)),
         )
 
     def _prove(self) -> Proof:

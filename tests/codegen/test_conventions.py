@@ -40,6 +40,7 @@ LEAKS = [
     "@pointer = global ptr @busy",
     "@other = alias i32 (), ptr @busy",
     "define ptr @leak() { ret ptr @busy }",
+    'define void @leak() { call void asm sideeffect "call busy", "~{ra}"()\nret void }',
 ]
 
 
@@ -63,6 +64,7 @@ def test_the_saves_of_a_hot_callee_move_to_its_caller():
         ("", "", "-O2"),
         ("static __attribute__((used))", "", "-O2"),
         ("static", "", "-O1"),
+        ("static", 'asm("entry: tail busy");', "-O2"),
         ("static", "int last(int x, int y) { return busy(x, y, y, x); }", "-O2"),
     ],
 )
@@ -124,3 +126,22 @@ def test_nor_is_a_private_function_that_others_can_reach(monkeypatch, leak):
 
     monkeypatch.setattr(pipeline, "private_functions", faulty)
     assert statuses(IR + leak)["busy"] == "undecided"
+
+
+@pytest.mark.parametrize("march", ["rv32imc", "rv64imc", "rv32imc_zcmp"])
+def test_a_routine_or_a_push_makes_its_frame_rightly(march):
+    source = """
+        int g(int *);
+        static __attribute__((noinline)) int busy(int w) { int a = w; return g(&a) + 1; }
+        int top(int n, int k, int m, int q) { int x = 0; while (n--) x += busy(n) * k ^ m ^ q * x; return x; }
+    """
+    text = assembly(
+        source, f"-march={march}", f"--target=riscv{march[2:4]}", "-O2", "-msave-restore", "--verify"
+    )
+    assert text.count("# proved") == 2
+
+
+def test_with_two_saved_registers_there_is_no_other_convention():
+    settings = rvopt.Settings(march="rv64em", mabi="lp64e")
+    first, cached = (rvopt.compile_ir(IR, settings).to_assembly() for _ in range(2))
+    assert first == cached

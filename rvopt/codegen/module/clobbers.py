@@ -26,7 +26,7 @@ Clobbers = frozenset[Register]
 class Agreement(NamedTuple):
     """What a function's register allocation is told of its module."""
 
-    clobbers: Mapping[str, Clobbers]  # Of its callees, where those are not the standard ones.
+    clobbers: Mapping[str, Clobbers]  # Of those of its callees for which they are known.
     is_private: bool = False
 
 

@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 from rvopt.codegen.context import CodegenContext
 from rvopt.codegen.module.clobbers import postorder
-from rvopt.ir.function import Function, has_vectors, taken_addresses
-from rvopt.ir.module import Module, is_internal, mentioned_by_data
+from rvopt.ir.function import Function, escaping_symbols, has_vectors
+from rvopt.ir.module import Module, is_internal, mentioned_outside_functions
 from rvopt.mir.function import MachineFunction
 from rvopt.mir.immediates import Callee
-
-_LEAST_CALLS = 1  # For each run of a caller.
 
 
 class CallSummary(NamedTuple):
@@ -28,14 +26,14 @@ class CallSummary(NamedTuple):
 
 def summarize(source: Function, function: MachineFunction, context: CodegenContext) -> CallSummary:
     calls: dict[str, float] = {}
-    standard = taken_addresses(source)
+    standard = escaping_symbols(source)
     for block in function.blocks:
         for instr in block.code:
             if isinstance(instr.immediate, Callee) and (name := instr.immediate.symbol):
                 calls[name] = calls.get(name, 0) + block.frequency
                 if instr.name == "tail" or context.is_alone or context.costs.for_size:
                     standard.add(name)
-    # LLVM gives `fastcc` only to a function that no assembly text may call.
+    # LLVM gives `fastcc` only to a function that is not `used`, and whose convention nobody has chosen.
     is_free = source.convention == "fast" and not has_vectors(source) and not context.is_alone
     if not is_free or context.costs.for_size or context.costs.options.level < 2:
         standard.add(source.name)
@@ -46,7 +44,7 @@ def private_functions(summaries: Mapping[str, CallSummary], module: Module) -> s
     """None unless there is a summary of every function."""
     if summaries.keys() != module.functions.keys():
         return set()
-    standard = mentioned_by_data(module).union(*(each.standard for each in summaries.values()))
+    standard = mentioned_outside_functions(module).union(*(each.standard for each in summaries.values()))
     # Estimates for a run of the program: of each function's runs, and of those of its callers.
     runs, callers_runs = dict.fromkeys(summaries, 0.0), dict.fromkeys(summaries, 0.0)
     for name in reversed(postorder({name: list(each.calls) for name, each in summaries.items()})):
@@ -58,5 +56,5 @@ def private_functions(summaries: Mapping[str, CallSummary], module: Module) -> s
     return {
         name
         for name in summaries.keys() - standard
-        if is_internal(module.symbols[name]) and runs[name] >= _LEAST_CALLS * callers_runs[name] > 0
+        if is_internal(module.symbols[name]) and runs[name] >= callers_runs[name] > 0
     }

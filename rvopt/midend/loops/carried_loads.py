@@ -58,7 +58,7 @@ def carry(view: LoopView, bindings: dict[Term, Term]) -> bool:
         if (isinstance(each, Load) or 8 * each.size == each.value.width)
         and not place.is_written_by(stores(slice(at + 1, None)))
     ]
-    for place in left:
+    for place in left:  # A worklist.
         left += (each for each in _handed_on(view, place) if not each.is_written_by(stores(slice(None))))
     given = {load: place for load, place in zip(accesses, held, strict=True) if isinstance(load, Load)}
     carried: dict[Load, Term] = {}

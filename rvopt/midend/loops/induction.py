@@ -25,6 +25,7 @@ from rvopt.midend.context import Context
 from rvopt.midend.linear import Linear, LinearForms
 from rvopt.rewrite.evaluate import fold
 from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.implications import as_comparison
 from rvopt.rewrite.term import Term, apply, compare, postorder, transform, variables
 
 
@@ -223,11 +224,8 @@ class LoopView:
         branch = self.blocks[label].terminator
         if not isinstance(branch, Branch):
             return None
-        test, then, otherwise = branch.condition, branch.then, branch.otherwise
-        if test.op == "xor" and test.args[0].op in ("eq", "ult", "slt") and test.args[1] is test.like(1):
-            test, then, otherwise = test.args[0], otherwise, then
-        if test.op not in ("eq", "ult", "slt"):
-            test, then, otherwise = Term("eq", test.width, (test, test.like(0))), otherwise, then
+        test, holds = as_comparison(branch.condition, True)
+        then, otherwise = (branch.then, branch.otherwise) if holds else (branch.otherwise, branch.then)
         leaves = then.target not in self.loop.blocks
         if leaves == (otherwise.target not in self.loop.blocks):
             return None

@@ -17,6 +17,7 @@ from rvopt.isel.nests import OPERATORS, Counter, Nest, NestLoop, Regrouped, Use,
 from rvopt.midend.addresses import displaced, split_offset
 from rvopt.midend.loops.exit_tests import other_tests
 from rvopt.midend.loops.induction import LoopEditor, LoopView
+from rvopt.rewrite.implications import without_negation
 from rvopt.rewrite.term import Term, postorder, transform, variables
 
 # A larger nest is taken apart into its inner loops. Those of terms are by level.
@@ -105,7 +106,7 @@ class _NestEditor:
         for test in view.exit_tests():
             end = view.blocks[test.label].terminator
             assert isinstance(end, Branch)
-            condition, is_negated = _plain_test(end.condition)
+            condition, is_negated = without_negation(end.condition)
             if condition.op == "eq" and (end.then.target in view.loop.blocks) == is_negated:
                 use = self._nest.uses[at := self._numbers[condition, "test", test.label]]
                 others = (self._in_graph(each, header) for each in other_tests(view, test))
@@ -117,7 +118,7 @@ class _NestEditor:
             for at, term in enumerate(effect.uses):
                 yield term, "address" if effect.has_address and not at else "value", runs
         if isinstance(end := block.terminator, Branch):
-            yield _plain_test(end.condition)[0], "test", runs
+            yield without_negation(end.condition)[0], "test", runs
         else:
             yield from ((term, "value", runs) for term in end.uses)
         for edge, share in zip(edges(end), self._analyses.probabilities[label], strict=True):
@@ -137,8 +138,9 @@ class _NestEditor:
         return at
 
     def _in_graph(self, root: Term, label: int) -> Term:
-        if root not in self._cut:
-            self._cut[root] = self._translated(root, label)
+        for term in postorder([root], self._cut):
+            if term is root or self._outermost.varies(term):
+                self._cut[term] = self._translated(term, label)
         return self._cut[root]
 
     def _translated(self, term: Term, label: int) -> Term:
@@ -220,19 +222,11 @@ class _NestEditor:
             effects.append(with_address(each.map_uses(value), address) if address else each.map_uses(value))
         end = block.terminator
         if isinstance(end, Branch):
-            condition, is_negated = _plain_test(end.condition)
+            condition, is_negated = without_negation(end.condition)
             end = replace(end, condition=new[condition, "test"] ^ 1 if is_negated else new[condition, "test"])
         else:
             end = end.map_uses(value)
         return Block(block.parameters, tuple(effects), map_edges(end, handed))
-
-
-def _plain_test(condition: Term) -> tuple[Term, bool]:
-    """A condition without its negation, and whether it had one."""
-    is_negated = condition.op == "xor" and condition.args[1] is condition.like(1)
-    if is_negated and condition.args[0].op in ("eq", "ult", "slt"):
-        return condition.args[0], True
-    return condition, False
 
 
 def _register_cycles(view: LoopView) -> float:

@@ -108,7 +108,8 @@ def _restore(blocks: dict[int, Block], label: int, source: int) -> None:
     blocks[label] = handing(Block(tuple(kept), (*loads, *block.effects), block.terminator), later)
     blocks[source] = before = handing(before, first)
     # The first trip now makes these loads.
-    unused = {first[each] for each in gone}.difference(
+    direct = (x for x in before.effects if isinstance(x, Load) and _at_end(before.effects).get(x.result) is x)
+    unused = {first[each] for each in gone}.intersection(x.result for x in direct).difference(
         postorder(x for b in blocks.values() for x in operands(b))
     )
     effects = (each for each in before.effects if not isinstance(each, Load) or each.result not in unused)

@@ -19,6 +19,13 @@ APART u32 first_differs(const u32 *p, int n, u32 later) {
   EACH (int i = 0; i < n; i++) sum += p[i] * (weight * weight + 3), weight = later;
   return sum + weight;
 }
+struct many { u32 words[5]; };
+APART u32 by_value(struct many m) { return m.words[0] + m.words[4]; }
+APART u32 peeled_and_passed(const u32 *p, int n, u32 later) {
+  u32 sum = 0, weight = 1;
+  EACH (int i = 0; i < n; i++) sum += p[i] * (weight * weight + 3), weight = later;
+  return sum + by_value(*(const struct many *)p) + (u32)((long double)sum / 3);
+}
 APART u32 row_of(const u32 *table, const u8 *keys, int row, int n) {
   u32 sum = 0;
   for (int i = 0; i < n; i++) sum = sum * 3 + table[(keys[i] & 7) + row];
@@ -65,6 +72,7 @@ void run(void) {
     scatter((u32 *)b + 40, n / 4, n % 5, (u8 *)h, 4);
     show("written", digest(a, sizeof a) ^ digest(b, sizeof b));
     show("read", peaks(h, n) + first_differs((u32 *)a, n, n + 2) + row_of((u32 *)b, (u8 *)h, n, n));
+    show("peeled", peeled_and_passed((u32 *)a, n, 9));
     show("position", position((u32 *)a, n, (u32)a[n] + n));
     int quotient = guarded(h[n] >> n, &rest);
     show("guarded", quotient * 100 + rest);
