@@ -29,6 +29,7 @@ OPERATORS = frozenset(
 )
 _ARITHMETIC = ("add-negated", "add-then-sub", "sub-then-add", "sub-own-sum", "constant-out-of", "factor-s")
 _ROUNDS, _NODES_FOR_A_TERM, _EXPLORED_FOR_A_TERM = 3, 6, 3
+_MOST_RETRIES = 3  # Below -O3.
 _LEAST_GAIN = 0.02  # Of the cycles.
 _NOVELTY = 1.02  # What was not in the source costs this much more, so that little changes for nothing.
 _NEVER = 1 << 60
@@ -234,7 +235,8 @@ class _Graph:
     def cheapest(self) -> Choice:
         """All its users pay for an induction variable, so each is also tried as free, or as absent."""
         best = extract(self.nodes, self.roots, 2)
-        for owner, _ in self.counters.values():
+        most = _MOST_RETRIES if self._costs.options.level < 3 else None
+        for owner, _ in list(self.counters.values())[:most]:  # The hottest come first.
             nodes = self.nodes.copy()
             nodes[owner] = [each._replace(cost=_NEVER if owner in best else 0) for each in nodes[owner]]
             shares = [

@@ -50,9 +50,17 @@ class Assumptions:
     def __init__(self, analysis: Analysis, given: dict[Term, Facts] | None = None) -> None:
         self.analysis, self.given = analysis, given or {}
 
+    def bears_on(self, term: Term, depth: int = _DEPTH) -> bool:
+        """Whether it may know more of the term than the analysis does."""
+        if term in self.given or (term.op == "eq" and term.with_args(term.args[::-1]) in self.given):
+            return True
+        return depth > 0 and any(self.bears_on(arg, depth - 1) for arg in term.args)
+
     def of(self, term: Term, depth: int = _DEPTH) -> Facts:
         facts = self.analysis.of(term)
-        if depth and term.args and self.given:
+        if not self.bears_on(term, depth):
+            return facts
+        if depth and term.args:
             operands = tuple([self.of(arg, depth - 1) for arg in term.args])
             facts = facts.both(self.analysis.derived(term, operands))
         found = self.given.get(term)
@@ -80,7 +88,7 @@ class Assumptions:
 
     def _implied(self, test: Term) -> Iterator[tuple[Term, Facts]]:
         facts_of = cache(self.of)
-        for rule in _rules(test.width)[0]:
+        for rule in (each for each in _rules(test.width)[0] if each.test.op == test.op):
             for bound in matches(rule.test, test, {}):
                 applies, value, bits = rule.formula(bound, facts_of, 0)
                 if applies:
@@ -89,7 +97,7 @@ class Assumptions:
     def choice(self, term: Term) -> Term | None:
         """The operand that a select, a minimum or the like takes, if that is known."""
         forms = [term] if term.op == "select" else []
-        for rule in _rules(term.width)[1]:
+        for rule in (each for each in _rules(term.width)[1] if each.instance.left.op == term.op):
             forms += (rule.build(bound, fold) for bound in matches(rule.instance.left, term, {}))
         for condition, then, otherwise in (each.args for each in forms if not term.lanes):
             if (truth := self.truth(condition)) is not None:

@@ -69,8 +69,9 @@ def _simplified(term: Term, facts: Assumptions, new: dict[Term, Term]) -> Term:
     same = term.with_args([new[arg] for arg in term.args]) if term.args else term
     if not term.args or not facts.given or term.lanes or any(arg.width != term.width for arg in term.args):
         return same
-    known = facts.of(term)
-    if known.least == known.most:
-        return term.like(known.least)
-    simpler = facts.choice(term) or apply_identities(term, fold, facts.of)
-    return new[simpler] if simpler in term.args else same
+    simpler = facts.choice(term)
+    if not simpler and facts.bears_on(term):
+        if (known := facts.of(term)).least == known.most:
+            return term.like(known.least)
+        simpler = apply_identities(term, fold, facts.of)
+    return new[simpler] if simpler and simpler in term.args else same
