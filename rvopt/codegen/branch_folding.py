@@ -37,7 +37,7 @@ def absorb_target(block: MachineBlock) -> MachineBlock:
     """Replaces the block's jump by a copy of its target, and returns that target."""
     target = block.successors[0].target
     block.instrs += target.instrs
-    block.end_as(target)
+    block.end_as_copy_of(target)
     return target
 
 

@@ -54,7 +54,7 @@ def _copies(
     for copy in copies[1:]:
         for block in body:
             copy[block].instrs = block.instrs.copy()
-            copy[block].end_as(block)
+            copy[block].end_as_copy_of(block)
     for copy, following in zip(copies, [*copies[1:], copies[0]], strict=True):
         for edge in (edge for block in copy.values() for edge in block.successors):
             edge.target = following[header] if edge.target is header else copy.get(edge.target, edge.target)

@@ -39,6 +39,7 @@ class MachineBlock:
     successors: list[MachineEdge] = field(default_factory=list)  # After a branch, the taken one first.
     framed: bool = True  # From shrink-wrapping to allocation: whether it runs with the frame made.
     is_cut_point: bool = False  # Until allocation, which puts a `cut_point` at its start.
+    origin: int | None = None  # Blocks whose terminators are copies of one share it.
 
     @property
     def code(self) -> list[MachineInstr]:
@@ -75,10 +76,14 @@ class MachineBlock:
         self.connect(target, arguments)
 
     def end_as(self, other: MachineBlock) -> None:
-        self.terminator = other.terminator
+        self.terminator, self.origin = other.terminator, other.origin
         self.successors = [
             MachineEdge(self, e.target, dict(e.copies), e.probability) for e in other.successors
         ]
+
+    def end_as_copy_of(self, other: MachineBlock) -> None:
+        other.origin = other.label if other.origin is None else other.origin
+        self.end_as(other)
 
     def closing(self, following: MachineBlock | None) -> list[tuple[MachineInstr, MachineBlock | None]]:
         """The instructions that end it where that block follows, each with the block that it names."""
@@ -174,6 +179,11 @@ class MachineFunction:
 
     def with_following(self) -> list[tuple[MachineBlock, MachineBlock | None]]:
         return list(zip(self.blocks, [*self.blocks[1:], None], strict=True))
+
+    def branch_origins(self) -> tuple[int, ...]:
+        """A number for each branch, in order. Copies of one share it."""
+        origins = (block.origin for block in self.blocks if block.branches)
+        return tuple(~at if origin is None else origin for at, origin in enumerate(origins))
 
     def by_label(self) -> dict[int, MachineBlock]:
         return {block.label: block for block in self.blocks}

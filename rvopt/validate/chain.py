@@ -59,6 +59,7 @@ class Hints:
     clobbers: Mapping[str, Container[int]] = field(default_factory=dict)
     statements: Sequence[PlacedStatement] = ()  # These have been checked.
     inlined: Sequence[str] = ()
+    origins: Sequence[int] = ()
 
 
 @contextmanager
@@ -141,6 +142,7 @@ class Chain:
                 self._no_return(function),
                 hints.inlined,
                 {start: each[-1].extent.stop for start, each in statements.items()},
+                hints.origins,
             ),
             hints.clobbers,
             statements,

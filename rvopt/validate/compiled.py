@@ -127,7 +127,7 @@ def _is_one_piece(function: Function) -> bool:
 class _Function:
     def __init__(self, subject: Subject, module: Module, witness: Witness, marked: Sequence[Marked]) -> None:
         self.subject, self.module, self.witness, self.marked = subject, module, witness, marked
-        self.hints = Hints(witness.frame, subject.clobbers)
+        self.hints = Hints(witness.frame, subject.clobbers, origins=witness.origins)
         self.lifted: Lifted | None = None
         self.reason, self.has_guard = "", False
 

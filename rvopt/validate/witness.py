@@ -21,6 +21,7 @@ class Witness(NamedTuple):
     frame: tuple[int, ...] | None  # The offset of each slot from the caller's SP, unless SP moves.
     clobbers: frozenset[int] | None = None  # The registers that its callers take it to change.
     statements: tuple[tuple[int, ...], ...] = ()  # The registers of each assembly statement in the code.
+    origins: tuple[int, ...] = ()  # A number for each branch, by address. Copies of one share it.
 
 
 class Checkpoint(NamedTuple):

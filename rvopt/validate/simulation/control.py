@@ -3,38 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
 from rvopt.isel.riscv import zcmp
-from rvopt.isel.riscv.op import RA, T0, Op, Register
+from rvopt.isel.riscv.op import RA, T0, Op
 from rvopt.validate.image import CODE
 from rvopt.validate.machine import Machine, Step
 from rvopt.validate.proof import UnprovedError
+from rvopt.validate.simulation.copies import folded
+from rvopt.validate.simulation.nodes import Node, Point
 
 _MOST_INSTRUCTIONS = 400_000
 _DEEPEST = 8
 MILLICODE = re.compile(r"__riscv_(save|restore)_(\d+)")  # Of -msave-restore.
-
-
-class Point(NamedTuple):
-    offset: int
-    end: int  # Of the function or routine that it is in.
-    # For each routine that has not returned: its link register, and where it must return to.
-    callers: tuple[tuple[Register, int, int], ...] = ()
-
-
-# `enter` and `resume` go into and out of a routine. `leave` is a call that returns to the caller's caller.
-Kind = Literal["plain", "branch", "goto", "enter", "resume", "call", "leave", "table", "return", "stop"]
-
-
-class Node(NamedTuple):
-    step: Step
-    kind: Kind
-    point: Point
-    successors: tuple[Point, ...]
-    callee: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,6 +26,18 @@ class Layout:
     no_return: Container[str] = ()
     inlined: Collection[str] = ()  # The source's functions that are to be followed as routines are.
     statements: Mapping[int, int] = field(default_factory=dict)  # Where each piece of assembly text ends.
+    origins: Sequence[int] = ()  # A number for each branch, by address. Copies share theirs.
+
+
+def _reached(first: Point, node_at: Callable[[Point], Node]) -> dict[Point, Node]:
+    nodes, seen, pending = {}, {first}, [first]
+    while pending:
+        nodes[point] = node = node_at(point := pending.pop())
+        pending += (each for each in dict.fromkeys(node.successors) if each not in seen)
+        seen.update(node.successors)
+        if len(nodes) > _MOST_INSTRUCTIONS:
+            raise UnprovedError(f"the code has more than {_MOST_INSTRUCTIONS} instructions")
+    return nodes
 
 
 class Control:
@@ -52,15 +46,12 @@ class Control:
         self._machine, self._image, self._layout, self._tables = machine, machine.image, layout, tables
         self._ends = {extent.start: extent.stop for extent in machine.image.functions.values()}
         first = Point(machine.image.entry, machine.image.end)
-        nodes: dict[Point, Node] = {}
-        arrivals, pending = {first: 2}, [first]
-        while pending:
-            nodes[point] = node = self._node(point := pending.pop())
+        nodes = _reached(first, self._node)
+        nodes = _reached(first, folded(nodes, layout.origins, self._image.fixups).__getitem__)
+        arrivals = {first: 2}
+        for node in nodes.values():
             for each in node.successors:
-                pending += [each] * (each not in arrivals)
                 arrivals[each] = arrivals.get(each, 0) + len(node.successors)
-            if len(nodes) > _MOST_INSTRUCTIONS:
-                raise UnprovedError(f"the code has more than {_MOST_INSTRUCTIONS} instructions")
         self.labels = {
             point: label for label, point in enumerate((p for p in arrivals if arrivals[p] > 1), 1)
         }

@@ -37,11 +37,12 @@ from rvopt.validate.image import CODE, TLS_INDEX, Image
 from rvopt.validate.machine import Machine, normalized
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.routines import routine_results
-from rvopt.validate.simulation.control import Control, Node
+from rvopt.validate.simulation.control import Control
 from rvopt.validate.simulation.frames import Frame
 from rvopt.validate.simulation.instructions import STATUS, InstructionLifter
 from rvopt.validate.simulation.interface import Interface
 from rvopt.validate.simulation.located import TLS_ROUTINE, Located
+from rvopt.validate.simulation.nodes import Node
 from rvopt.validate.simulation.order import Order
 from rvopt.validate.simulation.ssa import UNSPECIFIED, Places, SsaBuilder
 from rvopt.validate.simulation.tables import JumpTable, fixed_value, jump_table
@@ -218,7 +219,7 @@ class _Lifter(InstructionLifter):
         self.places.pop(STATUS, None)
         changed, self._taken = self.usual, list[Term]()
         if name in interface.clobbers:
-            changed = [each for each in changed if each in interface.clobbers[name]]
+            changed = [each for each in changed if each in interface.clobbers[name] or each == RA]
             self.relied_on.update([name] * (changed != self.usual))
         results = (
             None
