@@ -228,7 +228,12 @@ class _Task:
         compiled = Compiled(code, tuple(f"{self.place}: warning: {each}" for each in self.warnings))
         if job.settings.verify:
             statements = tuple(each.statement.registers for each in code.instructions if each.statement)
-            witness = Witness(self.checkpoints, machine.slot_offsets, statements=statements, origins=machine.branch_origins())
+            witness = Witness(
+                self.checkpoints,
+                machine.slot_offsets,
+                statements=statements,
+                origins=machine.branch_origins(),
+            )
             compiled = replace(compiled, witness=witness)
         if job.settings.explain and self.lowered:
             from rvopt.explain import explain

@@ -242,14 +242,14 @@ class Chain:
         with deep_recursion():
             sides = (
                 Side(source, addresses(is_read), word),
-                Side(code, addresses(False), word),
+                Side(code, addresses(False), word, machine is not None),
             )
             effort = _EFFORT + _EFFORT_FOR_A_TERM * sum(len(each.terms) for each in sides)
             world = World(
                 objects.are_apart, objects.constant_bytes, lambda name: name not in self.subject.image.defined
             )
-            given = *sides, world, Prover(Budget(int(effort * EFFORT))), change, machine is not None
+            given = *sides, world, Prover(Budget(int(effort * EFFORT))), change
             if exposed is None:
                 Product(*given).run()
             else:
-                TimedProduct(*given).run_timed(exposed, machine is not None)
+                TimedProduct(*given).run_timed(exposed)

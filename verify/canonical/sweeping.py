@@ -19,6 +19,7 @@ from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.value import Value, by_number, constant, operands_first, rebuilt, substituted
 from rvopt.verify.direct import Direct
 from rvopt.verify.goal import PROVED, UNDECIDED, Budget, Goal, Status
+from rvopt.verify.local_search import LocalSearch
 from rvopt.verify.prove import EFFORT, quickly, thoroughly
 from rvopt.verify.samples import by_samples
 
@@ -26,6 +27,7 @@ _HARD = ("mul", "mulhu", "mulhs", *DIVISIONS, *COUNTS)
 _EASY_LIMIT, _STEP_LIMIT = 60_000, 400_000
 _FLOAT_LIMIT = 2_000_000
 _TERM_COST = 100
+_FIRST_MOVES, _LATER_MOVES = 50, 150
 _MOST_CANDIDATES = 3
 _MOST_LEVELS = 5
 _MOST_SPLITS = 4
@@ -50,12 +52,17 @@ def _decide(goal: Goal, is_thorough: bool) -> tuple[Status, int]:
     if sum(each.width for each in goal.inputs) <= _MOST_TRIED_BITS:
         every = product(*(range(1 << each.width) for each in goal.inputs))
         return "refuted" if any(goal.tested(row).status == "refuted" for row in every) else "proved", cost
+    search, cost = LocalSearch(goal), 2 * cost
+    if search.run(_FIRST_MOVES).status == "refuted":
+        return "refuted", cost
     budget = Budget(allowed := 2 * EFFORT if is_thorough else 3 * _STEP_LIMIT)
     direct, verdict = Direct(goal, budget), UNDECIDED
     if any(each.op == "popcount" for each in goal.terms):
         verdict = direct.by_bitwise_normal_form()
     elif not direct.is_hard and not is_thorough:
         verdict = direct.by_bits(_EASY_LIMIT)
+    if verdict.status == "undecided":
+        verdict = search.run(_LATER_MOVES)
     if verdict.status == "undecided":
         verdict = thoroughly(goal, budget) if is_thorough else quickly(goal, budget, _STEP_LIMIT)
     return verdict.status, cost + allowed - budget.left
@@ -173,6 +180,11 @@ class Prover:
             return rebuilt(bit, [substituted(each, done, support) for each in bit.args])
 
         return list(map(inside, bits))
+
+    @staticmethod
+    def with_choices_made(value: Value, facts: Sequence[Value]) -> Value:
+        """Without the choices that the facts make."""
+        return substituted(value, *_truths(facts))
 
     def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
         """Each suspect is one of the facts, and is tried against the rest."""

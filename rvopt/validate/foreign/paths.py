@@ -114,7 +114,7 @@ class _Side(Side):
         super().__init__(source, cells.space.address, cells.space.xlen)
         self._cells = cells
 
-    def _computed(self, root: Term, values: dict[Term, Value]) -> Value:
+    def computed(self, root: Term, values: dict[Term, Value], as_written: bool = False) -> Value:
         for term in postorder([root], values):
             if term.args:
                 values[term] = self._cells.cuts.compute(

@@ -5,13 +5,17 @@
     promotion      IR with its private slots as values
     atomics, stack_guard
                    what the source's atomic operations and its stack protector must become
-    lifting        machine code as such IR, with `interface`, `control`, `instructions`, `frames` and `tables`
+    lifting        machine code as such IR, with `interface`, `instructions`, `frames` and `tables`
+    nodes, control, copies
+                   its control-flow graph, with what the compiler has duplicated folded again
     addresses      those of symbols and slots
     side           one of the two functions, ready to run on values
+    expansions, quotients
+                   the same value for an operator and for the formula that stands for it
     state, memory  where both have come on one path, and the accesses that one has made and the other not yet
     relations      which of their variables are equal
     joins, loops   the states at joins and at loop headers
-    following, effects, product
+    agenda, following, effects, induction, product
                    the run of both together
     timing         the same run, for constant-time code
 

@@ -22,7 +22,7 @@ _Behaviour = tuple[Hashable, tuple[Point, ...]]
 def folded(
     nodes: Mapping[Point, Node], origins: Sequence[int], fixups: Mapping[int, Fixup]
 ) -> Mapping[Point, Node]:
-    """With edges led to the first of each set of copies. `origins` has a number for each branch, by address."""
+    """With edges led to the first of each set of copies. `origins` numbers the branches, by address."""
     branches = sorted(point for point, node in nodes.items() if node.kind == "branch" and not point.callers)
     if len(branches) != len(origins) or len(set(origins)) == len(origins):
         return nodes
@@ -69,7 +69,12 @@ class _Code:
         if node.step.row.format == "pc-relative":
             call = self._nodes[node.successors[0]]
             is_pair = self._fixups.get(call.step.offset) == Fixup("pc_lo", "", point.offset)
-            if is_pair and op.result == RA and call.kind == "call" and call.step.op == Op("jalr", RA, (RA,), 0):
+            if (
+                is_pair
+                and op.result == RA
+                and call.kind == "call"
+                and call.step.op == Op("jalr", RA, (RA,), 0)
+            ):
                 return (op, fixup), tuple(map(self.past_jumps, call.successors))
             return None
         is_call = node.kind == "call" and op.result == RA and (op.name == "jalr" or fixup)
@@ -85,16 +90,18 @@ def _firsts(origins: Mapping[Point, int], behaviours: Mapping[Point, _Behaviour]
         if len(successors) == 1:
             before.setdefault(successors[0], []).append(point)
     sets = _alike({point: origin for point, origin in origins.items() if point in behaviours})
-    candidates = {}
+    candidates: dict[Point, int] = {}
     for number, members in enumerate(sets):
         candidates |= dict.fromkeys(members, number)
         sets += _alike({each: behaviours[each][0] for point in members for each in before.get(point, ())})
     classes = _bisimilar(candidates, behaviours)
     sets = _alike({point: classes[point] for point in origins if point in classes})
-    found = {}
+    found: dict[Point, Point] = {}
     for members in sets:
         found |= dict.fromkeys(members, min(members))
-        earlier = {each: classes[each] for point in members for each in before.get(point, ()) if each in classes}
+        earlier = {
+            each: classes[each] for point in members for each in before.get(point, ()) if each in classes
+        }
         sets += (its for its in _alike(earlier) if len({behaviours[each][1] for each in its}) > 1)
     return found
 

@@ -29,9 +29,8 @@ _MOST_BASES = 12
 class Matcher:
     """Each method says whether the code may go on. If not, the source has gone to another block first."""
 
-    def __init__(self, code: Side, follower: Follower, is_machine_code: bool) -> None:
+    def __init__(self, code: Side, follower: Follower) -> None:
         self.code, self.follower, self.prover = code, follower, follower.prover
-        self._is_machine_code = is_machine_code
         self._same_bases: dict[Value, Address] = {}
 
     def value(self, state: State, term: Term) -> Value:
@@ -105,7 +104,7 @@ class Matcher:
 
     def _answer(self, state: State, access: Load | Store, address: Address) -> bool:
         """Whether the source has made this access, or one that stands for it."""
-        memory, volatile = state.memory, None if self._is_machine_code else access.volatile
+        memory, volatile = state.memory, None if self.code.is_machine_code else access.volatile
         if isinstance(access, Store):
             if wanted := memory.pay(address, access.size, True, volatile):
                 found = resize(self.value(state, access.value), 8 * access.size)
@@ -135,6 +134,8 @@ class Matcher:
             if base.width != address.base.width or not (facts or base.support & address.base.support):
                 continue
             gap = subtract(address.base, base)
+            if facts and (chosen := self.prover.with_choices_made(gap, facts)).is_const:
+                return Address(base, signed(address.offset + chosen.data, base.width))
             distances = set(column(self.prover.simplified(gap, facts)))
             if len(distances) == 1 or (facts and base.support & address.base.support):
                 distance = (
@@ -202,7 +203,7 @@ class Matcher:
         )
         needed, given = at(wanted.arguments), at(call.arguments)
         self._passed(state, needed, given, "an argument")
-        if self._is_machine_code and not all(
+        if self.code.is_machine_code and not all(
             each in given for each in range(abi.STACK, max(needed, default=0))
         ):
             raise UnprovedError("a stack slot lies among the arguments")

@@ -94,6 +94,14 @@ class Follower:
         self.passed(state)
         return True
 
+    def is_at_a_constant(self, state: State) -> bool:
+        load = self.next_effect(state)
+        if not isinstance(load, Load) or load.volatile:
+            return False
+        return bool(
+            self.world.constant_bytes(Address(*split_constant(self.value(state, load.address))), load.size)
+        )
+
     def _facts_of(self, load: Load) -> Facts | None:
         """Only a store of one bit may have written what is loaded as one."""
         given = self.source.known.get(load.result)
@@ -201,6 +209,35 @@ class Follower:
         return next(
             (way for way in (True, False) if self.prover.seems(bit if way else invert(bit), facts)), None
         )
+
+    def goes_first(self, state: State, bit: Value | None, support: int) -> bool:
+        """Moves the source, which owes nothing in its block, unless its branch may be the code's."""
+        end = self.source.blocks[state.source.label].terminator
+        if isinstance(end, Switch):
+            goes = bool(self.value(state, end.value).support & support) or self.source.rejoins_at_once(
+                state.source.label
+            )
+        elif isinstance(end, Branch) and bit:
+            goes = evident(bit, state.known) is not None or self.source.rejoins_at_once(state.source.label)
+            if not goes and (bit.support & state.unmatched or state.laps):
+                goes = self.decide(state, bit) is not None
+        else:
+            goes = isinstance(end, Jump)
+        if goes:
+            self.advance(state)
+        return goes
+
+    def condition(self, state: State) -> Value | None:
+        end = self.source.blocks[state.source.label].terminator
+        while self.run_access(state):
+            pass
+        return is_set(self.value(state, end.condition)) if isinstance(end, Branch) else None
+
+    def is_at_its_end(self, state: State) -> bool:
+        """Whether the source may run to the end of its block."""
+        if state.waits or isinstance(self.source.blocks[state.source.label].terminator, Jump):
+            return not self.next_effect(state)
+        return self.owes_nothing(state)
 
     def cases(self, state: State, value: Value, end: Switch) -> Iterator[tuple[Value, Edge]]:
         """The ways that may be taken, each with its condition."""

@@ -168,6 +168,7 @@ class Header:
         close = {each: its for each, its in self._plan.items() if its[1].bit_count() >= min(each.width, 8)}
         lone = [each for each in unrelated(self._members, close) if each.width == each.term.width]
         derived: dict[Member, Term] = {}
+        known = [[dict(way.places[side].values) for way in ways] for side in (SOURCE, CODE)]
         for member in sorted(lone, key=lambda each: -each.side):
             other, found = self._sides[1 - member.side], [member.value(way) for way in ways]
             places = [way.places[1 - member.side] for way in ways]
@@ -178,7 +179,7 @@ class Header:
             steady = set(other.terms_over(set(other.live(*places[0].position)) - changing))
             for term in (each for each in terms if self._lessons.is_thorough or each not in steady):
                 if term.width == member.width and (member, term) not in self._lessons.wrong:
-                    wanted = [other.value(term, each.values) for each in places]
+                    wanted = [other.computed(term, each) for each in known[1 - member.side]]
                     if agreement(wanted, found, ways, self._prover).bit_count() == member.width:
                         derived[member], self._defined[member[:2]] = term, (member, term)
                         self._inputs[member[:2]] = [(1 - member.side, each) for each in variables(term)]

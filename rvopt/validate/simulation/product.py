@@ -1,25 +1,25 @@
 """Runs the code in its order of blocks, with the source following, and joins the paths wherever both meet.
 
-Each loop of the code is run again until its header's state admits every way back. Then, by induction, the
-code does on every run what the source does.
+Once each loop's header has a state that admits every way back, then by induction the code does on every run
+what the source does.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from heapq import heapify, heappop, heappush
 
 from rvopt.ir.function import Branch, Edge, Jump, Return, Switch
 from rvopt.validate.proof import UnprovedError
+from rvopt.validate.simulation.agenda import Agenda
 from rvopt.validate.simulation.effects import Matcher
 from rvopt.validate.simulation.expansions import Expansions
 from rvopt.validate.simulation.following import Follower, World
+from rvopt.validate.simulation.induction import Induction
 from rvopt.validate.simulation.joins import join
 from rvopt.validate.simulation.located import at
-from rvopt.validate.simulation.loops import Change, Header, Lessons
+from rvopt.validate.simulation.loops import Change
 from rvopt.validate.simulation.memory import Memory
+from rvopt.validate.simulation.quotients import Quotients
 from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Phase, Place, State, evident, plain, propagated
 from rvopt.verify.canonical.logic import invert, truth
@@ -27,59 +27,27 @@ from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, variable
 
-Position = tuple[int, int]  # A block's rank, and a place in it.
-_Waiting = dict[Position, dict[Position, list[State]]]  # By the code's position, and then the source's.
-_AFTER_THE_BLOCK = 1 << 30
-_MOST_TRIES = 24
-_MOST_HEADERS, _MOST_PASSES = 8, 3  # In one try: the states made at a header, and those that only pass it.
 _STEP_COST = 200  # In the budget's units.
 
 
-@dataclass
-class _Loop:
-    """One of the code's, while it is being run."""
-
-    header: int
-    before: _Waiting
-    failures: int
-    tries: int = 0
-    is_unsettled: bool = False
-    headers: int = 0
-    passes: Counter[Position] = field(default_factory=Counter)
-
-
 class Product:
-    def __init__(
-        self, source: Side, code: Side, world: World, prover: Prover, change: Change, is_machine_code: bool
-    ) -> None:
-        self.source, self.code, self.prover, self._change = source, code, prover, change
-        self._is_machine_code = is_machine_code
+    def __init__(self, source: Side, code: Side, world: World, prover: Prover, change: Change) -> None:
+        self.source, self.code, self.prover = source, code, prover
         source.expansions = Expansions(code.terms, source.word)
-        self.follower = Follower(source, world, prover, self._later, self._follow)
-        self.matcher = Matcher(code, self.follower, is_machine_code)
-        self._waiting: _Waiting = {}
-        self._heap: list[Position] = []
-        self._open: list[_Loop] = []
-        self._headers: dict[int, dict[Position, Header]] = {}
-        self._lessons: dict[int, dict[Position, Lessons]] = {}
-        self._passed: set[int] = set()  # Headers that are no place to stop, unless the source is at one too.
-        self._failures: list[UnprovedError] = []
+        if code.is_machine_code:
+            code.quotients = Quotients(source.terms, code.terms, code.word, prover)
+        self.agenda = Agenda(source.order, code.order)
+        self.follower = Follower(source, world, prover, self.agenda.later, self._follow)
+        self.matcher = Matcher(code, self.follower)
+        self._loops = Induction(code, self.follower, self.agenda, change)
 
     def run(self) -> None:
         """Raises UnprovedError unless the code simulates the source."""
         self._start()
-        order = self.code.order
-        while self._heap or self._open:
-            if self._open and (not self._heap or self._heap[0][0] > order.last[self._open[-1].header]):
-                self._close(self._open[-1])
-                continue
-            if self._failures and not self._open:
-                break
-            for header in order.headers[order.labels[self._heap[0][0]]][len(self._open) :]:
-                self._open.append(_Loop(header, _copied(self._waiting), len(self._failures)))
+        while self._loops.goes_on():
             self._next()
-        if self._failures:
-            raise self._failures[0]
+        if self.agenda.failures:
+            raise self.agenda.failures[0]
 
     def _start(self) -> None:
         source, code = self.source, self.code
@@ -98,29 +66,15 @@ class Product:
         for place, term in at(code.function.parameters).items():
             if term in live:
                 self.matcher.define(state, term, values.get(place) or variable(term.name, term.width))
-        self._later(state)
+        self.agenda.later(state)
 
     # The order of work.
-
-    def _later(self, state: State) -> None:
-        rank = self.code.order.rank
-        position = rank[state.code.label], state.code.index if state.phase is Phase.RUNNING else -1
-        if state.phase is Phase.RETURNING:
-            position = rank[state.latch], _AFTER_THE_BLOCK - rank[state.code.label]
-        if position not in self._waiting:
-            self._waiting[position] = {}
-            heappush(self._heap, position)
-        place = self.source.order.rank[state.source.label], state.source.index
-        self._waiting[position].setdefault(place, []).append(state)
 
     def _next(self) -> None:
         self.prover.budget.left -= _STEP_COST
         if self.prover.budget.left < 0:
             raise UnprovedError("its proof is too long")
-        here = self._waiting[self._heap[0]]
-        ways, others = here.pop(min(here)), [each[0].source.position for each in here.values()]
-        if not here:
-            del self._waiting[heappop(self._heap)]
+        ways, others = self.agenda.pop()
         groups: dict[Hashable, list[State]] = {}
         for way in ways:
             if way.phase is Phase.ENTERING:
@@ -132,7 +86,7 @@ class Product:
                     self._step(state)
             except UnprovedError as error:
                 if not self.prover.are_impossible(state.facts, state.suspects):
-                    self._failures.append(error)
+                    self.agenda.failures.append(error)
 
     def _joined(self, ways: list[State]) -> list[State]:
         if len(ways) == 1:
@@ -152,7 +106,7 @@ class Product:
             if effects and all(each.is_removable for each in effects):
                 for _ in effects:
                     self.follower.run_access(state)
-                self._later(state)
+                self.agenda.later(state)
                 return True
             return False
         if state.waits or (self.follower.next_effect(state) and not self._is_at_a_join(state)):
@@ -162,48 +116,11 @@ class Product:
         self.follower.advance(state)
         return True
 
-    def _close(self, loop: _Loop) -> None:
-        lessons = self._lessons.get(loop.header, {}).values()
-        has_failed = len(self._failures) > loop.failures
-        for each in lessons:
-            each.needs_ways = False
-        if has_failed and not loop.is_unsettled:
-            loop.is_unsettled = not all(each.is_thorough for each in lessons)
-            for each in lessons:
-                each.needs_ways, each.is_thorough = not each.ways and not each.is_thorough, True
-            if (
-                not loop.is_unsettled
-                and loop.header not in self._passed
-                and self._may_be_no_loop(loop.header)
-            ):
-                self._passed.add(loop.header)
-                loop.is_unsettled = True
-        if has_failed and loop.is_unsettled:  # What inner loops have learnt may be of this one's faults.
-            for label in self.code.order.body(loop.header)[1:]:
-                self._lessons.pop(label, None)
-                self._passed.discard(label)
-        self._headers.pop(loop.header, None)
-        if not loop.is_unsettled:
-            self._open.pop()
-            return
-        if loop.tries == _MOST_TRIES:
-            raise UnprovedError("no invariant was found for a loop")
-        loop.tries, loop.is_unsettled, loop.headers, loop.passes = loop.tries + 1, False, 0, Counter()
-        del self._failures[loop.failures :]
-        self._waiting = _copied(loop.before)
-        self._heap = list(self._waiting)
-        heapify(self._heap)
-
-    def _may_be_no_loop(self, header: int) -> bool:
-        return any(
-            index or label not in self.source.order.last for label, index in self._lessons.get(header, ())
-        )
-
     # The code's moves.
 
     def _step(self, state: State) -> None:
         if state.phase is not Phase.RUNNING:
-            (self._enter if state.phase is Phase.ENTERING else self._return)(state)
+            (self._loops.enter if state.phase is Phase.ENTERING else self._loops.come_back)(state)
             return
         block = self.code.blocks[state.code.label]
         while state.code.index < len(block.effects):
@@ -252,7 +169,7 @@ class Product:
         """Before a join, both sides pass the branches that this way alone has settled."""
         position = state.source.position
         if not self._is_at_a_join(state) or self._lead(state):
-            self._later(state) if state.source.position == position else self._follow(state)
+            self.agenda.later(state) if state.source.position == position else self._follow(state)
 
     def _is_at_a_join(self, state: State) -> bool:
         is_first = not state.code.index and state.phase is Phase.RUNNING
@@ -287,46 +204,17 @@ class Product:
             state.phase = Phase.RETURNING if order.is_inside(origin, edge.target) else Phase.ENTERING
             state.latch = origin
 
-    def _source_goes_first(self, state: State, bit: Value | None, support: int) -> bool:
-        """Moves the source, which owes nothing in its block, unless its branch may be the code's."""
-        follower, end = self.follower, self.source.blocks[state.source.label].terminator
-        if isinstance(end, Switch):
-            goes = bool(follower.value(state, end.value).support & support) or self.source.rejoins_at_once(
-                state.source.label
-            )
-        elif isinstance(end, Branch) and bit:
-            goes = evident(bit, state.known) is not None or self.source.rejoins_at_once(state.source.label)
-            if not goes and (bit.support & state.unmatched or state.laps):
-                goes = follower.decide(state, bit) is not None
-        else:
-            goes = isinstance(end, Jump)
-        if goes:
-            follower.advance(state)
-        return goes
-
-    def _source_condition(self, state: State) -> Value | None:
-        end = self.source.blocks[state.source.label].terminator
-        while self.follower.run_access(state):
-            pass
-        return is_set(self.follower.value(state, end.condition)) if isinstance(end, Branch) else None
-
-    def _is_at_its_end(self, state: State) -> bool:
-        """Whether the source may run to the end of its block."""
-        if state.waits or isinstance(self.source.blocks[state.source.label].terminator, Jump):
-            return not self.follower.next_effect(state)
-        return self.follower.owes_nothing(state)
-
     def _branch(self, state: State, end: Branch) -> None:
         follower, prover, bit = self.follower, self.prover, is_set(self.matcher.value(state, end.condition))
-        if self._owes_laps(state, end):
+        if self._loops.owes_laps(state, end):
             follower.advance(state)
             return
         way = plain(bit, state, prover) if state.leads else propagated(bit, state.known)
         is_evident = way is not None and not state.leads & bit.support
         is_select = way is None and self.code.rejoins_at_once(state.code.label)
-        if way is None and self._is_at_its_end(state) and not (is_select and state.waits):
+        if way is None and self.follower.is_at_its_end(state) and not (is_select and state.waits):
             before = state.copy() if follower.next_effect(state) else state
-            wanted, own = self._source_condition(state), self.source.blocks[state.source.label].terminator
+            wanted, own = self.follower.condition(state), self.source.blocks[state.source.label].terminator
             if (
                 wanted
                 and isinstance(own, Branch)
@@ -346,7 +234,7 @@ class Product:
                         self._both(state.copy(), wanted, own.then, edges[0])
                         self._both(state, invert(wanted), own.otherwise, edges[1])
                         return
-            if not state.waits and self._source_goes_first(state, wanted, bit.support):
+            if not state.waits and self.follower.goes_first(state, wanted, bit.support):
                 return
             if not (wanted and wanted.support & bit.support):
                 state = before
@@ -365,16 +253,6 @@ class Product:
         state.unmatched |= bit.support
         self._split(state, [(bit, end.then), (invert(bit), end.otherwise)])
 
-    def _owes_laps(self, state: State, end: Branch) -> bool:
-        """At the exit test of an unrolled loop, whether the source has yet to reach the last copy's."""
-        for label, inner, laps in state.laps:
-            if not all(self.code.order.is_inside(each.target, label) for each in (end.then, end.otherwise)):
-                header = self._headers[label].get((inner, 0))
-                is_short = header and laps < header.trips - 1
-                state.waits &= not (header and header.trips > 1 and laps < header.trips)
-                return bool(is_short) and self.follower.owes_nothing(state)
-        return False
-
     def _both(self, state: State, bit: Value, source_edge: Edge, code_edge: Edge) -> None:
         state.assume(bit)
         if self.follower.enter(state, source_edge):
@@ -385,7 +263,7 @@ class Product:
             self._take(state, edge)
         except UnprovedError as error:
             if not self.prover.are_impossible(state.facts, state.suspects):
-                self._failures.append(error)
+                self.agenda.failures.append(error)
 
     def _split(self, state: State, ways: list[tuple[Value, Edge]]) -> None:
         for bit, edge in ways:
@@ -417,12 +295,12 @@ class Product:
 
     def _switch(self, state: State, end: Switch) -> None:
         value = self.prover.simplified(self.matcher.value(state, end.value), state.facts)
-        if not value.is_const and self._is_at_its_end(state) and not state.waits:
-            wanted = self._source_condition(state)
+        if not value.is_const and self.follower.is_at_its_end(state) and not state.waits:
+            wanted = self.follower.condition(state)
             if wanted and wanted.support & value.support:  # It is the test of the range.
                 self.follower.advance(state)
                 return
-            if self._source_goes_first(state, wanted, value.support):
+            if self.follower.goes_first(state, wanted, value.support):
                 return
         state.unmatched |= value.support
         self._split(state, self._open_cases(state, value, end))
@@ -431,103 +309,3 @@ class Product:
         """Cases that the source has already taken for one are kept together."""
         ways = list(self.follower.cases(state, value, end))
         return [(truth(True), ways[0][1])] if len({edge for _, edge in ways}) == 1 else ways
-
-    # Loops.
-
-    def _is_bulk_loop(self, state: State) -> bool:
-        """Whether the code's loop may copy or fill a fixed number of bytes. It is then run in full."""
-        order, window = self.code.order, state.memory.window
-        if order.last[state.code.label] != order.rank[state.code.label]:
-            return False
-        return bool(window and len(window[0].contents) > 16) or (
-            state.phase is Phase.ENTERING and not state.waits and bool(self.follower.bulk_size(state))
-        )
-
-    def _enter(self, state: State) -> None:
-        source = self.source
-        if self._is_bulk_loop(state):
-            state.phase = Phase.RUNNING
-            self._later(state)
-            return
-        if (
-            not state.waits
-            and self._is_at_its_end(state)
-            and any(each in source.order.last for each in source.reaches_silently(state.source.label))
-        ):
-            saved = state.copy()
-            if self._source_goes_first(state, self._source_condition(state), 0):
-                return
-            state = saved
-        # Merging equal tails can make a cycle that no run goes round.
-        is_once = (
-            not source.order.headers[state.source.label]
-            or not state.is_in_new_loop
-            or state.code.label in self._passed
-        )
-        passes = self._loop_at(state.code.label).passes
-        if is_once and not state.waits and passes[state.source.position] < _MOST_PASSES:
-            passes[state.source.position] += 1
-            state.phase = Phase.RUNNING
-            self._later(state)
-        else:
-            self._generalize(state)
-
-    def _generalize(self, state: State) -> None:
-        label, position, loop = state.code.label, state.source.position, self._loop_at(state.code.label)
-        if (loop.headers or not state.waits) and self.prover.are_impossible(state.facts, state.suspects):
-            return
-        loop.headers += 1
-        if loop.headers > _MOST_HEADERS:
-            raise UnprovedError("a loop of the code answers to none of the source's")
-        lessons = self._lessons.setdefault(label, {}).setdefault(
-            position, Lessons(needs_ways=self._is_machine_code)
-        )
-        others = (self.source.order.headers[each] for each, _ in self._headers.get(label, ()))
-        lessons.shared = [each[-1] for each in others if each]
-        for _ in range(_MOST_TRIES):
-            header = Header(state, lessons, (self.source, self.code), self.prover, self._change)
-            if header.admits(state, is_entry=True):
-                self._headers.setdefault(label, {})[position] = header
-                self._later(header.state.copy())
-                return
-        raise UnprovedError("no invariant was found for a loop")
-
-    def _loop_at(self, header: int) -> _Loop:
-        return next(each for each in self._open if each.header == header)
-
-    def _return(self, state: State) -> None:
-        follower, label = self.follower, state.code.label
-        if self._is_bulk_loop(state):
-            state.phase = Phase.RUNNING
-            self._later(state)
-            return
-        headers = self._headers.get(label, {})
-        header, laps = (
-            headers.get(state.source.position),
-            next((n for each, _, n in state.laps if each == label), 0),
-        )
-        if header and state.has_moved and laps == header.trips:
-            state.memory.forget()
-            self._loop_at(label).is_unsettled |= not header.admits(state)
-            return
-        here, index = state.source.position
-        is_behind = any(each == here and at > index for each, at in headers)
-        if is_behind and follower.owes_nothing(state) and follower.run_access(state):
-            self._later(state)
-            return
-        wanted = {each for each, _ in headers}
-        is_short = any(laps < each.trips for each in headers.values()) or not state.has_moved
-        is_near = not wanted.isdisjoint(self.source.reaches_silently(here)) and not (
-            state.waits and here not in wanted
-        )
-        if follower.owes_nothing(state) and (is_short or (is_near and not header)):
-            follower.advance(state)
-        elif not state.has_moved or header:
-            raise UnprovedError("the code goes round a loop that the source does not")
-        else:
-            state.phase, state.laps = Phase.ENTERING, tuple(each for each in state.laps if each[0] != label)
-            self._later(state)
-
-
-def _copied(waiting: _Waiting) -> _Waiting:
-    return {x: {y: [way.copy() for way in ways] for y, ways in here.items()} for x, here in waiting.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Effect, Load
@@ -13,6 +13,7 @@ from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.expansions import Expansions, operand
 from rvopt.validate.simulation.located import Located
 from rvopt.validate.simulation.order import Order
+from rvopt.validate.simulation.quotients import Quotients
 from rvopt.verify.canonical.linear import resize, subtract, truncate
 from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.terms import compute
@@ -29,10 +30,13 @@ def is_silent(effect: Effect) -> bool:
 
 
 class Side:
-    def __init__(self, located: Located, address: Callable[[Term], Value], word: int) -> None:
+    def __init__(
+        self, located: Located, address: Callable[[Term], Value], word: int, is_machine_code: bool = False
+    ) -> None:
         """`address` gives that of a symbol or a slot."""
         self.function, self.known, self.has_frame = located.function, located.known, located.has_frame
         self.blocks, self.word, self._address = located.function.blocks, word, address
+        self.is_machine_code = is_machine_code
         self.order = Order(successors(self.function))
         self.home = definitions(self.function)
         self._variables = list(self.home)
@@ -52,6 +56,7 @@ class Side:
         self._find_live()
         self._live: dict[tuple[int, int], list[Term]] = {}
         self.expansions: Expansions | None = None
+        self.quotients: Quotients | None = None
         self._values: dict[Term, Value] = {}
         self._installed: Environment | None = None
         self._reach: dict[int, set[int]] = {}
@@ -116,16 +121,20 @@ class Side:
             for each, value in environment.items():
                 if self._values.get(each) is not value:
                     self._set(each, value)
-        return self._values.get(term) or self._computed(term, self._values)
+        return self._values.get(term) or self.computed(term, self._values)
 
-    def _computed(self, root: Term, values: dict[Term, Value]) -> Value:
+    def computed(self, root: Term, values: dict[Term, Value], as_written: bool = False) -> Value:
+        """`values` has those of its variables, and gets those of its parts."""
         for term in postorder([root], values):
             if term.args:
                 args = [values[arg] for arg in term.args]
                 values[term] = plain = compute(term.op, term.width, args, self.word)
                 if self.expansions and term.op in _EXPANDED and (form := self.expansions.of(term, args)):
-                    values[term] = self._computed(form, {operand(term): args[0]})
+                    values[term] = self.computed(form, {operand(term): args[0]})
                     values[term].share_facts(plain)
+                elif self.quotients and term in self.quotients.dividends and not as_written:
+                    evaluate = partial(self.computed, as_written=True)
+                    values[term] = self.quotients.of(term, values, evaluate) or plain
             else:
                 values[term] = constant(term.value, term.width) if term.is_const else self._address(term)
         return values[root]
@@ -203,7 +212,7 @@ class Side:
         }
         allowed, found = sum(each.support for each in steady), {}
         for index, parameter in enumerate(self.blocks[header].parameters):
-            following = {self._computed(edge.arguments[index], self._generic) for edge in back}
+            following = {self.computed(edge.arguments[index], self._generic) for edge in back}
             if parameter not in environment or len(following) != 1:
                 continue
             old, new = self._generic[parameter], following.pop()

@@ -152,9 +152,9 @@ def _advance(matcher: Matcher, state: State, what: str) -> None:
 
 
 class TimedProduct(Product):
-    def run_timed(self, exposed: Exposed, is_machine_code: bool) -> None:
+    def run_timed(self, exposed: Exposed) -> None:
         """Both the source and `exposed` are from `as_source`."""
-        self.matcher = matcher = _TimedMatcher(self.code, self.follower, is_machine_code)
+        self.matcher = matcher = _TimedMatcher(self.code, self.follower)
         terms = set(self.source.terms)
         matcher.exposed = {label: [x for x in each if x in terms] for label, each in exposed.items()}
         self.run()
