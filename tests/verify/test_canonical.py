@@ -51,6 +51,17 @@ def number(random, width):
     return random.choice([0, 1, -1, 1 << low, run, run << low, ~run, random.getrandbits(width), low, -low])
 
 
+def clamped(random, x):
+    """Minima and maxima of it, and near misses."""
+    made = [x]
+    for _ in range(3):
+        limit, tested = number(random, x.width), random.choice([x, made[-1]])
+        test = compare(random.choice(["slt", "sle", "ult", "ule"]), tested, const(limit, x.width))
+        arms = [made[-1], const(limit + random.choice([0, 0, 1, -1]), x.width)]
+        made += [test, select(test, *random.sample(arms, 2))]
+    return made[1:]
+
+
 def random_term(random, leaves, steps):
     made = list(leaves)
 
@@ -65,7 +76,9 @@ def random_term(random, leaves, steps):
     for _ in range(steps):
         width, kind = random.choice(widths), random.random()
         x, y = pick(width), pick(width)
-        if kind < 0.7:
+        if kind < 0.08:
+            made += clamped(random, x)
+        elif kind < 0.7:
             op = random.choice(BINARY if kind < 0.6 else RARE)
             is_fixed = op in ("shl", "lshr", "ashr") and random.random() < 0.8
             made.append(apply(op, x, random.randrange(width) if is_fixed else y))
@@ -130,6 +143,10 @@ byte = [apply("lshr", x, 8 * at) & 255 for at in range(4)]
 wide, both, count = resize(x, 64, "sext"), concat(x, y), resize(z & 63, 64)
 
 
+def clamp(term, least, most):
+    return apply("smin", apply("smax", term, least), most)
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [
@@ -145,6 +162,10 @@ wide, both, count = resize(x, 64, "sext"), concat(x, y), resize(z & 63, 64)
         (both ^ apply("lshr", both, count) << count, both & ~(const(-1, 64) << count)),
         (apply("mulhu", x & 0xFFFF, const(365 << 18, 32)), apply("lshr", (x & 0xFFFF) * 365, 14)),
         (apply("sdiv", both, const(2, 64)), apply("ashr", both + apply("lshr", both, 63), 1)),
+        (clamp(x + y, -32768, 32767), apply("smax", apply("smin", x + y, 32767), -32768)),
+        (apply("signext", clamp(x + y, -128, 127), 8), clamp(x + y, -128, 127)),
+        (select(compare("sle", x, 99), apply("smax", x, 0), const(99, 32)), clamp(x, 0, 99)),
+        (compare("ult", (x + y) << 16, 77 << 16), compare("ult", resize(x + y, 16), 77)),
         (x - (y & resize(compare("slt", y, z), 32, "sext")), select(compare("sge", y, z), x, x - y)),
     ],
 )

@@ -28,7 +28,14 @@ from rvopt.verify.canonical.linear import (
     with_bits,
 )
 from rvopt.verify.canonical.products import shift
-from rvopt.verify.canonical.value import BUILDERS, Bounds, Value, by_number, constant, node
+from rvopt.verify.canonical.thresholds import (
+    Threshold,
+    compared_inside,
+    may_be_lower,
+    span_of_choice,
+    threshold,
+)
+from rvopt.verify.canonical.value import BUILDERS, Bounds, Value, any_within, by_number, constant, node
 
 _LATTICE = ("and", "or")
 _TRUTH_TABLES, _MAJORITY = (0b10101010, 0b11001100, 0b11110000), 0b11101000  # Of three variables.
@@ -197,17 +204,32 @@ def select(bit: Value, then: Value, otherwise: Value) -> Value:
         return select(bit, then, otherwise.args[2])
     if (other := _same_extreme(bit, then, otherwise)) is not bit:
         return select(other, then, otherwise)
+    least, most = min(then.least, otherwise.least), max(then.most, otherwise.most)
+    if test := threshold(bit):
+        if sorted_choice := _by_rising_limits(bit, test, then, otherwise):
+            return sorted_choice
+        least, most = span_of_choice(test, then, otherwise, *test.domain)
     if factored := _factored(bit, then, otherwise):
         return factored
-    narrow, is_signed = _narrowest((then, otherwise))
+    bounds = then.may_be_one | otherwise.may_be_one, then.ones & otherwise.ones, least, most
+    narrow, is_signed = _narrowest([any_within(width, bounds)])
     if narrow < width:
-        return resize(select(bit, truncate(then, narrow), truncate(otherwise, narrow)), width, is_signed)
+        found = select(bit, truncate(then, narrow), truncate(otherwise, narrow))
+        if -1 << narrow - 1 <= least and most < 1 << narrow - 1:
+            found.share_facts(any_within(narrow, (-1, 0, least, most)))
+        return resize(found, width, is_signed)
+    return node("select", width, (bit, then, otherwise), None, lambda: bounds)
 
-    def bounds() -> Bounds:
-        least, most = min(then.least, otherwise.least), max(then.most, otherwise.most)
-        return then.may_be_one | otherwise.may_be_one, then.ones & otherwise.ones, least, most
 
-    return node("select", width, (bit, then, otherwise), None, bounds)
+def _by_rising_limits(bit: Value, test: Threshold, then: Value, otherwise: Value) -> Value | None:
+    """Nested tests of one value start from the lowest, and each limit is as low as it can be."""
+    inner = threshold(then.args[0]) if then.op == "select" else None
+    if inner and inner.is_like(test) and inner.limit < test.limit:
+        return select(then.args[0], then.args[1], select(bit, then.args[2], otherwise))
+    if may_be_lower(test, then, otherwise):
+        lower = constant(test.limit - 1, test.value.width)
+        return select((less if test.is_signed else below)(test.value, lower), then, otherwise)
+    return None
 
 
 def _same_extreme(bit: Value, then: Value, otherwise: Value) -> Value:
@@ -216,8 +238,6 @@ def _same_extreme(bit: Value, then: Value, otherwise: Value) -> Value:
         return bit
     x, y = bit.args
     other = otherwise if x is then else then
-    if y.is_const and other.is_const and y.data == other.data + 1 and y.least > other.least:
-        return (below if bit.op == "ult" else less)(x, other)
     if y is other and not y.is_const and x.number > y.number:
         swapped = (below if bit.op == "ult" else less)(y, x)
         return invert(swapped) if swapped.args == (y, x) else bit
@@ -320,6 +340,10 @@ def below(x: Value, y: Value) -> Value:
         return truth(x is not y and x_most < y_least)
     if x.is_const:
         return invert(below(y, constant(x.data + 1, x.width)))
+    if y.is_const and (inside := compared_inside(x, False, y.data)):
+        return below(inside, y)
+    if halves := _upper_halves(x, y):
+        return below(*halves)
     if y.is_const and not y.data & y.data - 1:
         low = y.data.bit_length() - 1
         return is_zero(extract(x, low, x.width - low))
@@ -338,6 +362,17 @@ def below(x: Value, y: Value) -> Value:
     return node("ult", 1, (x, y), None)
 
 
+def _upper_halves(x: Value, y: Value) -> tuple[Value, Value] | None:
+    """If they compare as the two do. A constant is rounded up, unless that changes its sign."""
+    half = x.width // 2
+    low = (1 << half) - 1
+    if x.width < 16 or x.width != standard(x.width) or x.may_be_one & low:
+        return None
+    if y.is_const and not (y.data + low ^ y.data) >> x.width - 1:
+        return extract(x, half, half), constant(y.data + low >> half, half)
+    return None if y.may_be_one & low else (extract(x, half, half), extract(y, half, half))
+
+
 def _rank(value: Value) -> tuple[int, list[int], int]:
     terms, number = form_of(value)
     return len(terms), sorted(atom.number for atom in terms), number & (1 << value.width) - 1
@@ -347,10 +382,14 @@ def less(x: Value, y: Value) -> Value:
     """Signed."""
     if x is y or x.most < y.least or x.least >= y.most:
         return truth(x is not y and x.most < y.least)
-    if x.least >= 0 and y.least >= 0:
-        return below(x, y)
     if x.is_const:
         return invert(less(y, constant(x.data + 1, x.width)))
+    if y.is_const and (inside := compared_inside(x, True, y.least)):
+        return less(inside, y)
+    if x.least >= 0 and y.least >= 0:
+        return below(x, y)
+    if halves := _upper_halves(x, y):
+        return less(*halves)
     if y.is_const and not y.data:
         return bit_of(x, x.width - 1)
     narrow = standard(max(x.signed_bits, y.signed_bits))

@@ -135,6 +135,11 @@ def anything(width: int) -> Bounds:
     return (1 << width) - 1, 0, -(1 << width - 1), (1 << width - 1) - 1
 
 
+def any_within(width: int, bounds: Bounds) -> Value:
+    """It only has facts, and is no operand."""
+    return Value("", width, (), None, tightened(width, *bounds))
+
+
 def at_most(most: int, width: int) -> Bounds:
     """Of an unsigned number."""
     return anything(width) if most >> width - 1 else (-1, 0, 0, most)

@@ -94,12 +94,14 @@ class Follower:
         self.passed(state)
         return True
 
-    def is_at_a_constant(self, state: State) -> bool:
+    def is_at_a_known_load(self, state: State) -> bool:
+        """The code may have made it already, since it needed no answer."""
         load = self.next_effect(state)
         if not isinstance(load, Load) or load.volatile:
             return False
-        return bool(
-            self.world.constant_bytes(Address(*split_constant(self.value(state, load.address))), load.size)
+        address = Address(*split_constant(self.value(state, load.address)))
+        return all(state.memory.source_bytes(address, load.size)) or bool(
+            self.world.constant_bytes(address, load.size)
         )
 
     def _facts_of(self, load: Load) -> Facts | None:
@@ -210,7 +212,7 @@ class Follower:
             (way for way in (True, False) if self.prover.seems(bit if way else invert(bit), facts)), None
         )
 
-    def goes_first(self, state: State, bit: Value | None, support: int) -> bool:
+    def goes_first(self, state: State, bit: Value | None, support: int, may_fork: bool = True) -> bool:
         """Moves the source, which owes nothing in its block, unless its branch may be the code's."""
         end = self.source.blocks[state.source.label].terminator
         if isinstance(end, Switch):
@@ -218,7 +220,9 @@ class Follower:
                 state.source.label
             )
         elif isinstance(end, Branch) and bit:
-            goes = evident(bit, state.known) is not None or self.source.rejoins_at_once(state.source.label)
+            goes = evident(bit, state.known) is not None or (
+                may_fork and self.source.rejoins_at_once(state.source.label)
+            )
             if not goes and (bit.support & state.unmatched or state.laps):
                 goes = self.decide(state, bit) is not None
         else:

@@ -111,13 +111,11 @@ class Induction:
             state.phase = Phase.RUNNING
             self.agenda.later(state)
             return
+        while not state.waits and self._leads_to_a_loop(state) and self.follower.is_at_a_known_load(state):
+            self.follower.run_access(state)
         # The IR passes drop loads, but only the code generator moves a header to before some.
         may_go = self.follower.is_at_its_end if self.code.is_machine_code else self.follower.owes_nothing
-        if (
-            not state.waits
-            and may_go(state)
-            and any(each in source.order.last for each in source.reaches_silently(state.source.label))
-        ):
+        if not state.waits and may_go(state) and self._leads_to_a_loop(state):
             saved = state.copy()
             if self.follower.goes_first(state, self.follower.condition(state), 0):
                 return
@@ -138,13 +136,18 @@ class Induction:
         else:
             self._generalize(state)
 
+    def _leads_to_a_loop(self, state: State) -> bool:
+        return any(
+            each in self.source.order.last for each in self.source.reaches_silently(state.source.label)
+        )
+
     def _run_early_loads(self, state: State) -> None:
-        """Where the code's header lies after the first loads of the source's, and these needed no answer."""
+        """Where the code's header lies after the first loads of the source's."""
         own, wanted = (
             self.code.blocks[state.code.label].effects,
             self.source.blocks[state.source.label].effects,
         )
-        while len(wanted) - state.source.index > len(own) and self.follower.is_at_a_constant(state):
+        while len(wanted) - state.source.index > len(own) and self.follower.is_at_a_known_load(state):
             self.follower.run_access(state)
             state.waits = True
 

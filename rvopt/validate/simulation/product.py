@@ -234,7 +234,9 @@ class Product:
                         self._both(state.copy(), wanted, own.then, edges[0])
                         self._both(state, invert(wanted), own.otherwise, edges[1])
                         return
-            if not state.waits and self.follower.goes_first(state, wanted, bit.support):
+            # The code generator makes branches of selects, but seldom the reverse.
+            is_own = is_select and self.code.is_machine_code
+            if not state.waits and follower.goes_first(state, wanted, bit.support, not is_own):
                 return
             if not (wanted and wanted.support & bit.support):
                 state = before
