@@ -35,7 +35,7 @@ class Product:
         self.source, self.code, self.prover = source, code, prover
         source.expansions = Expansions(code.terms, source.word)
         if code.is_machine_code:
-            code.quotients = Quotients(source.terms, code.terms, code.word, prover)
+            code.quotients = Quotients(source.terms, code.terms, code.word, prover, source.computed)
         self.agenda = Agenda(source.order, code.order)
         self.follower = Follower(source, world, prover, self.agenda.later, self._follow)
         self.matcher = Matcher(code, self.follower)

@@ -6,34 +6,34 @@ computed, and takes the value of the division.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from rvopt.rewrite.facts import Facts
-from rvopt.rewrite.term import Term
+from rvopt.rewrite.term import Term, apply, compare, resize, var
 from rvopt.verify.canonical.columns import column
-from rvopt.verify.canonical.linear import resize
 from rvopt.verify.canonical.products import DIVISIONS
 from rvopt.verify.canonical.sweeping import Prover
-from rvopt.verify.canonical.terms import compute
-from rvopt.verify.canonical.value import Value, constant, variable
+from rvopt.verify.canonical.value import Value, variable
 
 _FARTHEST = 4  # Operations between a dividend and its multiplication.
 _DEEPEST = 12  # And between it and the quotient.
-_Division = tuple[str, int, int, bool]  # The operator, its width, the divisor, and the result's extension.
 Evaluate = Callable[[Term, dict[Term, Value]], Value]
 
 
 class Quotients:
-    def __init__(self, source: Iterable[Term], code: Sequence[Term], word: int, prover: Prover) -> None:
-        self._word, self._prover = word, prover
-        self._divisions = dict.fromkeys(
-            (term.op[0] + "div", term.width, term.args[1].value, is_signed)
+    def __init__(
+        self, source: Iterable[Term], code: Sequence[Term], word: int, prover: Prover, meaning: Evaluate
+    ) -> None:
+        """`meaning` gives the value that a term has in the source."""
+        self._x, self._prover, self._meaning = var("x", word), prover, meaning
+        self._candidates = dict.fromkeys(
+            each
             for term in source
             if term.op in DIVISIONS and term.width <= word and term.args[1].is_const and term.args[1].value
-            for is_signed in (True, False)
+            for each in _derived(term, self._x)
         )
-        self.dividends = _formulas(code, word) if self._divisions else {}
-        self._found: dict[tuple[Term, Term, Facts], _Division | None] = {}
+        self.dividends = _formulas(code, word) if self._candidates else {}
+        self._found: dict[tuple[Term, Term, Facts], Term | None] = {}
 
     def of(self, term: Term, values: Mapping[Term, Value], evaluate: Evaluate) -> Value | None:
         """`evaluate` gives a term's value with no help from here."""
@@ -41,22 +41,25 @@ class Quotients:
             if (x := values.get(dividend)) and not x.is_const:
                 if (key := (term, dividend, x.facts)) not in self._found:
                     generic = variable("dividend", x.width, x.facts)
-                    self._found[key] = self._division(evaluate(term, {dividend: generic}), generic)
-                if division := self._found[key]:
-                    return self._quotient(division, x)
+                    self._found[key] = self._equal_to(evaluate(term, {dividend: generic}), generic)
+                if found := self._found[key]:
+                    return self._meaning(found, {self._x: x})
         return None
 
-    def _division(self, formula: Value, x: Value) -> _Division | None:
-        for division in self._divisions:
-            quotient = self._quotient(division, x)
-            if column(quotient) == column(formula) and self._prover.equal(quotient, formula):
-                return division
+    def _equal_to(self, formula: Value, x: Value) -> Term | None:
+        for candidate in self._candidates if not formula.is_const else ():
+            value = self._meaning(candidate, {self._x: x})
+            if column(value) == column(formula) and self._prover.equal(value, formula):
+                return candidate
         return None
 
-    def _quotient(self, division: _Division, x: Value) -> Value:
-        op, width, divisor, is_signed = division
-        found = compute(op, width, (resize(x, width), constant(divisor, width)), self._word)
-        return resize(found, self._word, is_signed)
+
+def _derived(division: Term, x: Term) -> Iterator[Term]:
+    """The words that a multiplication may stand for: the quotient, and whether there is a remainder."""
+    operands = resize(x, division.width), division.args[1]
+    yield from (resize(apply(division.op[0] + "div", *operands), x.width, each) for each in ("sext", "zext"))
+    if division.op.endswith("rem"):
+        yield from (compare(each, apply(division.op, *operands), 0, x.width) for each in ("eq", "ne"))
 
 
 def _formulas(terms: Sequence[Term], word: int) -> dict[Term, list[Term]]:
