@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rvopt.rewrite.term import Term, apply, compare, concat, mask, resize
-from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict
+from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Goal, Verdict, is_input
 
 _LEAST_BITS = 8
 
@@ -54,3 +54,23 @@ def _abstracted(
     # A counterexample to the general goal need not be one to the goal.
     claims = (*lemmas, Goal(general.left, general.right, given))
     return PROVED if all(decide(claim).status == "proved" for claim in claims) else UNDECIDED
+
+
+def by_quotients(goal: Goal, decide: Callable[[Goal], Verdict]) -> Verdict:
+    """An input that is both multiplied and divided becomes a multiple of the divisor plus a remainder.
+
+    What the multiplier makes of the divisor then wraps to a small number.
+    """
+    factors = {term.args[0] for term in goal.terms if term.op == "mul" and term.args[1].is_const}
+    for term in (each for each in goal.terms if each.op == "urem" and each.args[1].is_const):
+        (dividend, divisor), d = term.args, term.args[1].value
+        x = dividend.args[0] if dividend.op == "zext" else dividend
+        if d > 2 and dividend in factors and is_input(x):
+            quotient, remainder = goal.fresh(0, term.width), goal.fresh(1, term.width)
+            whole, (most, rest) = quotient * d + remainder, divmod(mask(x.width), d)
+            general = goal.substituted({x: resize(whole, x.width), dividend: whole, term: remainder})
+            fits = compare("ult", quotient, most) | compare("ule", remainder, rest)
+            known = compare("ule", quotient, most) & compare("ult", remainder, divisor) & fits
+            claim = Goal(general.left, general.right, compare("ne", general.given, 0) & known)
+            return PROVED if decide(claim).status == "proved" else UNDECIDED
+    return UNDECIDED

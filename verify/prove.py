@@ -12,7 +12,7 @@ from rvopt.rewrite.term import Term, postorder, transform
 from rvopt.verify.cases import by_cases
 from rvopt.verify.direct import Direct
 from rvopt.verify.goal import PROVED, TRUE, UNDECIDED, Budget, Goal, Status, Verdict, first_decided, is_input
-from rvopt.verify.inverses import by_inverses
+from rvopt.verify.inverses import by_inverses, by_quotients
 from rvopt.verify.positions import at_any_position
 from rvopt.verify.samples import by_samples
 from rvopt.verify.separation import with_plain_operands, without_divisions
@@ -51,6 +51,7 @@ def quickly(goal: Goal, budget: Budget, limit: int = _FIRST_LIMIT) -> Verdict:
         direct = Direct(goal, budget)
         yield direct.by_normal_form()
         yield by_inverses(goal, lambda each: _whole(each, budget, limit))
+        yield by_quotients(goal, lambda each: _whole(each, budget, limit))
         yield direct.by_queries(limit)
         yield direct.by_bitwise_normal_form()
 

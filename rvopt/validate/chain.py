@@ -31,6 +31,7 @@ from rvopt.validate.simulation.located import (
     with_variadic_saves,
 )
 from rvopt.validate.simulation.loops import Change
+from rvopt.validate.simulation.narrowing import narrowed
 from rvopt.validate.simulation.product import Product
 from rvopt.validate.simulation.promotion import promoted
 from rvopt.validate.simulation.side import Side, is_silent
@@ -240,6 +241,8 @@ class Chain:
 
         word = self.target.xlen
         with deep_recursion():
+            if word == 64 and not self._is_timed:
+                source, code = narrowed(source), narrowed(code)
             sides = (
                 Side(source, addresses(is_read), word),
                 Side(code, addresses(False), word, machine is not None),

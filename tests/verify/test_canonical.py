@@ -80,6 +80,7 @@ def random_term(random, leaves, steps):
             made += clamped(random, x)
         elif kind < 0.7:
             op = random.choice(BINARY if kind < 0.6 else RARE)
+            op += "32" * (op == "rotl" and width == 64 and random.getrandbits(1))
             is_fixed = op in ("shl", "lshr", "ashr") and random.random() < 0.8
             made.append(apply(op, x, random.randrange(width) if is_fixed else y))
         elif kind < 0.85:

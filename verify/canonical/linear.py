@@ -47,6 +47,8 @@ def field(base: Value, low: int, count: int) -> list[Piece]:
         return [*field(base, low, bits - low), _copies(sign, top - max(bits, low))]
     if count == base.width:
         return [(base, 0, count)]
+    if low and base.op == "sum" and low < (zeros := _trailing_zeros(base.may_be_one)) < top:
+        return [(None, 0, zeros - low), *field(base, zeros, top - zeros)]
     if low and base.op == "sum" and (shifted := _without_low_bits(base, low)):
         return field(shifted[0], low - shifted[1], count)
     narrow = _with_low_bits(base, top)
@@ -235,6 +237,11 @@ def _both_values(pieces: Sequence[Piece], width: int) -> list[int] | None:
 
 def _rebuilt_fields(old: Value, args: Sequence[Value]) -> Value:
     new = dict(zip(old.args, args, strict=True))
+    if sign_follows(old.data, len(old.data) - 2) and not new[old.data[-1][0]].is_const:
+        # It stays an extension, whatever else its sign has been found equal to.
+        (base, low, count), (sign, start, _) = old.data[-2:]
+        if start == FILL and all(each[0] is not sign for each in old.data[:-1]):
+            new[sign] = bit_of(new[base], low + count - 1)
     pieces: list[Piece] = []
     for base, low, count in old.data:
         if base and low != FILL:
@@ -418,10 +425,10 @@ def from_form(given: dict[Value, int], number: int, width: int) -> Value:
 
 
 def _loses_bits(atom: Value, shift: int) -> bool:
+    """Whether the shift drops some of its bits, or all that its sign was extended by."""
     width = atom.width
-    return (atom.op == "fields" or 2 * shift >= width) and min(
-        atom.unsigned_bits, atom.signed_bits
-    ) + shift > width
+    bits = min(atom.unsigned_bits, atom.signed_bits + 1)
+    return (atom.op == "fields" or 2 * shift >= width) and bits + shift > width
 
 
 def _bounds_of_sum(terms: dict[Value, int], number: int, width: int) -> Bounds:

@@ -175,7 +175,7 @@ class Prover:
         def inside(bit: Value) -> Value:
             if is_inverted(bit):
                 return invert(inside(bit.args[0]))
-            if not _is_comparison(bit):
+            if not _is_comparison(bit) and not _is_float(bit):
                 return bit
             return rebuilt(bit, [substituted(each, done, support) for each in bit.args])
 
@@ -193,9 +193,13 @@ class Prover:
 
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
         """With what the equations among the facts say of its parts."""
-        for fact in reversed(facts):
-            if fact.op == "zero" and fact.support & value.support and (equation := self._equation(fact)):
-                value = substituted(value, dict([equation]), equation[0].support)
+        for _ in range(2):  # One equation may bring in what another speaks of.
+            before = value
+            for fact in reversed(facts):
+                if fact.op == "zero" and fact.support & value.support and (equation := self._equation(fact)):
+                    value = substituted(value, dict([equation]), equation[0].support)
+            if value is before or value.is_const:
+                break
         return value
 
     def _equation(self, fact: Value) -> tuple[Value, Value] | None:
@@ -287,8 +291,14 @@ class Prover:
 
 
 def _truths(facts: Sequence[Value]) -> tuple[dict[Value, Value], int]:
-    """As replacements, with their variables."""
-    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
+    """As replacements, with their variables. A false conjunction whose other parts hold settles the last."""
+    holding = dict.fromkeys(facts)
+    for fact in facts:
+        if is_inverted(fact) and fact.args[0].op == "and":
+            rest = [each for each in fact.args[0].args if each not in holding]
+            if len(rest) == 1:
+                holding[invert(rest[0])] = None
+    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in holding}
     return done, reduce(or_, (each.support for each in facts), 0)
 
 

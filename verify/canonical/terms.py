@@ -81,6 +81,8 @@ def compute(op: str, width: int, args: Sequence[Value], word: int) -> Value:
             least, most = constant(-1 << width - 1, word), constant((1 << width - 1) - 1, word)
             capped = select(less(exact, most), exact, most)
             return truncate(select(less(least, capped), capped, least), width)
+        case "rotl32" | "rotr32" if width > 32:
+            return resize(compute(op[:-2], 32, [truncate(each, 32) for each in args], word), width, True)
         case "bswap" | "bitreverse":
             unit = 8 if op == "bswap" else 1
             return concatenate(extract(x, at, unit) for at in range(width - unit, -1, -unit))

@@ -80,10 +80,13 @@ class Matcher:
 
     def _access(self, state: State, access: Load | Store) -> bool:
         follower, whole = self.follower, self.value(state, access.address)
-        address = Address(*split_constant(whole))
+        address = own = Address(*split_constant(whole))
         if same := self._same_bases.get(address.base):
             address = Address(same.base, signed(same.offset + address.offset, whole.width))
         while not self._answer(state, access, address):
+            if own.base is not address.base and self._answer(state, access, own):
+                address = own
+                break
             if other := self._in_other_form(state, address, state.memory.bases[:2], ()):
                 address = other
             elif not follower.run_access(state):

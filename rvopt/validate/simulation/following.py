@@ -94,15 +94,14 @@ class Follower:
         self.passed(state)
         return True
 
-    def is_at_a_known_load(self, state: State) -> bool:
-        """The code may have made it already, since it needed no answer."""
+    def known_load(self, state: State) -> Value | None:
+        """The address of the next effect, if it loads what is known. The code may have done so already."""
         load = self.next_effect(state)
         if not isinstance(load, Load) or load.volatile:
-            return False
-        address = Address(*split_constant(self.value(state, load.address)))
-        return all(state.memory.source_bytes(address, load.size)) or bool(
-            self.world.constant_bytes(address, load.size)
-        )
+            return None
+        address = Address(*split_constant(whole := self.value(state, load.address)))
+        is_known = all(state.memory.source_bytes(address, load.size))
+        return whole if is_known or self.world.constant_bytes(address, load.size) else None
 
     def _facts_of(self, load: Load) -> Facts | None:
         """Only a store of one bit may have written what is loaded as one."""

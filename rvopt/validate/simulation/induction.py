@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from rvopt.ir.effects import Load
 from rvopt.ir.function import Branch
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.agenda import Agenda, Position, Waiting
@@ -111,7 +112,7 @@ class Induction:
             state.phase = Phase.RUNNING
             self.agenda.later(state)
             return
-        while not state.waits and self._leads_to_a_loop(state) and self.follower.is_at_a_known_load(state):
+        while not state.waits and self._leads_to_a_loop(state) and self.follower.known_load(state):
             self.follower.run_access(state)
         # The IR passes drop loads, but only the code generator moves a header to before some.
         may_go = self.follower.is_at_its_end if self.code.is_machine_code else self.follower.owes_nothing
@@ -143,13 +144,22 @@ class Induction:
 
     def _run_early_loads(self, state: State) -> None:
         """Where the code's header lies after the first loads of the source's."""
-        own, wanted = (
-            self.code.blocks[state.code.label].effects,
-            self.source.blocks[state.source.label].effects,
+        code, place = self.code, state.code
+        effects, wanted = code.blocks[place.label].effects, self.source.blocks[state.source.label].effects
+        loads = (each for each in effects if isinstance(each, Load))
+        own = (
+            code.value(each.address, place.values)
+            for each in loads
+            if code.is_over(each.address, place.values)
         )
-        while len(wanted) - state.source.index > len(own) and self.follower.is_at_a_known_load(state):
-            self.follower.run_access(state)
-            state.waits = True
+        if len(wanted) > len(effects):
+            excluded = {None, *own}
+            while (
+                len(wanted) - state.source.index > len(effects)
+                and self.follower.known_load(state) not in excluded
+            ):
+                self.follower.run_access(state)
+                state.waits = True
 
     def _generalize(self, state: State) -> None:
         label, position, loop = state.code.label, state.source.position, self._loop_at(state.code.label)

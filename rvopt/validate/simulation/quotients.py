@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, apply, compare, resize, var
 from rvopt.verify.canonical.columns import column
+from rvopt.verify.canonical.linear import resize as resize_value
 from rvopt.verify.canonical.products import DIVISIONS
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.value import Value, variable
@@ -41,14 +42,14 @@ class Quotients:
             if (x := values.get(dividend)) and not x.is_const:
                 if (key := (term, dividend, x.facts)) not in self._found:
                     generic = variable("dividend", x.width, x.facts)
-                    self._found[key] = self._equal_to(evaluate(term, {dividend: generic}), generic)
+                    self._found[key] = self._equal_to(evaluate(term, {dividend: generic}), generic, evaluate)
                 if found := self._found[key]:
-                    return self._meaning(found, {self._x: x})
+                    return self._meaning(found, {self._x: resize_value(x, self._x.width)})
         return None
 
-    def _equal_to(self, formula: Value, x: Value) -> Term | None:
+    def _equal_to(self, formula: Value, x: Value, evaluate: Evaluate) -> Term | None:
         for candidate in self._candidates if not formula.is_const else ():
-            value = self._meaning(candidate, {self._x: x})
+            value = evaluate(candidate, {self._x: resize_value(x, self._x.width)})
             if column(value) == column(formula) and self._prover.equal(value, formula):
                 return candidate
         return None
@@ -78,6 +79,6 @@ def _formulas(terms: Sequence[Term], word: int) -> dict[Term, list[Term]]:
                     own[origin] = distance, multiplies
         if term.is_const or (term.args and not ways):
             del origins[term]
-        elif term.width == word and (dividends := [x for x in own if own[x][1] and x.width == word]):
+        elif term.width == word and (dividends := [x for x in own if own[x][1] and 32 <= x.width <= word]):
             found[term] = dividends[::-1]
     return found
