@@ -16,6 +16,7 @@ from rvopt.validate.simulation.state import Phase, State
 
 _MOST_TRIES = 24
 _MOST_HEADERS, _MOST_PASSES = 8, 3  # In one try: the states made at a header, and those that only pass it.
+_MOST_TRIPS = 12  # Of a loop that stands for one operation of a source that has no loop.
 
 
 @dataclass
@@ -130,7 +131,8 @@ class Induction:
             or state.code.label in self._passed
         )
         passes = self._loop_at(state.code.label).passes
-        if is_once and not state.waits and passes[state.source.position] < _MOST_PASSES:
+        most = _MOST_TRIPS if not source.order.last else _MOST_PASSES
+        if is_once and not state.waits and passes[state.source.position] < most:
             passes[state.source.position] += 1
             state.phase = Phase.RUNNING
             self.agenda.later(state)

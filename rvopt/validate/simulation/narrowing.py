@@ -6,7 +6,6 @@ The form of a long chain of shifts and sums depends on the width at which it was
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
 
 from rvopt.ir.function import map_operands
 from rvopt.rewrite.term import Term, apply, const, resize, transform
@@ -18,14 +17,19 @@ _FROM_LOW_BITS = frozenset(("add", "sub", "mul", "and", "or", "xor"))
 
 def narrowed(located: Located) -> Located:
     done: dict[Term, Term] = {}
+    lows: dict[Term, Term] = {}
 
-    @cache
     def low(term: Term) -> Term:
+        if term not in lows:
+            lows[term] = pushed_down(term)
+        return lows[term]
+
+    def pushed_down(term: Term) -> Term:
         args = term.args
         if term.is_const:
             return const(term.value, _WORD)
         if term.op in _FROM_LOW_BITS:
-            return apply(term.op, *map(low, args))
+            return apply(term.op, low(args[0]), low(args[1]))
         if term.op == "shl" and args[1].is_const and args[1].value < _WORD:
             return low(args[0]) << args[1].value
         return resize(term, _WORD)

@@ -1,0 +1,101 @@
+"""Code for speed is proved, though its loops are copied and its arithmetic is rewritten. Faults are not."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from rvopt import passes
+from rvopt.mir.function import MachineFunction
+from rvopt.validate.simulation import control
+from tests.support import tools
+from tests.validate.test_faults import after, is_proved, no_trials, with_wrong_immediate  # noqa: F401
+
+PROGRAM = Path(__file__).parent / "programs/speed.c"
+ABIS = {"rv32imc": "ilp32", "rv64gc": "lp64d"}
+
+
+def is_function_proved(name, march="rv32imc"):
+    target = f"--target=riscv{march[2:4]}", f"-march={march}", f"-mabi={ABIS[march]}"
+    ir = tools.run("clang", *target, "-O2", f"-D{name}", "-S", "-emit-llvm", "-o-", PROGRAM)
+    return is_proved(ir, march=march, level=2)
+
+
+@pytest.fixture(autouse=True)
+def no_cache(monkeypatch):
+    monkeypatch.setenv("RVOPT_CACHE", "")
+
+
+@pytest.fixture
+def folded_away(monkeypatch):
+    """For each function that is lifted, whether any edge was led to another copy."""
+    found, own = [], control.folded
+
+    def noted(nodes, *rest):
+        found.append((result := own(nodes, *rest)) != nodes)
+        return result
+
+    monkeypatch.setattr(control, "folded", noted)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("name", "march"),
+    [
+        ("REPLICATED", "rv32imc"),
+        ("TAILS", "rv64gc"),
+        ("CLAMPS", "rv32imc"),
+        ("QUOTIENT", "rv32imc"),
+        ("DIVISIBLE", "rv32imc"),
+        ("DIVISIBLE", "rv64gc"),
+        ("ROTATIONS", "rv64gc"),
+        ("CHOSEN_BASE", "rv32imc"),
+    ],
+)
+def test_it_is_proved_but_not_with_a_fault(monkeypatch, name, march):
+    assert is_function_proved(name, march)
+    after(monkeypatch, passes.MACHINE_PASSES, "frame", with_wrong_immediate)
+    assert not is_function_proved(name, march)
+
+
+def test_copies_are_folded(folded_away):
+    assert is_function_proved("REPLICATED")
+    assert any(folded_away)
+
+
+@pytest.mark.parametrize("copy", [0, -1])
+@pytest.mark.parametrize("fault", ["operand", "condition", "ways"])
+def test_a_fault_in_one_copy_is_not_folded_away(monkeypatch, copy, fault):
+    def faulty(function):
+        block = [each for each in function.blocks if each.origin is not None and each.branches][copy]
+        if fault == "operand":
+            block.instrs = [replace(x, immediate=1235) if x.immediate == 1234 else x for x in block.instrs]
+        elif fault == "condition":
+            block.terminator = replace(block.terminator, name="blt")
+        else:
+            block.successors.reverse()
+        return function
+
+    after(monkeypatch, passes.MACHINE_PASSES, "replicate-loops", faulty)
+    assert not is_function_proved("REPLICATED")
+
+
+def test_a_wrong_hint_of_copies_does_no_harm(monkeypatch):
+    own = MachineFunction.branch_origins
+    monkeypatch.setattr(MachineFunction, "branch_origins", lambda function: (0,) * len(own(function)))
+    assert is_function_proved("TAILS")
+
+
+@pytest.mark.parametrize("name", ["QUOTIENT", "DIVISIBLE"])
+def test_a_wrong_multiplier_is_no_division(monkeypatch, name):
+    def faulty(function):
+        for block in function.blocks:
+            block.instrs = [
+                replace(x, immediate=x.immediate + 1) if x.name == "lui" else x for x in block.instrs
+            ]
+        return function
+
+    after(monkeypatch, passes.MACHINE_PASSES, "frame", faulty)
+    assert not is_function_proved(name)
