@@ -160,16 +160,23 @@ class Program:
         run(*self.command(["clang-22"], [], objects, out))
 
 
+def linked_sections(linker_map: str) -> list[tuple[str, int, bool]]:
+    """The name and size of each but the C library's, and whether it is the program's own and not libgcc's."""
+    return [
+        (section, int(size, 16), "libgcc.a(" not in origin)
+        for size, origin, section in MAP_LINE.findall(linker_map)
+        if "libc.a(" not in origin and not origin.endswith("/runtime.o")
+    ]
+
+
 def _linked_bytes(linker_map: str) -> tuple[int, int]:
     """The program's own code, and then its data with libgcc's routines."""
     code = rest = 0
-    for size, origin, section in MAP_LINE.findall(linker_map):
-        if "libc.a(" in origin or origin.endswith("/runtime.o"):
-            continue
-        if section.startswith(".text") and "libgcc.a(" not in origin:
-            code += int(size, 16)
+    for section, size, is_own in linked_sections(linker_map):
+        if section.startswith(".text") and is_own:
+            code += size
         elif re.match(r"\.(text|s?(ro)?data)", section):
-            rest += int(size, 16)
+            rest += size
     return code, rest
 
 

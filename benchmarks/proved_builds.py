@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -16,8 +15,8 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from benchmarks import download
-from benchmarks.builds import CC, MAP_LINE, SECTIONS, Program
-from benchmarks.toolchain import Target, ToolError, measure, run
+from benchmarks.builds import CC, SECTIONS, Program, linked_sections
+from benchmarks.toolchain import Target, ToolError, Usage, measure, measure_with_messages, run
 
 _UNDECIDED_STATUS = 3
 _SUMMARY = re.compile(r"^rvopt: proved (\d+) of (\d+) ", re.M)
@@ -43,16 +42,15 @@ class Share(NamedTuple):
 def _function_sizes(linker_map: str) -> list[tuple[str, int]]:
     """Of the program's own. The routines that they share are left out."""
     return [
-        (found[1], int(size, 16))
-        for size, origin, section in MAP_LINE.findall(linker_map)
-        if ".a(" not in origin and not origin.endswith("/runtime.o")
-        if (found := _FUNCTION_SECTION.fullmatch(section))
+        (found[1], size)
+        for section, size, is_own in linked_sections(linker_map)
+        if is_own and (found := _FUNCTION_SECTION.fullmatch(section))
     ]
 
 
-def _verified(program: Program, flags: list[str], out: Path) -> str:
-    """What the build says. Without -flto, the files are compiled first and then linked by clang."""
-    compiler, said = [*CC, "--jobs", 1, *program.target.clang[1:], *flags], ""
+def _verified(program: Program, flags: list[str], out: Path) -> list[tuple[Usage, str]]:
+    """Without -flto, the files are compiled first and then linked by clang."""
+    compiler = [*CC, "--jobs", 1, *program.target.clang[1:], *flags]
     objects = [out / f"{file.stem}.o" for file in program.files]
     steps = [program.command([*CC, "--jobs", 1, "--verify"], flags, program.files, out)]
     if "-flto" not in flags:
@@ -60,15 +58,10 @@ def _verified(program: Program, flags: list[str], out: Path) -> str:
             [*compiler, "--verify", "-c", *program.files],
             program.command(["clang-22"], [], objects, out),
         ]
-    for words in steps:
-        environment = os.environ | {"RVOPT_CACHE": str(out / "cache")}
-        done = subprocess.run(
-            list(map(str, words)), capture_output=True, text=True, env=environment, cwd=out, check=False
-        )
-        if done.returncode not in (0, _UNDECIDED_STATUS):
-            raise ToolError(f"{words[0]} exit {done.returncode}: {done.stderr.strip()[-400:]}")
-        said += done.stderr
-    return said
+    return [
+        measure_with_messages(*words, cache=out / "cache", folder=out, allowed=_UNDECIDED_STATUS)
+        for words in steps
+    ]
 
 
 def _share(build: str, name: str) -> Share:
@@ -80,9 +73,8 @@ def _share(build: str, name: str) -> Share:
         clang = measure(*program.command(["clang-22"], flags, program.files, out)).cpu_seconds
         expected = run(*target.qemu(), out / "program", timeout=300)
         (out / "program").unlink()
-        before = sum(os.times()[2:4])  # Of child processes.
-        said = _verified(program, flags, out)
-        seconds = sum(os.times()[2:4]) - before
+        steps = _verified(program, flags, out)
+        said, seconds = "".join(text for _, text in steps), sum(usage.cpu_seconds for usage, _ in steps)
         if run(*target.qemu(), out / "program", timeout=300) != expected:
             raise ToolError(f"{name}, {build}: the program's output is wrong")
         sizes = _function_sizes((out / "map").read_text())

@@ -1,7 +1,8 @@
-"""Proofs about a product with a divisor's modular inverse, as in tests of divisibility.
+"""Proofs about a product with a divisor's modular inverse or its reciprocal, as in tests of divisibility.
 
-Solvers get lost in such a product. All that matters of it is that multiplying by the divisor undoes it, and
-that it undoes that in turn. Those two facts are proved, and the product becomes a variable known by them.
+Solvers get lost in such a product. All that matters of an inverse is that multiplying by the divisor undoes
+it, and that it undoes that in turn. Those two facts are proved, and the product becomes a variable known by
+them.
 """
 
 from __future__ import annotations

@@ -160,6 +160,8 @@ def clamp(term, least, most):
         (compare("eq", x ^ y, 0), compare("eq", y, x)),
         (x & (y | z) | y & z, (x | z) & y | x & z),
         (x & (y | z) | y & z, (x | y) & (z | x & y)),
+        (x & y | ~x & z, (y ^ z) & x ^ z),
+        ((x | y) ^ x & y, x ^ y),
         (both ^ apply("lshr", both, count) << count, both & ~(const(-1, 64) << count)),
         (apply("mulhu", x & 0xFFFF, const(365 << 18, 32)), apply("lshr", (x & 0xFFFF) * 365, 14)),
         (apply("sdiv", both, const(2, 64)), apply("ashr", both + apply("lshr", both, 63), 1)),
@@ -174,3 +176,20 @@ def test_usual_rewrites_give_one_value(one, other):
     values.forget()
     first, second = canonical([one, other], {each: values.variable(each.name, 32) for each in (x, y, z)}, 64)
     assert first is second
+
+
+def test_a_bitwise_formula_keeps_its_truth_table():
+    random, columns = Random(0), (0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0)
+    for _ in range(500):
+        values.forget()
+        made = [x, y, z, const(-1, 32)]
+        for _ in range(6):
+            made.append(apply(random.choice(["and", "or", "xor"]), *random.sample(made, 2)))
+        leaves = {each: values.variable(each.name, 32) for each in (x, y, z)}
+        found = canonical(made, leaves, 32)
+        back = {value: leaf for leaf, value in leaves.items()}
+        for value in values.operands_first(found, back):
+            back[value] = as_term(value, [back[arg] for arg in value.args])
+        assert Program([back[each] for each in found], [x, y, z])(*columns) == Program(made, [x, y, z])(
+            *columns
+        )

@@ -3,7 +3,8 @@
     value      the nodes, each with its known bits and its range
     linear     bit fields and sums, which are two views of one form
     logic      bitwise operators, selects and comparisons
-    thresholds selects that compare one value with constants
+    thresholds, truth_tables
+               selects that compare one value with constants, and bitwise functions of three values
     products   multiplication, division, and shifts by variables
     terms      from terms and back
     columns    values on sample inputs, which suggest what to prove

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import combinations
-from operator import and_, or_, xor
+from operator import and_, or_
 
 from rvopt.rewrite.term import signed
 from rvopt.verify.canonical.linear import (
@@ -27,7 +26,6 @@ from rvopt.verify.canonical.linear import (
     truncate,
     with_bits,
 )
-from rvopt.verify.canonical.products import shift
 from rvopt.verify.canonical.thresholds import (
     Threshold,
     compared_inside,
@@ -35,11 +33,8 @@ from rvopt.verify.canonical.thresholds import (
     span_of_choice,
     threshold,
 )
+from rvopt.verify.canonical.truth_tables import ON_NUMBERS, ONES, Formula, usual_formula
 from rvopt.verify.canonical.value import BUILDERS, Bounds, Value, any_within, by_number, constant, node
-
-_LATTICE = ("and", "or")
-_TRUTH_TABLES, _MAJORITY = (0b10101010, 0b11001100, 0b11110000), 0b11101000  # Of three variables.
-_ON_NUMBERS = {"and": and_, "or": or_, "xor": xor}
 
 
 def truth(holds: bool) -> Value:
@@ -67,7 +62,8 @@ def _narrowest(values: Sequence[Value]) -> tuple[int, bool]:
     return min(unsigned, twos), twos < unsigned
 
 
-def bitwise(op: str, given: Sequence[Value]) -> Value:
+def bitwise(op: str, given: Sequence[Value], is_usual: bool = False) -> Value:
+    """`is_usual` says that it is a part of the formula that stands for a truth table."""
     width = given[0].width
     if width != (wide := standard(width)):
         return truncate(bitwise(op, [resize(each, wide) for each in given]), width)
@@ -80,7 +76,7 @@ def bitwise(op: str, given: Sequence[Value]) -> Value:
         if each.op == op:
             pending += each.args
         elif each.is_const:
-            number = _ON_NUMBERS[op](number, each.data)
+            number = ON_NUMBERS[op](number, each.data)
         elif op == "xor" and each in found:
             del found[each]
         else:
@@ -90,43 +86,22 @@ def bitwise(op: str, given: Sequence[Value]) -> Value:
     if op != "xor" and any(is_inverted(each) and each.args[0] in found for each in found):
         return constant(everything * (op == "or"), width)
     operands = sorted(found, key=by_number)
-    value = (_low_bits(operands) if op == "xor" else _majority(op, operands)) or _of_variables(op, operands)
+    usual = None if is_usual or width == 1 or len(operands) == 1 else usual_formula(op, operands)
+    value = _written_out(*usual) if usual else _of_variables(op, operands)
     if op != "xor":
         return _with_constant(op, value, number)
     return _flipped(value, number) if number else value
 
 
-def _low_bits(operands: Sequence[Value]) -> Value | None:
-    """`x ^ (x >> n << n)`, as `x` under a mask."""
-    x, high = operands[0], operands[-1]
-    if len(operands) != 2 or high.op != "shl" or high.args[0].op != "lshr":
-        return None
-    if high.args[0].args != (x, high.args[1]):
-        return None
-    return bitwise("and", (x, invert(shift("shl", constant(-1, x.width), high.args[1]))))
-
-
-def _majority(op: str, operands: Sequence[Value]) -> Value | None:
-    """It has many forms in `and` and `or`, and hash functions chain it."""
-    if (
-        operands[0].width == 1
-        or not 1 < len(operands) <= 3
-        or any(each.op not in _LATTICE for each in operands)
-    ):
-        return None
-    tables: dict[Value, int] = {}
-
-    def table(value: Value, depth: int) -> int:
-        if depth and value.op in _LATTICE:
-            return reduce(_ON_NUMBERS[value.op], (table(each, depth - 1) for each in value.args))
-        return tables.setdefault(value, _TRUTH_TABLES[len(tables) % 3])
-
-    if reduce(_ON_NUMBERS[op], (table(each, 2) for each in operands)) != _MAJORITY or len(tables) != 3:
-        return None
-    return bitwise("xor", [bitwise("and", pair) for pair in combinations(tables, 2)])
+def _written_out(formula: Formula, values: Sequence[Value]) -> Value:
+    if isinstance(formula, int):
+        return constant(-1, values[0].width) if formula == ONES else values[formula]
+    return bitwise(formula[0], [_written_out(each, values) for each in formula[1]], is_usual=True)
 
 
 def _with_constant(op: str, value: Value, number: int) -> Value:
+    if value.is_const:
+        return constant(ON_NUMBERS[op](value.data, number), value.width)
     everything = (1 << value.width) - 1
     if not (value.may_be_one & ~number if op == "and" else number & ~value.ones):
         return value
@@ -398,7 +373,7 @@ def less(x: Value, y: Value) -> Value:
     return all_of([x, invert(y)]) if narrow == 1 else node("slt", 1, (x, y), None)
 
 
-BUILDERS.update(dict.fromkeys(_ON_NUMBERS, lambda old, args: bitwise(old.op, args)))
+BUILDERS.update(dict.fromkeys(ON_NUMBERS, lambda old, args: bitwise(old.op, args)))
 BUILDERS["select"] = lambda old, args: select(*args)
 BUILDERS["zero"] = lambda old, args: is_zero(*args)
 BUILDERS["ult"] = lambda old, args: below(*args)

@@ -133,6 +133,8 @@ def shift(op: str, x: Value, count: Value) -> Value:
         return shift_left(x, places) if op == "shl" else shift_right(x, places, op == "ashr")
     if x.is_const and not x.data:
         return x
+    if op == "shl" and x.op == "lshr" and x.args[1] is count:
+        return BUILDERS["and"](_AND, (x.args[0], shift(op, constant(-1, width), count)))
     if op == "ashr" and x.least >= 0:
         op = "lshr"
 

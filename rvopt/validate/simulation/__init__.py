@@ -8,6 +8,7 @@
     lifting        machine code as such IR, with `interface`, `instructions`, `frames` and `tables`
     nodes, control, copies
                    its control-flow graph, with what the compiler has duplicated folded again
+    narrowing      IR that computes low words in 32 bits
     addresses      those of symbols and slots
     side           one of the two functions, ready to run on values
     expansions, quotients
