@@ -45,7 +45,7 @@ def span(value: Value, test: Threshold, least: int, most: int) -> Span:
     if value is test.value and least <= most < 1 << value.width - 1:
         return least, most
     if value.op == "select" and (own := threshold(value.args[0])) and own.is_like(test):
-        return span_of_choice(own, *value.args[1:], least, most)
+        return span_of_choice(own, value.args[1], value.args[2], least, most)
     return value.least, value.most
 
 
