@@ -32,6 +32,7 @@ from rvopt.validate.simulation.located import (
     with_variadic_saves,
 )
 from rvopt.validate.simulation.loops import Change
+from rvopt.validate.simulation.narrowing import narrowed
 from rvopt.validate.simulation.product import Product
 from rvopt.validate.simulation.promotion import promoted
 from rvopt.validate.simulation.side import Side, is_silent
@@ -60,6 +61,7 @@ class Hints:
     clobbers: Mapping[str, Container[int]] = field(default_factory=dict)
     statements: Sequence[PlacedStatement] = ()  # These have been checked.
     inlined: Sequence[str] = ()
+    origins: Sequence[int] = ()
 
 
 @contextmanager
@@ -144,6 +146,7 @@ class Chain:
                 self._no_return(function),
                 hints.inlined,
                 {start: each[-1].extent.stop for start, each in statements.items()},
+                hints.origins,
             ),
             hints.clobbers,
             statements,
@@ -241,16 +244,18 @@ class Chain:
 
         word = self.target.xlen
         with deep_recursion():
+            if word == 64 and not self._is_timed:
+                source, code = narrowed(source), narrowed(code)
             sides = (
                 Side(source, addresses(is_read), word),
-                Side(code, addresses(False), word),
+                Side(code, addresses(False), word, machine is not None),
             )
             effort = _EFFORT + _EFFORT_FOR_A_TERM * sum(len(each.terms) for each in sides)
             world = World(
                 objects.are_apart, objects.constant_bytes, lambda name: name not in self.subject.image.defined
             )
-            given = *sides, world, Prover(Budget(int(effort * EFFORT))), change, machine is not None
+            given = *sides, world, Prover(Budget(int(effort * EFFORT))), change
             if exposed is None:
                 Product(*given).run()
             else:
-                TimedProduct(*given).run_timed(exposed, machine is not None)
+                TimedProduct(*given).run_timed(exposed)

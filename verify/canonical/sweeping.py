@@ -19,6 +19,7 @@ from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.value import Value, by_number, constant, operands_first, rebuilt, substituted
 from rvopt.verify.direct import Direct
 from rvopt.verify.goal import PROVED, UNDECIDED, Budget, Goal, Status
+from rvopt.verify.local_search import LocalSearch
 from rvopt.verify.prove import EFFORT, quickly, thoroughly
 from rvopt.verify.samples import by_samples
 
@@ -26,6 +27,7 @@ _HARD = ("mul", "mulhu", "mulhs", *DIVISIONS, *COUNTS)
 _EASY_LIMIT, _STEP_LIMIT = 60_000, 400_000
 _FLOAT_LIMIT = 2_000_000
 _TERM_COST = 100
+_FIRST_MOVES, _LATER_MOVES = 50, 150
 _MOST_CANDIDATES = 3
 _MOST_LEVELS = 5
 _MOST_SPLITS = 4
@@ -50,12 +52,17 @@ def _decide(goal: Goal, is_thorough: bool) -> tuple[Status, int]:
     if sum(each.width for each in goal.inputs) <= _MOST_TRIED_BITS:
         every = product(*(range(1 << each.width) for each in goal.inputs))
         return "refuted" if any(goal.tested(row).status == "refuted" for row in every) else "proved", cost
+    search, cost = LocalSearch(goal), 2 * cost
+    if search.run(_FIRST_MOVES).status == "refuted":
+        return "refuted", cost
     budget = Budget(allowed := 2 * EFFORT if is_thorough else 3 * _STEP_LIMIT)
     direct, verdict = Direct(goal, budget), UNDECIDED
     if any(each.op == "popcount" for each in goal.terms):
         verdict = direct.by_bitwise_normal_form()
     elif not direct.is_hard and not is_thorough:
         verdict = direct.by_bits(_EASY_LIMIT)
+    if verdict.status == "undecided":
+        verdict = search.run(_LATER_MOVES)
     if verdict.status == "undecided":
         verdict = thoroughly(goal, budget) if is_thorough else quickly(goal, budget, _STEP_LIMIT)
     return verdict.status, cost + allowed - budget.left
@@ -168,11 +175,16 @@ class Prover:
         def inside(bit: Value) -> Value:
             if is_inverted(bit):
                 return invert(inside(bit.args[0]))
-            if not _is_comparison(bit):
+            if not _is_comparison(bit) and not _is_float(bit):
                 return bit
             return rebuilt(bit, [substituted(each, done, support) for each in bit.args])
 
         return list(map(inside, bits))
+
+    @staticmethod
+    def with_choices_made(value: Value, facts: Sequence[Value]) -> Value:
+        """Without the choices that the facts make."""
+        return substituted(value, *_truths(facts))
 
     def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
         """Each suspect is one of the facts, and is tried against the rest."""
@@ -181,9 +193,13 @@ class Prover:
 
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
         """With what the equations among the facts say of its parts."""
-        for fact in reversed(facts):
-            if fact.op == "zero" and fact.support & value.support and (equation := self._equation(fact)):
-                value = substituted(value, dict([equation]), equation[0].support)
+        for _ in range(2):  # One equation may bring in what another speaks of.
+            before = value
+            for fact in reversed(facts):
+                if fact.op == "zero" and fact.support & value.support and (equation := self._equation(fact)):
+                    value = substituted(value, dict([equation]), equation[0].support)
+            if value is before or value.is_const:
+                break
         return value
 
     def _equation(self, fact: Value) -> tuple[Value, Value] | None:
@@ -275,8 +291,14 @@ class Prover:
 
 
 def _truths(facts: Sequence[Value]) -> tuple[dict[Value, Value], int]:
-    """As replacements, with their variables."""
-    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in facts}
+    """As replacements, with their variables. A false conjunction whose other parts hold settles the last."""
+    holding = dict.fromkeys(facts)
+    for fact in facts:
+        if is_inverted(fact) and fact.args[0].op == "and":
+            rest = [each for each in fact.args[0].args if each not in holding]
+            if len(rest) == 1:
+                holding[invert(rest[0])] = None
+    done = {each.args[0] if is_inverted(each) else each: truth(not is_inverted(each)) for each in holding}
     return done, reduce(or_, (each.support for each in facts), 0)
 
 
