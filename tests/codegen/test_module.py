@@ -8,9 +8,18 @@ from random import Random
 import pytest
 
 import rvopt
+from rvopt.codegen.context import CodegenContext
+from rvopt.codegen.frame import note
+from rvopt.codegen.module.outline import outline
+from rvopt.codegen.module.program import MachineModule
+from rvopt.ir.module import Symbol
 from rvopt.isel.riscv import zcmp
-from rvopt.isel.riscv.op import Op
-from rvopt.isel.riscv.target import parse_target
+from rvopt.isel.riscv.costs import Costs
+from rvopt.isel.riscv.op import A0, RA, T1, Op
+from rvopt.isel.riscv.target import Options, parse_target
+from rvopt.mir.convention import Convention
+from rvopt.mir.function import MachineFunction
+from rvopt.mir.instruction import MachineInstr, transfer
 from tests.emit.test_debug_info import debug
 from tests.support import tools
 from tests.support.in_process import cc, code_bytes, symbols
@@ -221,3 +230,19 @@ def mixing(seed):
 def test_a_routine_made_from_a_routine_keeps_what_its_callers_hold(seed):
     Path("f.c").write_text(mixing(seed))
     assert "proved 1 of 1" in cc(*SMALL, "--verify", "-c", "f.c")
+
+
+@pytest.mark.parametrize("operand", [T1, A0])
+def test_no_jump_by_way_of_t1_leads_to_a_routine_that_reads_it(operand):
+    target = parse_target("rv32im")
+    standard, context = Convention.of(target), CodegenContext(Costs(target, Options("size")), is_alone=False)
+    call = transfer("call", [(operand, operand)], (), "routine", standard.shared(RA, frozenset([T1])))
+    work = [MachineInstr("addi", (operand,), (operand,), step) for step in range(1, 6)]
+    functions = [MachineFunction(f"f{number}", standard) for number in range(3)]
+    for number, function in enumerate(functions):
+        function.blocks.append(block := function.new_block(1))
+        block.instrs = [note("offset", RA, -4), *work, call, MachineInstr("addi", (A0,), (A0,), number)]
+    symbols = {each.name: Symbol(each.name, "function") for each in functions}
+    outline(module := MachineModule(functions, symbols, target, lambda _: context))
+    jumps = [instr for each in module.functions for instr in each.instructions() if instr.name == "tail"]
+    assert len(jumps) == (operand != T1)

@@ -275,7 +275,8 @@ class _Outliner:
                 and needed.isdisjoint(self.spots[start].busy)
                 and 1 not in self.taken[start : start + length]
             ):
-                if last.name == "call" and T1 not in self.spots[start + length - 1].instr.clobbers:
+                call = self.spots[start + length - 1].instr
+                if last.name == "call" and (T1 not in call.clobbers or T1 in call.uses):
                     continue
                 found.append(start)
                 free = start + length
