@@ -102,12 +102,13 @@ def test_a_cached_callee_follows_its_callers(monkeypatch):
     )
 
 
-def statuses(ir):
-    return {name: proof["status"] for name, proof in proofs(ir, march="rv32im", level=2).items()}
+def statuses(ir, march="rv32im"):
+    return {name: proof["status"] for name, proof in proofs(ir, march=march, level=2).items()}
 
 
-def test_both_sides_are_proved():
-    assert statuses(IR) == {"busy": "proved", "top": "proved"}
+@pytest.mark.parametrize("march", ["rv32im", "rv32em"])
+def test_both_sides_are_proved(march):
+    assert statuses(IR, march) == {"busy": "proved", "top": "proved"}
 
 
 def test_a_caller_that_was_not_told_is_not_proved(monkeypatch):

@@ -220,7 +220,7 @@ class _Lifter(InstructionLifter):
         self.places.pop(STATUS, None)
         changed, self._taken = self.usual, list[Term]()
         if name in interface.clobbers:
-            changed = [each for each in changed if each in interface.clobbers[name] or each == RA]
+            changed = [each for each in changed if each == RA or not self._is_promised(each, name)]
             self.relied_on.update([name] * (changed != self.usual))
             changed += abi.given_up(interface.clobbers[name])
         results = (
@@ -270,6 +270,11 @@ class _Lifter(InstructionLifter):
             if normalized(address + index * self.word) in self._taken:
                 raise UnprovedError("a routine's result overlaps its operand")
 
+    def _is_promised(self, register: int, name: str) -> bool:
+        """Whether that function keeps it, though the ABI does not ask that. The E ABIs use only 16."""
+        is_unused = abi.is_embedded(self.target) and 16 <= register < F0
+        return register not in self.interface.clobbers[name] and not is_unused
+
     def _has_word(self, place: int) -> bool:
         return self.frame.is_private(
             normalized(self.places[SP] + (place - abi.STACK) * self.word), self.word, self.places
@@ -289,9 +294,8 @@ class _Lifter(InstructionLifter):
             owed = [*self.all_registers, *[STATUS] * (self.target.flen > 0 or self.target.has("zfinx"))]
             owed = [each for each in owed if not (self.target.has("e") and 16 <= each < 32)]
         elif self.name in interface.clobbers:
-            own = interface.clobbers[self.name]
-            owed = [each for each in owed if each not in abi.given_up(own)]
-            owed += (each for each in self.usual if each not in own)
+            owed = [each for each in owed if each not in abi.given_up(interface.clobbers[self.name])]
+            owed += (each for each in self.usual if self._is_promised(each, self.name))
         for place in owed:
             what = f"that {REGISTER_NAMES[place] if place != STATUS else 'fcsr'} is kept"
             if self.places.get(place) is not self.first[place]:
