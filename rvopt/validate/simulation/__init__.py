@@ -9,6 +9,7 @@
     nodes, control, copies
                    its control-flow graph, with what the compiler has duplicated folded again
     narrowing      IR that computes low words in 32 bits
+    carried        IR with the loads again whose values a loop carries from trip to trip
     addresses      those of symbols and slots
     side           one of the two functions, ready to run on values
     expansions, quotients
