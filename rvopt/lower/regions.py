@@ -25,15 +25,9 @@ from rvopt.isel.riscv.op import Register
 from rvopt.lower.code_motion import CodeMotion, argument_parts, test_parts, whole
 from rvopt.lower.legalize_types import register_of
 from rvopt.midend.addresses import displaced, fits_immediate, split_offset, takes_offset, within_reach
-from rvopt.midend.branch_facts import branch_facts, may_assume
 from rvopt.midend.context import Context
 from rvopt.rewrite.facts import Analysis
-from rvopt.rewrite.term import Term, mask, postorder, transform, variables
-
-# Operators that may have a cheaper form where more of an operand's bits are known to be zero.
-_HELPED_BY_FACTS = frozenset(
-    {"and", "signext", "lshr", "ashr", "mulhu", "mulhs", "mulhsu", "udiv", "urem", "sdiv", "srem", "select"}
-)
+from rvopt.rewrite.term import Term, mask, postorder, variables
 
 
 @dataclass(frozen=True)
@@ -46,15 +40,11 @@ class RegionMap:
     exports: dict[int, dict[Term, Term]] = field(default_factory=dict)
     # What the new variables stand for: the work of another block, or a symbol or slot plus a constant.
     meanings: dict[Term, Term] = field(default_factory=dict)
-    # The variables for which a region has a name of its own, since a branch above it tells more of them.
-    renamed: dict[Term, Term] = field(default_factory=dict)
 
     def answered(self, answers: Mapping[int, Sequence[Term]]) -> RegionMap:
         """With machine terms in the place of the roots."""
         blocks, exports = dict(self.blocks), dict(self.exports)
-        originals = dict(self.renamed)
         for label, terms in answers.items():
-            terms = [transform(term, lambda same: same, originals) for term in terms] if originals else terms
 
             def answer(leaf: Term, terms: Sequence[Term] = terms) -> Term:
                 return terms[leaf.value] if leaf.op == "root" else leaf
@@ -73,11 +63,6 @@ class _RegionFormer:
         self.function, self.analyses, self.context = function, analyses, context
         self.placement = CodeMotion(function, analyses, context.for_size)
         self.analysis = Analysis(context.known)
-        self.assumed = (
-            branch_facts(function, analyses.dominators, self.analysis)
-            if may_assume(function, context)
-            else {}
-        )
         self.cut = RegionMap()
         self.defined = definitions(function)
         self.exported: dict[int, dict[Term, Term]] = {label: {} for label in function.blocks}
@@ -114,24 +99,11 @@ class _RegionFormer:
             self.cut.exports[self.label] = {name: self._value(term) for term, name in exported.items()}
             self.cut.blocks[self.label] = Block(block.parameters, effects, self._terminator(block.terminator))
             if self.roots:
-                roots, frequency = self._with_branch_facts(), self.analyses.frequency[self.label]
-                self.cut.regions[self.label] = Region(roots, frequency, self._invariant(roots))
+                frequency = self.analyses.frequency[self.label]
+                self.cut.regions[self.label] = Region(tuple(self.roots), frequency, self._invariant())
         return replace(self.cut, regions=dict(reversed(self.cut.regions.items())))
 
-    def _with_branch_facts(self) -> tuple[Root, ...]:
-        if not (assumed := self.assumed.get(self.label)) or not assumed.given:
-            return tuple(self.roots)
-        terms, names = postorder(root.term for root in self.roots), dict[Term, Term]()
-        for leaf in variables(*(term for term in terms if term.op in _HELPED_BY_FACTS)):
-            facts, usual = assumed.of(self.cut.meanings.get(leaf, leaf)), self.analysis.of(leaf)
-            if facts.zeros & ~usual.zeros and facts.least != facts.most:
-                names[leaf] = name = self.context.variable(leaf.width, leaf.name)
-                self.context.known[name], self.cut.renamed[name] = facts, leaf
-        return tuple(
-            replace(root, term=transform(root.term, lambda same: same, names)) for root in self.roots
-        )
-
-    def _invariant(self, roots: Sequence[Root]) -> frozenset[Term] | None:
+    def _invariant(self) -> frozenset[Term] | None:
         loop = self.analyses.loops.innermost.get(self.label)
         if (
             not loop
@@ -139,10 +111,8 @@ class _RegionFormer:
             or self.analyses.hoisted(self.label, self.function.entry) == self.label
         ):
             return None
-        read, renamed = variables(*(root.term for root in roots)), self.cut.renamed
-        return frozenset(
-            each for each in read if self.defined.get(renamed.get(each, each)) not in loop.blocks
-        )
+        read = variables(*(root.term for root in self.roots))
+        return frozenset(each for each in read if self.defined.get(each) not in loop.blocks)
 
     def _name(self, term: Term) -> Term:
         name = self.context.variable(term.width)

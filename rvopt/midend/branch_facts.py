@@ -16,11 +16,7 @@ from rvopt.rewrite.simplify import apply_identities
 from rvopt.rewrite.term import Term, postorder
 
 
-def may_assume(function: Function, context: Context) -> bool:
-    return len(function.blocks) > 1 and context.options.level >= 2 and not context.options.constant_time
-
-
-def branch_facts(function: Function, dominators: Dominators, analysis: Analysis) -> dict[int, Assumptions]:
+def _assumptions(function: Function, dominators: Dominators, analysis: Analysis) -> dict[int, Assumptions]:
     """For each block."""
     found = {function.entry: Assumptions(analysis)}
     for label in dominators.order[1:]:
@@ -33,10 +29,10 @@ def branch_facts(function: Function, dominators: Dominators, analysis: Analysis)
 
 
 def use_branch_facts(function: Function, context: Context) -> Function:
-    if not may_assume(function, context):
+    if len(function.blocks) == 1 or context.options.level < 2 or context.options.constant_time:
         return function
     dominators = Dominators(successors(function))
-    facts = branch_facts(function, dominators, Analysis(context.known))
+    facts = _assumptions(function, dominators, Analysis(context.known))
     blocks = {label: block for label, block in function.blocks.items() if label in facts}
     for label, block in blocks.items():
         end = block.terminator

@@ -85,19 +85,20 @@ def test_nor_is_one_that_starts_from_another_place(monkeypatch):
     assert outcome(window_ir("p[i]"), level=2).startswith("undecided")
 
 
-def test_a_branch_above_makes_a_division_a_shift():
+def test_a_branch_above_decides_a_maximum():
     ir = """define i32 @f(i32 %x, ptr %p) {
       %is = icmp sgt i32 %x, 0
       br i1 %is, label %then, label %else
     then:
-      %q = sdiv i32 %x, 16
+      %q = call i32 @llvm.smax.i32(i32 %x, i32 1)
       store volatile i32 %q, ptr %p
       ret i32 0
     else:
       ret i32 1
     }"""
     text = rvopt.compile_ir(ir, rvopt.Settings(march="rv32im")).to_assembly()
-    assert len(re.findall(r"\tsr[al]i\t", text)) == 1
+    assert "\tsw\ta0, 0(a1)" in text
+    assert len(re.findall(r"\tb\w+\t", text)) == 1
     assert outcome(ir, level=2) == "passes"
 
 
