@@ -76,11 +76,15 @@ class FunctionCache:
         """The function after the machine passes, its warnings and its checkpoints."""
         if not (entry := store.get(self._code_key(agreement))):
             return None
-        text, warnings, checkpoints = json.loads(entry)
-        return parse_function(text, self._target), warnings, checkpoints
+        text, warnings, checkpoints, origins = json.loads(entry)
+        machine = parse_function(text, self._target)
+        for block, origin in zip(machine.blocks, origins, strict=True):
+            block.origin = origin
+        return machine, warnings, checkpoints
 
     def put(
         self, agreement: Agreement, machine: MachineFunction, warnings: list[str], checkpoints: str
     ) -> None:
-        entry = json.dumps([print_function(machine), warnings, checkpoints])
+        origins = [block.origin for block in machine.blocks]  # Hints to the prover, which are not printed.
+        entry = json.dumps([print_function(machine), warnings, checkpoints, origins])
         store.put(self._code_key(agreement), entry.encode())

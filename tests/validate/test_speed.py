@@ -99,3 +99,20 @@ def test_a_wrong_multiplier_is_no_division(monkeypatch, name):
 
     after(monkeypatch, passes.MACHINE_PASSES, "frame", faulty)
     assert not is_function_proved(name)
+
+
+def test_a_function_from_the_cache_keeps_its_hints(tmp_path, monkeypatch, folded_away):
+    ir = """define ptr @f(ptr %p) {
+    entry:
+      br label %loop
+    loop:
+      %node = phi ptr [ %p, %entry ], [ %next, %loop ]
+      %next = load ptr, ptr %node
+      %is_last = icmp eq ptr %next, null
+      br i1 %is_last, label %done, label %loop
+    done:
+      ret ptr %node
+    }"""
+    monkeypatch.setenv("RVOPT_CACHE", str(tmp_path))
+    assert [is_proved(ir, level=2) for _ in range(2)] == [True, True]
+    assert folded_away == [True, True]
