@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rvopt.isel import memo, store
 from rvopt.isel.choices import HOLE, machine_terms
+from rvopt.isel.region import UseKind
 from rvopt.isel.riscv.costs import UNIT, Costs
 from rvopt.rewrite import library
 from rvopt.rewrite.egraph import EGraph, Problem, SaturationLimits
@@ -46,7 +47,7 @@ class NestLoop:
 
 class Use(NamedTuple):
     forms: tuple[Term, ...]  # Any of these will do. The first is the source's.
-    kind: Literal["value", "address", "test"]
+    kind: UseKind
     loop: NestLoop | None
     runs: float
 

@@ -7,6 +7,8 @@ from typing import Literal
 
 from rvopt.rewrite.term import Term, apply
 
+UseKind = Literal["value", "address", "test"]
+
 
 @dataclass(frozen=True)
 class Root:
@@ -21,7 +23,7 @@ class Root:
     """
 
     term: Term
-    use: Literal["value", "address", "test"] = "value"
+    use: UseKind = "value"
     demanded: int = -1  # The bits that matter.
     register: int | None = None  # The argument register in which the ABI wants it, if any.
 

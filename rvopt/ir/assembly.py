@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rvopt.isel.riscv.op import Register, SymbolPart
 
 
-def words_of(text: str) -> set[str]:
+def names_in(text: str) -> set[str]:
     """All that may be the name of a symbol in assembly text."""
     return set(re.findall(r"[\w.$]+", text))
 

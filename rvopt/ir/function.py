@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, assert_never
 
-from rvopt.ir.assembly import words_of
+from rvopt.ir.assembly import names_in
 from rvopt.ir.effects import (
     Assembly,
     Call,
@@ -235,6 +235,6 @@ def escaping_symbols(function: Function) -> set[str]:
             used += step.uses[1:] if is_direct_call else step.uses
             if isinstance(step, Assembly):
                 text = step.statement.text
-                names.update(text.symbols, *(words_of(each) for each in text.pieces if isinstance(each, str)))
+                names.update(text.symbols, *(names_in(each) for each in text.pieces if isinstance(each, str)))
         used += (argument for edge in edges(block.terminator) for argument in edge.arguments)
     return names | {term.name for term in postorder(used) if term.op == "symbol"}

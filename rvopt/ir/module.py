@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rvopt.ir.assembly import words_of
+from rvopt.ir.assembly import names_in
 from rvopt.ir.function import Function
 from rvopt.isel.riscv.pool import pooled_value
 from rvopt.isel.riscv.target import Target
@@ -128,7 +128,7 @@ def mentioned_outside_functions(module: Module) -> set[str]:
     """The symbols whose addresses are in its variables, that have an alias, or that its assembly may name."""
     addresses = (part for data in module.data for part in data.contents if isinstance(part, Address))
     named = {name for address in addresses for name in (address.symbol, address.base)}
-    return named.union((alias.target for alias in module.aliases), words_of(module.assembly))
+    return named.union((alias.target for alias in module.aliases), names_in(module.assembly))
 
 
 def tls_model(symbol: Symbol | None, target: Target) -> str:

@@ -15,6 +15,7 @@ from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.effects import Call, Load, Store
 from rvopt.ir.function import Block, Branch, Function, Switch, edges
 from rvopt.midend.addresses import fits_immediate, split_offset, within_reach
+from rvopt.rewrite.implications import COMPARISONS
 from rvopt.rewrite.term import Term, postorder
 
 _MOST_COPIES = 4  # But for those in the cases of a jump table, of which only one runs.
@@ -34,7 +35,7 @@ def test_parts(condition: Term) -> tuple[Term, ...]:
     inner = condition
     while inner.op == "xor" and inner.args[1].is_const and inner.args[1].value == 1:
         inner = inner.args[0]
-    return inner.args if inner.op in ("eq", "ult", "slt") else (condition,)
+    return inner.args if inner.op in COMPARISONS else (condition,)
 
 
 def needed(block: Block) -> Iterator[Term]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, assert_never
+from typing import assert_never
 
 from rvopt.ir.analyses import CfgAnalyses
 from rvopt.ir.effects import Call, Effect, Intrinsic, Load, Passed, Store
@@ -20,7 +20,7 @@ from rvopt.ir.function import (
     map_block_operands,
     map_edges,
 )
-from rvopt.isel.region import Region, Root
+from rvopt.isel.region import Region, Root, UseKind
 from rvopt.isel.riscv.op import Register
 from rvopt.lower.code_motion import CodeMotion, argument_parts, test_parts, whole
 from rvopt.lower.legalize_types import register_of
@@ -155,7 +155,7 @@ class _RegionFormer:
     def _root(
         self,
         term: Term,
-        use: Literal["value", "address", "test"] = "value",
+        use: UseKind = "value",
         demanded: int = -1,
         register: Register | None = None,
     ) -> Term:

@@ -9,9 +9,9 @@ from rvopt.ir.function import Block, Branch, Edge, Function, Jump, all_terms
 from rvopt.midend.context import Context
 from rvopt.midend.split_edges import use_counts
 from rvopt.rewrite.facts import Analysis
+from rvopt.rewrite.implications import COMPARISONS
 from rvopt.rewrite.term import Term
 
-_COMPARISONS = ("eq", "ult", "slt")
 _MOST_BRANCHES = 8
 
 
@@ -69,7 +69,7 @@ class _Splitter:
             elif test.op in ("and", "or") and all(map(self._is_flag, test.args)):
                 return saved + 1
             else:
-                return saved + (test.op in (*_COMPARISONS, "xor") and (test.op != "xor" or not saved))
+                return saved + (test.op in (*COMPARISONS, "xor") and (test.op != "xor" or not saved))
         return saved
 
     def _block(self, terminator: Branch | Jump) -> Edge:

@@ -38,20 +38,22 @@ _DEEPEST_NEST = 4  # Of loops inside one that is rewritten.
 _Rewrite = Callable[[LoopView, dict[Term, Term]], bool]
 
 
-def _has_loops(function: Function) -> bool:
-    return len(function.blocks) > 1 and bool(flow.Loops(flow.Dominators(flow.successors(function))).all)
+def _editor(function: Function, context: Context) -> LoopEditor | None:
+    """None if it has no loop."""
+    if len(function.blocks) == 1 or not flow.Loops(flow.Dominators(flow.successors(function))).all:
+        return None
+    entered = insert_preheaders(function, context)
+    return LoopEditor(entered, CfgAnalyses(entered), context)
 
 
 def _each_loop(function: Function, context: Context, rewrite: _Rewrite, nest: int = 0) -> Function:
     """Inner loops first. Returns the same function if none changes."""
-    if not _has_loops(function):
+    if not (space := _editor(function, context)):
         return function
-    entered = insert_preheaders(function, context)
-    analyses = CfgAnalyses(entered)
-    space, changed = LoopEditor(entered, analyses, context), False
+    changed = False
     bindings: dict[Term, Term] = {}
     heights: dict[flow.Loop | None, int] = {}
-    for loop in analyses.loops.all:
+    for loop in space.analyses.loops.all:
         heights[loop.parent] = max(heights.get(loop.parent, 0), heights.get(loop, 0) + 1)
         if heights.get(loop, 0) <= nest and len((view := LoopView(loop, space)).ivs) <= _MOST_IVS:
             changed |= rewrite(view, bindings)
@@ -121,11 +123,8 @@ def reduce_loop_strength(function: Function, context: Context) -> Function:
 
 
 def saturate_nests(function: Function, context: Context) -> Function:
-    if not _may_grow(context) or not _has_loops(function):
-        return function
-    entered = insert_preheaders(function, context)
-    space = LoopEditor(entered, CfgAnalyses(entered), context)
-    if not regroup_nests(space):
+    space = _editor(function, context) if _may_grow(context) else None
+    if not space or not regroup_nests(space):
         return function
     return _noting_change(function, eliminate_dead_code(replace(function, blocks=space.blocks)), context)
 

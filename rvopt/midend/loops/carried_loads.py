@@ -87,7 +87,7 @@ def _moved_back(view: LoopView, place: _Held) -> _Held:
 def _handed_on(view: LoopView, place: _Held) -> list[_Held]:
     """The variables that already carry this value. LLVM leaves the first of a row so."""
     header, start = view.blocks[view.loop.header], _moved_back(view, place)
-    entry, forms = view.entry_edge().arguments, LinearForms(view.space.analysis)
+    entry, forms = view.entry_edge().arguments, view.space.forms
     address = forms.of(substitute(start.address.term(), dict(zip(header.parameters, entry, strict=True))))
     found: list[Term] = []
     for effect in reversed(view.blocks[view.preheader].effects):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from rvopt.midend.addresses import displaced, fits_immediate
-from rvopt.midend.linear import LinearForms
 from rvopt.midend.loops.induction import LoopView
 from rvopt.rewrite.term import Term
 
@@ -20,7 +19,7 @@ def merge_congruent(view: LoopView, bindings: dict[Term, Term]) -> bool:
             continue
         gap = later.constant - view.ivs[iv].stride
         first = view.entry_edge().arguments[place] - view.ivs[iv].start - gap
-        rest = LinearForms(view.space.analysis).of(first)
+        rest = view.space.forms.of(first)
         if not rest.parts and not rest.constant and fits_immediate(gap):
             bindings[trailing], merged = displaced(iv, gap), True
     return merged

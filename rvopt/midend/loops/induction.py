@@ -84,7 +84,7 @@ class LoopEditor:
         self.blocks = dict(function.blocks)
         self.defined = definitions(function)
         self.analysis = Analysis(context.known)
-        self._forms = LinearForms(self.analysis)
+        self.forms = LinearForms(self.analysis)
         by_loop: dict[Loop | None, list[Term]] = defaultdict(list)
         for label, block in function.blocks.items():
             by_loop[analyses.loops.innermost.get(label)] += operands(block)
@@ -99,7 +99,7 @@ class LoopEditor:
 
     def simplest(self, form: Linear) -> Term:
         """The form as a term, with its parts opened up if some then cancel."""
-        opened = self._forms.of(form.term())
+        opened = self.forms.of(form.term())
         return (opened if len(opened.parts) < len(form.parts) else form).term()
 
 

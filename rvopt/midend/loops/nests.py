@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
-from typing import Literal
 
 from rvopt.ir.cfg import Loop
 from rvopt.ir.effects import Call, with_address
 from rvopt.ir.function import Block, Branch, Edge, edges, map_edges
 from rvopt.isel.nests import OPERATORS, Counter, Nest, NestLoop, Regrouped, Use, regroup
+from rvopt.isel.region import UseKind
 from rvopt.midend.addresses import displaced, split_offset
 from rvopt.midend.loops.exit_tests import other_tests
 from rvopt.midend.loops.induction import LoopEditor, LoopView
@@ -25,8 +25,6 @@ _MOST_TERMS, _MOST_BLOCKS = {2: 60, 3: 240}, 24
 _MOST_IVS = 6  # In one loop, with those that are offered.
 _LEAST_RUNS = 2  # Of the nest's hottest block, for each call of the function.
 _TEMPORARIES = 4  # The registers that an iteration's own work takes.
-
-_Kind = Literal["value", "address", "test"]
 
 
 def regroup_nests(space: LoopEditor) -> bool:
@@ -56,7 +54,9 @@ class _NestEditor:
         self._nest = Nest(self._loops[outermost.loop])
         self._cut: dict[Term, Term] = {}  # Each term as the e-graph has it.
         self._named: dict[Term, Term] = {}  # What the new variables stand for.
-        self._numbers: dict[tuple[Term, _Kind, int], int] = {}  # Of the uses, by their term, kind and block.
+        self._numbers: dict[
+            tuple[Term, UseKind, int], int
+        ] = {}  # Of the uses, by their term, kind and block.
         self._operands: dict[Term, list[int]] = {}  # The uses of each named operator.
 
     def run(self) -> bool:
@@ -112,7 +112,7 @@ class _NestEditor:
                 others = (self._in_graph(each, header) for each in other_tests(view, test))
                 self._nest.uses[at] = use._replace(forms=(*use.forms, *others))
 
-    def _uses(self, label: int) -> Iterator[tuple[Term, _Kind, float]]:
+    def _uses(self, label: int) -> Iterator[tuple[Term, UseKind, float]]:
         block, runs = self._space.blocks[label], self._analyses.frequency[label]
         for effect in block.effects:
             for at, term in enumerate(effect.uses):
@@ -128,7 +128,7 @@ class _NestEditor:
     def _is_iv(self, variable: Term) -> bool:
         return any(variable in view.ivs for view in self._views.values())
 
-    def _use(self, term: Term, kind: _Kind, label: int, runs: float) -> int:
+    def _use(self, term: Term, kind: UseKind, label: int, runs: float) -> int:
         if (term, kind, label) not in self._numbers:
             loop, form = self._loops[self._analyses.loops.innermost[label]], self._in_graph(term, label)
             self._numbers[term, kind, label] = len(self._nest.uses)
@@ -202,7 +202,9 @@ class _NestEditor:
             for each in set(variables(new)).difference(variables(old))
         )
 
-    def _rewritten(self, label: int, new: dict[tuple[Term, _Kind], Term], starts: dict[Term, Term]) -> Block:
+    def _rewritten(
+        self, label: int, new: dict[tuple[Term, UseKind], Term], starts: dict[Term, Term]
+    ) -> Block:
         def value(term: Term) -> Term:
             return new.get((term, "value"), term)
 
