@@ -161,6 +161,10 @@ def operate(op: str, operands: Sequence[Value]) -> Value:
     operator = floats.OPERATORS[op]
     if all(each.is_const for each in operands):
         return constant(PRIMITIVES[op](0, *[each.data for each in operands]), operator.result.bits)
+    if operator.action == "mul":
+        for one, other in operands, operands[::-1]:
+            if other.is_const and other.data == 1 << other.width - 2:  # Two.
+                return operate(op.replace("mul", "add"), [one, one])
     if operator.action in ("add", "mul", "eq", "fma"):
         operands = [*sorted(operands[:2], key=by_number), *operands[2:]]
     return node(op, operator.result.bits, tuple(operands), None)

@@ -16,6 +16,7 @@ from rvopt.verify.canonical.cones import goals
 from rvopt.verify.canonical.linear import form_of, from_form, is_inverted, subtract, with_bits
 from rvopt.verify.canonical.logic import invert, truth
 from rvopt.verify.canonical.products import COUNTS, DIVISIONS
+from rvopt.verify.canonical.thresholds import not_negative
 from rvopt.verify.canonical.value import Value, by_number, constant, operands_first, rebuilt, substituted
 from rvopt.verify.direct import Direct
 from rvopt.verify.goal import PROVED, UNDECIDED, Budget, Goal, Status
@@ -85,8 +86,10 @@ class Prover:
         if wanted is found:
             return True
         relevant = _relevant(facts, wanted.support | found.support)
-        if relevant and self.simplified(wanted, relevant) is self.simplified(found, relevant):
-            return True
+        if relevant:
+            plain = self.simplified(wanted, relevant), self.simplified(found, relevant)
+            if plain[0] is plain[1] or len(set(_settled(plain, relevant))) == 1:
+                return True
         rows = list(zip(column(wanted), column(found), *map(column, relevant), strict=True))
         if any(row[0] != row[1] and all(row[2:]) for row in rows):
             return is_needed and self._by_floats(wanted, found)
@@ -109,6 +112,22 @@ class Prover:
         return is_needed and (
             (agree and self._joined(wanted, found, (), True)) or self._by_floats(wanted, found)
         )
+
+    def seem_equal(self, one: Value, other: Value, facts: Sequence[Value]) -> bool:
+        """Proves it, if that needs only the facts' signs and equations."""
+        if one is other or self.equal(one, other):
+            return True
+        plain, second = (self.simplified(self._signs_known(each, facts), facts) for each in (one, other))
+        return (plain, second) != (one, other) and not plain.is_const and self.equal(plain, second)
+
+    @staticmethod
+    def _signs_known(value: Value, facts: Sequence[Value]) -> Value:
+        """A compiler may extend in either way what a branch has shown not to be negative."""
+        for fact in facts:
+            if fact.support & value.support and (found := not_negative(fact)):
+                plain = with_bits(found, (1 << found.signed_bits - 1) - 1, 0)
+                value = substituted(value, {found: plain or found}, found.support)
+        return value
 
     def _by_cases(self, left: Value, right: Value, depth: int) -> bool:
         """Whether the forms are the same for each way that the highest selects may go."""
@@ -182,9 +201,11 @@ class Prover:
         return list(map(inside, bits))
 
     @staticmethod
-    def with_choices_made(value: Value, facts: Sequence[Value]) -> Value:
+    def with_choices_made(values: Sequence[Value], facts: Sequence[Value]) -> list[Value]:
         """Without the choices that the facts make."""
-        return substituted(value, *_truths(facts))
+        done, support = _truths(facts)
+        # A condition may be one of the facts only once the choices inside it are made.
+        return [substituted(substituted(each, done, support), done, support) for each in values]
 
     def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
         """Each suspect is one of the facts, and is tried against the rest."""

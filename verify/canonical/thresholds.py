@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rvopt.verify.canonical.linear import is_inverted
 from rvopt.verify.canonical.value import Value
 
 Span = tuple[int, int]
@@ -38,6 +39,19 @@ def threshold(bit: Value) -> Threshold | None:
     if bit.op == "zero":
         return Threshold(base, False, 1 << low) if low + count >= base.unsigned_bits else None
     return Threshold(base, True, 0) if low + 1 >= base.signed_bits else None
+
+
+def not_negative(bit: Value) -> Value | None:
+    """The value that this bit shows to have no sign, where its form does not."""
+    is_false = is_inverted(bit)
+    test = threshold(bit.args[0] if is_false else bit)
+    if not test or test.value.least >= 0:
+        return None
+    value = test.value
+    if test.is_signed != is_false or not 0 <= test.limit <= 1 << value.width - 1:
+        return None
+    base, low, count = value.data[0] if value.op == "fields" else (None, 0, 0)
+    return base if base and not low and count == value.width >= base.signed_bits else value
 
 
 def span(value: Value, test: Threshold, least: int, most: int) -> Span:

@@ -137,7 +137,7 @@ class Matcher:
             if base.width != address.base.width or not (facts or base.support & address.base.support):
                 continue
             gap = subtract(address.base, base)
-            if facts and (chosen := self.prover.with_choices_made(gap, facts)).is_const:
+            if facts and (chosen := self.prover.with_choices_made([gap], facts)[0]).is_const:
                 return Address(base, signed(address.offset + chosen.data, base.width))
             distances = set(column(self.prover.simplified(gap, facts)))
             if len(distances) == 1 or (facts and base.support & address.base.support):

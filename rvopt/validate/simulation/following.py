@@ -245,12 +245,16 @@ class Follower:
     def cases(self, state: State, value: Value, end: Switch) -> Iterator[tuple[Value, Edge]]:
         """The ways that may be taken, each with its condition."""
         facts, tests = state.facts, []
-        value = self.prover.simplified(self.prover.merged(value), facts)
+        plainer = self.prover.simplified(value := self.prover.merged(value), facts)
+        if plainer.is_const:
+            yield truth(True), dict(end.cases).get(plainer.data, end.default)
+            return
         relevant = [each for each in facts if each.support & value.support]
         doubtful: dict[Edge, list[Value]] = {}
         for number, edge in end.cases:
-            tests.append(bit := equal(value, constant(number, value.width)))
-            if evident(bit, state.known) is not False:
+            bit, same = (equal(each, constant(number, value.width)) for each in (value, plainer))
+            tests.append(bit)
+            if False not in (evident(bit, state.known), evident(same, state.known)):
                 implied = [
                     self.prover.simplified(each, list(bit.args) if bit.op == "and" else [bit])
                     for each in relevant
@@ -264,6 +268,9 @@ class Follower:
         for edge, bits in doubtful.items():
             if not self.prover.seems(invert(any_of(bits)), facts):
                 yield any_of(bits), edge
+        least, most = plainer.unsigned_range
+        if len({number for number, _ in end.cases if least <= number <= most}) > most - least:
+            return
         other = all_of(map(invert, tests))
         if evident(other, state.known) is not False and not (
             relevant and self.prover.seems(invert(other), facts)

@@ -59,6 +59,10 @@ class Induction:
         has_failed = len(self.agenda.failures) > loop.failures
         for each in lessons:
             each.needs_ways = False
+        for position, header in self._headers.get(loop.header, {}).items():
+            # The first trip guesses nothing here. So an inner loop has, and has spoilt the ways back.
+            if has_failed and header.is_first_trip:
+                self._lessons[loop.header][position].ways.clear()
         if has_failed and not loop.is_unsettled:
             loop.is_unsettled = not all(each.is_thorough for each in lessons)
             for each in lessons:

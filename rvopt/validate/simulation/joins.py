@@ -8,6 +8,7 @@ from itertools import islice
 from operator import and_
 
 from rvopt.rewrite.facts import Facts
+from rvopt.rewrite.term import Term
 from rvopt.validate.simulation.relations import (
     CODE,
     SOURCE,
@@ -72,6 +73,7 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
         for side, place in enumerate(first.places)
     ]
     members = [each for side in (SOURCE, CODE) for each in members_of(side, differing[side], word)]
+    ways = [_settled(way, differing, its, prover) for way, its in zip(ways, own, strict=True)]
     limits: Limits = {}
     for tries in range(_MOST_TRIES, -1, -1):
         found = plan(members, ways, limits, prover) if all(differing) and tries else {}
@@ -99,6 +101,15 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
                     limit = made.limit(member, leader, mask, way)
                     limits[member, leader] = limits.get((member, leader), limit) & limit
     return made.state
+
+
+def _settled(way: State, terms: Sequence[Sequence[Term]], own: Sequence[Value], prover: Prover) -> State:
+    """Without the choices that one side has made by branches, and the other by selects."""
+    facts, made = [way.known[atom] for atom in own], way.copy()
+    for place, its in zip(made.places, terms, strict=True):
+        values = prover.with_choices_made([place.values[term] for term in its], facts)
+        place.values.update(zip(its, values, strict=True))
+    return made
 
 
 def _unchanged(members: Sequence[Member], ways: Sequence[State], prover: Prover) -> dict[Member, Value]:

@@ -100,8 +100,8 @@ class Header:
             )
         ]
         firsts = {(each.side, each.value(entry)) for each in self._members}
-        self._is_first_trip = lessons.needs_ways and not counted and len(firsts) < len(self._members)
-        if self._is_first_trip:
+        self.is_first_trip = lessons.needs_ways and not counted and len(firsts) < len(self._members)
+        if self.is_first_trip:
             self._members = []
         self._plan = self._relate(change)
         self._made.assign({Member(*key, 0, value.width): value for key, value in counted.items()})
@@ -350,7 +350,7 @@ class Header:
     def admits(self, way: State, is_entry: bool = False) -> bool:
         """Whether that state is an instance of this one. If not, the next try will guess better."""
         lessons, made, prover, facts = self._lessons, self._made, self._prover, way.facts
-        if self._is_first_trip and not is_entry:
+        if self.is_first_trip and not is_entry:
             lessons.ways.append(way.copy())
             return False
         trips = constant(0, self.counter.width) if is_entry else plus(self.counter, 1)
@@ -389,8 +389,11 @@ class Header:
         lessons.ways.append(way.copy())
         after = plan(self._members, [self._entry, *lessons.ways], lessons.limits, self._prover)
         is_same = all(after.get(each) == its for each, its in self._plan.items())
-        for key in misfits if is_same and not self._has_a_wrong_guess else ():
-            if key in self._defined and not any(each in misfits for each in self._inputs.get(key, ())):
+        for key in misfits if not self._has_a_wrong_guess else ():
+            is_cause = not any(each in misfits for each in self._inputs.get(key, ()))
+            if is_same and key in self._defined and is_cause:
                 lessons.wrong.add(self._defined[key])
             for member in (each for each in self._plan if each[:2] == key and key not in self._defined):
-                lessons.limits[member, after[member][0]] = self._made.limit(member, *after[member], way)
+                # Whether two of the code's are equal does not depend on what the source's are taken for.
+                if is_same or (member.side == CODE and after.get(member) == self._plan[member]):
+                    lessons.limits[member, after[member][0]] = self._made.limit(member, *after[member], way)

@@ -153,9 +153,9 @@ class Product:
                     break
                 edge = end.then if way else end.otherwise
             elif isinstance(end, Switch):
-                value = self.prover.simplified(self.matcher.value(state, end.value), state.facts)
-                if value.is_const:
-                    edge = dict(end.cases).get(value.data, end.default)
+                value = self.matcher.value(state, end.value)
+                if (plainer := self.prover.simplified(value, state.facts)).is_const:
+                    edge = dict(end.cases).get(plainer.data, end.default)
                 elif state.leads & value.support and len(ways := self._open_cases(state, value, end)) == 1:
                     edge = ways[0][1]
                 else:
@@ -230,7 +230,7 @@ class Product:
                         if wanted in (bit, invert(bit))
                         else prover.settled((wanted, holds), state.facts)
                     )
-                    if pair[0] is not invert(pair[1]) and prover.equal(pair[0], pair[1]):
+                    if pair[0] is not invert(pair[1]) and prover.seem_equal(pair[0], pair[1], state.facts):
                         self._both(state.copy(), wanted, own.then, edges[0])
                         self._both(state, invert(wanted), own.otherwise, edges[1])
                         return
@@ -296,15 +296,16 @@ class Product:
         return True
 
     def _switch(self, state: State, end: Switch) -> None:
-        value = self.prover.simplified(self.matcher.value(state, end.value), state.facts)
-        if not value.is_const and self.follower.is_at_its_end(state) and not state.waits:
+        value = self.matcher.value(state, end.value)
+        is_open = not self.prover.simplified(value, state.facts).is_const
+        if is_open and self.follower.is_at_its_end(state) and not state.waits:
             wanted = self.follower.condition(state)
             if wanted and wanted.support & value.support:  # It is the test of the range.
                 self.follower.advance(state)
                 return
             if self.follower.goes_first(state, wanted, value.support):
                 return
-        state.unmatched |= value.support
+        state.unmatched |= value.support * is_open
         self._split(state, self._open_cases(state, value, end))
 
     def _open_cases(self, state: State, value: Value, end: Switch) -> list[tuple[Value, Edge]]:
