@@ -21,6 +21,7 @@ from rvopt.validate.simulation.carried import with_loads_restored
 from rvopt.validate.simulation.control import Layout
 from rvopt.validate.simulation.following import World
 from rvopt.validate.simulation.frames import FrameLayout
+from rvopt.validate.simulation.if_conversion import if_converted
 from rvopt.validate.simulation.interface import Interface
 from rvopt.validate.simulation.lifting import Lifted, lift
 from rvopt.validate.simulation.located import (
@@ -246,9 +247,11 @@ class Chain:
         with deep_recursion():
             if word == 64 and not self._is_timed:
                 source, code = narrowed(source), narrowed(code)
+            # A proof of constant time must see every branch, and one of a checkpoint every parameter's facts.
+            selects = if_converted(code.function) if machine and not self._is_timed else {}
             sides = (
                 Side(source, addresses(is_read), word),
-                Side(code, addresses(False), word, machine is not None),
+                Side(code, addresses(False), word, machine is not None, selects),
             )
             effort = _EFFORT + _EFFORT_FOR_A_TERM * sum(len(each.terms) for each in sides)
             world = World(

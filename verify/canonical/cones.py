@@ -9,16 +9,58 @@ from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import reduce
 from itertools import count, islice
+from operator import or_
 
 from rvopt.rewrite.term import Term, resize, var
 from rvopt.verify.canonical.terms import as_term
-from rvopt.verify.canonical.value import Value, anything, by_number
+from rvopt.verify.canonical.value import Value, anything, by_number, constant
 from rvopt.verify.conditions import bits_for, within
 from rvopt.verify.goal import TRUE, Goal
 
 _NEAR = 300  # Values among which narrower copies of one are looked for.
 _MOST_VALUES = 400
 _MOST_OPENED = 40
+_TOP_DEPTH = 3
+_MOST_FACTS = 10
+_LARGEST_FACT = 48  # Values in its top.
+
+
+def top_of(value: Value) -> dict[Value, bool]:
+    """The values within a few operations of it, and for each whether its operands are too.
+
+    Logic on single bits and the moving of fields count for nothing.
+    """
+    if value.top is None:
+        value.top, layer = {}, [value]
+        for depth in range(_TOP_DEPTH + 1):
+            following: list[Value] = []
+            for each in layer:
+                if each not in value.top and not each.is_const:
+                    is_free = each.width == 1 or each.op == "fields"
+                    value.top[each] = is_free or depth < _TOP_DEPTH
+                    (layer if is_free else following).extend(each.args)
+            layer = following
+    return value.top
+
+
+def bearing_on(claim: Sequence[Value], facts: Sequence[Value]) -> list[Value]:
+    """The latest facts whose tops share a value with the claim's, and then a few that bear on those."""
+    near, found = {each for root in claim for each in top_of(root)}, dict[Value, None]()
+    for most in _MOST_FACTS - 2, _MOST_FACTS:
+        support = reduce(or_, (each.support for each in near), 0)
+        for fact in reversed(facts):
+            if len(found) == most:
+                break
+            if fact.support & support and len(top := top_of(fact)) <= _LARGEST_FACT and top.keys() & near:
+                found[fact] = None
+        near.update(each for fact in found for each in top_of(fact))
+    return [each for each in facts if each in found]
+
+
+def shallow_goal(claim: Value, given: Sequence[Value], is_opaque: Callable[[Value], bool]) -> Goal:
+    """That the bit is set, where only the tops of all are seen."""
+    inner = {each for root in (claim, *given) for each, is_inner in top_of(root).items() if is_inner}
+    return next(goals(constant(1, 1), claim, given, lambda each: each not in inner or is_opaque(each), 4))
 
 
 def goals(

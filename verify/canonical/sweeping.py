@@ -12,8 +12,14 @@ from operator import or_
 
 from rvopt.rewrite.term import signed
 from rvopt.verify.canonical.columns import ROWS, Column, column
-from rvopt.verify.canonical.cones import goals
-from rvopt.verify.canonical.linear import form_of, from_form, is_inverted, subtract, with_bits
+from rvopt.verify.canonical.cones import bearing_on, goals, shallow_goal
+from rvopt.verify.canonical.linear import (
+    form_of,
+    from_form,
+    is_inverted,
+    subtract,
+    with_bits,
+)
 from rvopt.verify.canonical.logic import invert, truth
 from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.thresholds import not_negative
@@ -29,7 +35,7 @@ _EASY_LIMIT, _STEP_LIMIT = 60_000, 400_000
 _FLOAT_LIMIT = 2_000_000
 _TERM_COST = 100
 _FIRST_MOVES, _LATER_MOVES = 50, 150
-_MOST_CANDIDATES = 3
+_MOST_CANDIDATES, _MOST_MISSES = 3, 4
 _MOST_LEVELS = 5
 _MOST_SPLITS = 4
 _MOST_FACTS = 12
@@ -76,6 +82,7 @@ class Prover:
         self.budget = budget
         self._merged: dict[Value, Value] = {}
         self._offers: dict[tuple[int, Column], list[Value]] = {}
+        self._misses: Counter[tuple[Column, int]] = Counter()  # Where the samples have misled, by support.
         self._equations: dict[Value, tuple[Value, Value] | None] = {}
         self._outcomes: dict[tuple[object, ...], bool] = {}
 
@@ -88,7 +95,9 @@ class Prover:
         relevant = _relevant(facts, wanted.support | found.support)
         if relevant:
             plain = self.simplified(wanted, relevant), self.simplified(found, relevant)
-            if plain[0] is plain[1] or len(set(_settled(plain, relevant))) == 1:
+            if plain[0] is plain[1] or any(
+                len(set(step(plain, relevant))) == 1 for step in (_settled, _without_signs)
+            ):
                 return True
         rows = list(zip(column(wanted), column(found), *map(column, relevant), strict=True))
         if any(row[0] != row[1] and all(row[2:]) for row in rows):
@@ -102,6 +111,9 @@ class Prover:
             return True
         relevant = [each for each in map(self.merged, relevant) if each is not truth(True)]
         if relevant and (found in relevant if is_claim else False) and wanted.data:
+            return True
+        near = bearing_on([wanted, found], relevant)
+        if near and near != relevant and self._joined(wanted, found, near):
             return True
         if relevant and self._joined(wanted, found, relevant):
             return True
@@ -117,17 +129,8 @@ class Prover:
         """Proves it, if that needs only the facts' signs and equations."""
         if one is other or self.equal(one, other):
             return True
-        plain, second = (self.simplified(self._signs_known(each, facts), facts) for each in (one, other))
+        plain, second = (self.simplified(each, facts) for each in _without_signs((one, other), facts))
         return (plain, second) != (one, other) and not plain.is_const and self.equal(plain, second)
-
-    @staticmethod
-    def _signs_known(value: Value, facts: Sequence[Value]) -> Value:
-        """A compiler may extend in either way what a branch has shown not to be negative."""
-        for fact in facts:
-            if fact.support & value.support and (found := not_negative(fact)):
-                plain = with_bits(found, (1 << found.signed_bits - 1) - 1, 0)
-                value = substituted(value, {found: plain or found}, found.support)
-        return value
 
     def _by_cases(self, left: Value, right: Value, depth: int) -> bool:
         """Whether the forms are the same for each way that the highest selects may go."""
@@ -161,9 +164,19 @@ class Prover:
     def holds(self, bit: Value, facts: Sequence[Value], is_needed: bool = False) -> bool:
         return bit in facts or self.equal(truth(True), bit, facts, is_needed)
 
-    def seems(self, bit: Value, facts: Sequence[Value]) -> bool:
-        """Proves it, if that is easy. This is for claims that are more often false."""
-        relevant = _relevant(facts, bit.support)[-_MOST_FACTS // 2 - 2 :]
+    def follows(self, bit: Value, facts: Sequence[Value]) -> bool:
+        """In one goal with all of them, for a small claim."""
+        *_, whole = goals(truth(True), bit, facts, _is_float)
+        return self._status(whole, True) == "proved"
+
+    def seems(self, bit: Value, facts: Sequence[Value], is_deep: bool = False) -> bool:
+        """Proves it, if that is easy. This is for claims that are more often false.
+
+        Unless `is_deep`, the solver sees only the tops of the claim and of the facts that bear on that.
+        """
+        relevant = (
+            _relevant(facts, bit.support)[-_MOST_FACTS // 2 - 2 :] if is_deep else bearing_on([bit], facts)
+        )
         if any(not row[0] and all(row[1:]) for row in zip(column(bit), *map(column, relevant), strict=True)):
             return False
         if bit in relevant or self.simplified(bit, relevant) is truth(True):
@@ -179,11 +192,15 @@ class Prover:
         plain = [self.simplified(each, pins) for each in (bit, *relevant)]
         if any(not row[0] and all(row[1:]) for row in zip(*map(column, plain), strict=True)):
             return False
-        key = "seems", bit, *relevant
+        key = "seems", is_deep, bit, *relevant
         if key not in self._outcomes:
-            bit, *relevant = (self._merged.get(each, each) for each in (bit, *relevant))
-            goal = next(goals(truth(True), bit, relevant, _is_hard, _MOST_LEVELS - 1))
-            self._outcomes[key] = self._status(goal, False) == "proved"
+            *relevant, bit = map(self.merged, (*relevant, bit))
+            goal = (
+                next(goals(truth(True), bit, relevant, _is_hard, _MOST_LEVELS - 1))
+                if is_deep
+                else shallow_goal(bit, relevant, _is_hard)
+            )
+            self._outcomes[key] = bit in relevant or self._status(goal, False) == "proved"
         return self._outcomes[key]
 
     @staticmethod
@@ -210,7 +227,9 @@ class Prover:
     def are_impossible(self, facts: Sequence[Value], suspects: Sequence[Value]) -> bool:
         """Each suspect is one of the facts, and is tried against the rest."""
         claims = [(invert(each), [x for x in facts if x is not each]) for each in suspects]
-        return any(self.seems(*each) for each in claims) or any(self.holds(*each) for each in claims[:2])
+        return any(self.seems(*each, is_deep=True) for each in claims) or any(
+            self.holds(*each) for each in claims[:2]
+        )
 
     def simplified(self, value: Value, facts: Sequence[Value]) -> Value:
         """With what the equations among the facts say of its parts."""
@@ -251,11 +270,14 @@ class Prover:
             candidates += (invert(each) for each in opposite if each.support == value.support)
         elif samples.count(samples[0]) > ROWS - 3:
             candidates = [each for each in candidates if each.support == value.support]
+        key = samples, value.support
         for candidate in candidates[: -_MOST_CANDIDATES - 1 : -1] if value.args else ():
-            if not (width == 1 and self._are_told_apart(candidate, value)) and self._may_join(
-                candidate, value
+            if self._misses[key] < _MOST_MISSES and not (
+                width == 1 and self._are_told_apart(candidate, value)
             ):
-                return candidate
+                if self._may_join(candidate, value):
+                    return candidate
+                self._misses[key] += 1
         self._offers.setdefault((width, samples), []).append(value)
         return value
 
@@ -327,6 +349,15 @@ def _settled(pair: tuple[Value, Value], facts: Sequence[Value]) -> tuple[Value, 
     """Without the choices that the facts make."""
     done, support = _truths(facts)
     return substituted(pair[0], done, support), substituted(pair[1], done, support)
+
+
+def _without_signs(values: Sequence[Value], facts: Sequence[Value]) -> Sequence[Value]:
+    """A compiler may extend in either way what a branch has shown not to be negative."""
+    support = reduce(or_, (each.support for each in values))
+    for found in filter(None, (not_negative(each) for each in facts if each.support & support)):
+        done = {found: with_bits(found, (1 << found.signed_bits - 1) - 1, 0) or found}
+        values = [substituted(each, done, found.support) for each in values]
+    return values
 
 
 def _is_comparison(bit: Value) -> bool:

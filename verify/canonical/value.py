@@ -32,6 +32,7 @@ class Value:
         "ones",
         "op",
         "support",
+        "top",
         "wider",
         "width",
     )
@@ -48,6 +49,7 @@ class Value:
         self.narrowed: dict[int, Value] | None = None
         self.wider: Value | None = None  # One whose low bits these are.
         self.column: tuple[int, ...] | None = None
+        self.top: dict[Value, bool] | None = None
 
     @property
     def unsigned_bits(self) -> int:

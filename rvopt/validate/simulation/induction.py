@@ -54,9 +54,14 @@ class Induction:
             self._open.append(_Loop(header, *agenda.saved()))
         return True
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether some way has, in this try of the innermost loop."""
+        return len(self.agenda.failures) > (self._open[-1].failures if self._open else 0)
+
     def _close(self, loop: _Loop) -> None:
         lessons = self._lessons.get(loop.header, {}).values()
-        has_failed = len(self.agenda.failures) > loop.failures
+        has_failed = self.has_failed
         for each in lessons:
             each.needs_ways = False
         for position, header in self._headers.get(loop.header, {}).items():

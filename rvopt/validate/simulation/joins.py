@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from itertools import islice
-from operator import and_
+from operator import and_, or_
 
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term
@@ -50,7 +50,11 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
     base = first.copy()
     base.known, base.delays = common, 0
     if len(ways) <= _MOST_TESTED and sum(map(len, own)) <= _MOST_LITERALS * len(ways):
-        rests = [[way.known[atom] for atom in its] for way, its in zip(ways, own, strict=True)]
+        dead = ~reduce(or_, (way.support for way in ways))
+        rests = [
+            [way.known[atom] for atom in its if not atom.support & dead]
+            for way, its in zip(ways, own, strict=True)
+        ]
         either = _reaching(tree, rests, {})
         base.assume(*[either] * (not either.is_const))
     for way in ways[1:]:

@@ -8,9 +8,8 @@ from functools import reduce
 from typing import Literal
 
 from rvopt.ir.effects import Load, Store
-from rvopt.ir.function import Branch
 from rvopt.rewrite.facts import Facts
-from rvopt.rewrite.term import Term, signed, variables
+from rvopt.rewrite.term import Term, variables
 from rvopt.validate.simulation.relations import (
     CODE,
     SOURCE,
@@ -24,29 +23,23 @@ from rvopt.validate.simulation.relations import (
     unrelated,
 )
 from rvopt.validate.simulation.side import Side
-from rvopt.validate.simulation.state import Phase, State, holding
+from rvopt.validate.simulation.state import Phase, State, evident, holding
+from rvopt.validate.simulation.trip_counts import Bound, TripCount
 from rvopt.verify.canonical.linear import (
     add,
     concatenate,
-    form_of,
-    from_form,
-    is_inverted,
     plus,
     resize,
     scale,
-    shift_right,
-    subtract,
     truncate,
 )
-from rvopt.verify.canonical.logic import all_of, below, invert, is_zero
+from rvopt.verify.canonical.logic import is_zero
 from rvopt.verify.canonical.products import multiply
 from rvopt.verify.canonical.sweeping import Prover
-from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, constant, variable
 
 # What the passes between the two sides may have done to loops. With `kept`, only to their bodies.
 Change = Literal["kept", "reduced", "unrolled", "any"]
-_PAGE = 4096
 
 
 @dataclass
@@ -63,17 +56,6 @@ class Lessons:
     is_thorough: bool = False  # A plain guess has not been enough.
     # If the entry does not tell the variables apart, the next try is of the first trip alone.
     needs_ways: bool = False
-
-
-def _ordered(test: Value) -> tuple[Value, ...]:
-    """The two that it compares, if it says that the first is less."""
-    if test.op in ("ult", "slt"):
-        return test.args
-    field = test.args[0] if test.op == "zero" else test
-    base, low, count = field.data[0] if field.op == "fields" and len(field.args) == 1 else (None, 0, 0)
-    if not base or low <= 0 or low + count != base.width:
-        return ()
-    return base, constant(1 << low if test.op == "zero" else 0, base.width)
 
 
 class Header:
@@ -106,9 +88,13 @@ class Header:
         self._plan = self._relate(change)
         self._made.assign({Member(*key, 0, value.width): value for key, value in counted.items()})
         self._derive()
-        self._guesses |= {key: bit for key, bit in self._candidates() if key not in lessons.wrong}
         self.state = self._made.state
-        self.state.assume(*self._guesses.values(), *self._in_one_object())
+        changing = self.counter.support | sum(each.support for each in self._made.symbols)
+        count = TripCount(self.state, sides, prover, self.counter, self.trips, changing)
+        self._bounds: dict[Hashable, Bound] = {("exit", label): bound for label, bound in count.bounds()}
+        self._guesses |= {key: bit for key, bit in self._candidates() if key not in lessons.wrong}
+        self.state.assume(*self._guesses.values(), *count.in_one_object())
+        self.state.assume(*count.whole_laps())
         self.state.memory.forget()
         self.state.memory.aligned = {}
         self.state.phase, self.state.waits, self.state.has_moved = Phase.RUNNING, False, False
@@ -238,50 +224,9 @@ class Header:
                     self._defined[side, term] = "counted", side, term
         return found
 
-    def _progression(self, value: Value) -> tuple[int, Value] | None:
-        """The constant that each trip adds to it, and what it starts as."""
-        terms, number = form_of(value)
-        start = from_form(
-            {atom: each for atom, each in terms.items() if atom is not self.counter}, number, value.width
-        )
-        stride = signed(terms.get(self.counter, 0), value.width)
-        return (stride, start) if stride and not start.support & self._changing else None
-
-    @property
-    def _changing(self) -> int:
-        return self.counter.support | sum(each.support for each in self._made.symbols)
-
-    def _tests(self, number: int) -> Iterator[tuple[int, Value]]:
-        """For each exit that every trip passes: its block, and the bit that says that the loop goes on."""
-        side, place = self._sides[number], self._made.state.places[number]
-        for label in side.order.runs_each_time(place.label):
-            end = side.blocks[label].terminator
-            if isinstance(end, Branch) and side.is_over(end.condition, side.live(place.label)):
-                bit = is_set(side.value(end.condition, place.values))
-                for leaving, goes_on in (end.then, invert(bit)), (end.otherwise, bit):
-                    if not side.order.is_inside(leaving.target, place.label):
-                        yield label, goes_on
-
-    def _exits(self, number: int) -> Iterator[tuple[int, int, Value]]:
-        """For each at which a progression reaches zero: its block, the stride's size and the distance."""
-        for label, goes_on in self._tests(number):
-            test = invert(goes_on)
-            if test.op == "zero" and (found := self._progression(test.args[0])):
-                yield label, abs(found[0]), scale(found[1], -1 if found[0] > 0 else 1)
-
     def _candidates(self) -> Iterator[tuple[Hashable, Value]]:
         code, place = self._code, self._made.state.code
-        for label, stride, distance in self._exits(CODE) if self.trips else ():
-            if stride.bit_count() == 1:
-                yield (
-                    ("exit", label),
-                    invert(below(shift_right(distance, stride.bit_length() - 1), self.counter)),
-                )
-            elif distance.is_const:
-                yield (
-                    ("exit", label),
-                    invert(below(constant(distance.data // stride, distance.width), self.counter)),
-                )
+        yield from ((key, bound.holds) for key, bound in self._bounds.items())
         for index, effect in enumerate(code.blocks[place.label].effects) if self._lessons.is_thorough else ():
             if (
                 isinstance(effect, Load | Store)
@@ -290,60 +235,6 @@ class Header:
             ):
                 address = code.value(effect.address, place.values)
                 yield ("aligned", index), is_zero(truncate(address, effect.align.bit_length() - 1))
-
-    def _in_one_object(self) -> Iterator[Value]:
-        """A loop that accesses memory in short steps stays in one object, and none is half of memory."""
-        source, place = self._source, self._made.state.source
-        effects = (
-            (
-                each
-                for label in source.order.runs_each_time(place.label)
-                for each in source.blocks[label].effects
-            )
-            if self.trips
-            else ()
-        )
-        addresses = (
-            source.value(each.address, place.values)
-            for each in effects
-            if isinstance(each, Load | Store)
-            and not each.volatile
-            and source.is_over(each.address, source.live(place.label))
-        )
-        strides = [abs(found[0]) for each in addresses if (found := self._progression(each))]
-        if not (stride := max((each for each in strides if each <= _PAGE * self.trips), default=0)):
-            return
-        width = self.counter.width
-        most = (1 << width - 1) // stride
-        yield invert(below(constant(most, width), self.counter))
-        body = source.order.body(place.label)
-        exits = [
-            each
-            for label in body
-            for each in source.order.graph[label]
-            if not source.order.is_inside(each, place.label)
-        ]
-        if self.trips == len(exits) == 1 and all(
-            isinstance(each, Load | Store) for label in body for each in source.blocks[label].effects
-        ):
-            for _, step, distance in self._exits(SOURCE):
-                if not most * step >> width:
-                    yield invert(below(constant(most * step, width), distance))
-            for goes_on, step, distance in self._approaches():
-                if not most * step >> width:
-                    yield invert(all_of([goes_on, below(constant(most * step, width), distance)]))
-
-    def _approaches(self) -> Iterator[tuple[Value, int, Value]]:
-        """For each of the source's exits at which a progression passes a bound: the bit that says that the
-        loop goes on, the stride's size, and the distance that is left."""
-        for _, goes_on in self._tests(SOURCE):
-            sides = _ordered(goes_on.args[0] if is_inverted(goes_on) else goes_on)
-            if sides and sides[0].width == self.counter.width:
-                low, high = sides[::-1] if is_inverted(goes_on) else sides
-                for moving, fixed, sign in (low, high, 1), (high, low, -1):
-                    found = self._progression(moving)
-                    if found and found[0] * sign > 0 and not fixed.support & self._changing:
-                        yield goes_on, abs(found[0]), subtract(high, low)
 
     # The proof.
 
@@ -365,8 +256,13 @@ class Header:
         if misfits := made.misfits(way, instance):
             self._learn(way, misfits)
             return False
+        kept = {
+            key for key, each in self._bounds.items() if not is_entry and evident(each.kept_if, way.known)
+        }
         lessons.wrong.update(
-            key for key, bit in self._guesses.items() if not prover.holds(instance(bit), facts)
+            key
+            for key, bit in self._guesses.items()
+            if key not in kept and not prover.holds(instance(bit), facts)
         )
         lost = [at for at, (atom, each) in enumerate(self._kept.items()) if way.known.get(atom) is not each]
         lessons.kept_facts = lost[0] if lost else lessons.kept_facts

@@ -8,6 +8,8 @@ to the same place. So once nothing is owed, both memories are the same.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from rvopt.validate.proof import UnprovedError
@@ -102,6 +104,13 @@ class Memory:
             self.aligned = {
                 base: each for base, each in self.aligned.items() if other.aligned.get(base) == each
             }
+
+    @property
+    def support(self) -> int:
+        """The variables of what it is known to hold."""
+        held = {value for each in self.known.values() for value, _ in each.values()}
+        held.update(value for each in self.window for value, _ in each.contents)
+        return reduce(or_, (each.support for each in held), 0)
 
     @property
     def bases(self) -> list[Value]:

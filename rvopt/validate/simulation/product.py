@@ -85,8 +85,12 @@ class Product:
                 if not self._catch_up(state, others):
                     self._step(state)
             except UnprovedError as error:
-                if not self.prover.are_impossible(state.facts, state.suspects):
-                    self.agenda.failures.append(error)
+                self._fail(state, error)
+
+    def _fail(self, state: State, error: UnprovedError) -> None:
+        """A try that has failed already goes on only to learn from its ways back."""
+        if self._loops.has_failed or not self.prover.are_impossible(state.facts, state.suspects):
+            self.agenda.failures.append(error)
 
     def _joined(self, ways: list[State]) -> list[State]:
         if len(ways) == 1:
@@ -252,6 +256,9 @@ class Product:
                 return
             self._take(state, end.then if way else end.otherwise)
             return
+        if edge := self.code.selects.get(state.code.label):
+            self._take(state, edge)
+            return
         state.unmatched |= bit.support
         self._split(state, [(bit, end.then), (invert(bit), end.otherwise)])
 
@@ -264,8 +271,7 @@ class Product:
         try:
             self._take(state, edge)
         except UnprovedError as error:
-            if not self.prover.are_impossible(state.facts, state.suspects):
-                self.agenda.failures.append(error)
+            self._fail(state, error)
 
     def _split(self, state: State, ways: list[tuple[Value, Edge]]) -> None:
         for bit, edge in ways:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 
 from rvopt.ir.cfg import successors
 from rvopt.ir.effects import Effect, Load
-from rvopt.ir.function import Edge, Unreachable, all_terms, definitions, edges
+from rvopt.ir.function import Edge, Unreachable, definitions, edges, operands
 from rvopt.rewrite.term import Term, postorder
 from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.expansions import Expansions, operand
@@ -31,9 +31,14 @@ def is_silent(effect: Effect) -> bool:
 
 class Side:
     def __init__(
-        self, located: Located, address: Callable[[Term], Value], word: int, is_machine_code: bool = False
+        self,
+        located: Located,
+        address: Callable[[Term], Value],
+        word: int,
+        is_machine_code: bool = False,
+        selects: Mapping[int, Edge] | None = None,
     ) -> None:
-        """`address` gives that of a symbol or a slot."""
+        """`address` gives that of a symbol or a slot. `selects` may stand for those blocks' branches."""
         self.function, self.known, self.has_frame = located.function, located.known, located.has_frame
         self.blocks, self.word, self._address = located.function.blocks, word, address
         self.is_machine_code = is_machine_code
@@ -41,7 +46,11 @@ class Side:
         self.home = definitions(self.function)
         self._variables = list(self.home)
         self._masks = {each: 1 << index for index, each in enumerate(self._variables)}
-        self.terms = all_terms(self.function)
+        self.selects = selects or {}
+        chosen = (each for edge in self.selects.values() for each in edge.arguments)
+        self.terms = postorder(
+            [*(each for block in self.blocks.values() for each in operands(block)), *chosen]
+        )
         self._users: dict[Term, list[Term]] = {}
         for term in self.terms:
             if term.op == "var" and term not in self._masks:

@@ -80,6 +80,15 @@ class State:
     def facts(self) -> list[Value]:
         return list(self.known.values())
 
+    @property
+    def support(self) -> int:
+        """The variables of all that may yet be used."""
+        found = self.memory.support
+        for place in self.places:
+            for value in place.values.values():
+                found |= value.support
+        return found
+
     def guess(self, bit: Value) -> None:
         self.assume(bit)
         if self.drift < _PLAUSIBLE_DRIFT:
