@@ -34,6 +34,7 @@ from rvopt.validate.simulation.located import (
 )
 from rvopt.validate.simulation.loops import Change
 from rvopt.validate.simulation.narrowing import narrowed
+from rvopt.validate.simulation.populations import with_populations
 from rvopt.validate.simulation.product import Product
 from rvopt.validate.simulation.promotion import promoted
 from rvopt.validate.simulation.side import Side, is_silent
@@ -245,6 +246,8 @@ class Chain:
 
         word = self.target.xlen
         with deep_recursion():
+            if machine and not self._is_timed:
+                source, code = with_populations(source), with_populations(code)
             if word == 64 and not self._is_timed:
                 source, code = narrowed(source), narrowed(code)
             # A proof of constant time must see every branch, and one of a checkpoint every parameter's facts.

@@ -12,6 +12,7 @@ from rvopt.verify.canonical.linear import (
     combine,
     extract,
     form_of,
+    plus,
     resize,
     scale,
     shift_left,
@@ -153,6 +154,8 @@ def shift(op: str, x: Value, count: Value) -> Value:
 def count_bits(op: str, x: Value) -> Value:
     if x.is_const:
         return constant(PRIMITIVES[op](x.width, x.data), x.width)
+    if op == "popcount" and (narrow := max(standard((x.may_be_one ^ x.ones).bit_length()), 8)) < x.width:
+        return plus(resize(count_bits(op, truncate(x, narrow)), x.width), (x.ones >> narrow).bit_count())
     return node(op, x.width, (x,), None, lambda: at_most(x.width, x.width))
 
 

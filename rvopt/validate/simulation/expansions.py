@@ -1,6 +1,7 @@
 """Lemmas for the operators that a compiler expands into long formulas, whose form the solver cannot undo.
 
-Where the code lacks such an operator, the source's is written out the same way. Each formula is proved first.
+Where the code lacks such an operator, the source's is written out the same way. Each formula is proved first,
+or is a built-in rule's.
 """
 
 from __future__ import annotations
@@ -9,20 +10,27 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from rvopt.isel.memo import is_proved
+from rvopt.isel.rulebook import machine_rules
 from rvopt.isel.strength.counting import populations
 from rvopt.isel.strength.wide import proved_form
-from rvopt.rewrite.term import Term, apply, mask, resize, substitute, var, variables
+from rvopt.rewrite.term import Term, apply, const, mask, resize, substitute, var, variables
 from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.value import Value
 
 _QUOTIENTS = {"urem": "udiv", "srem": "sdiv"}
+_ROUNDINGS = frozenset(
+    f"{kind}.{action}"
+    for kind in ("f32", "f64")
+    for action in ("trunc", "floor", "ceil", "round", "roundeven", "rint")
+)
+EXPANDED = frozenset((*COUNTS, *DIVISIONS, *_ROUNDINGS))
 
 
 class Expansions:
     def __init__(self, code: Iterable[Term], word: int) -> None:
         self._word, self._kept, self._constants = word, set[tuple[str, bool]](), set[int]()
         for term in code:
-            if term.op in COUNTS or (term.op in DIVISIONS and not variables(term.args[1])):
+            if term.op in EXPANDED and not (term.op in DIVISIONS and variables(term.args[1])):
                 self._kept.add((term.op, term.op in DIVISIONS and term.width > word))
             elif term.is_const:
                 self._constants.add(term.value & mask(32))
@@ -32,11 +40,14 @@ class Expansions:
         op, x, is_wide = term.op, operand(term), term.width > self._word
         if (op, op in DIVISIONS and is_wide) in self._kept or args[0].is_const:
             return None
+        if op in _ROUNDINGS:
+            return _by_rule(term.with_args([x]))
         if op in COUNTS:
+            multiplies = 0x01010101 in self._constants
             return (
-                None
-                if term.width != self._word
-                else _count(op, term.width, args[0].unsigned_bits, 0x01010101 in self._constants)
+                _count(op, term.width, args[0].unsigned_bits, multiplies)
+                if term.width == self._word
+                else None
             )
         if not args[1].is_const or not args[1].data:
             return None
@@ -48,7 +59,14 @@ class Expansions:
 
 
 def operand(term: Term) -> Term:
-    return var("x", term.width)
+    return var("x", term.args[0].width)
+
+
+@cache
+def _by_rule(term: Term) -> Term | None:
+    rules = (each for each in machine_rules() if each.kind == "expand" and each.root_operator == term.op)
+    instances = (each for rule in rules for _, each in rule.instances([term.width]))
+    return next((each.right for each in instances if each.left is term and each.given is const(1, 1)), None)
 
 
 @cache

@@ -67,7 +67,7 @@ class Induction:
         for position, header in self._headers.get(loop.header, {}).items():
             # The first trip guesses nothing here. So an inner loop has, and has spoilt the ways back.
             if has_failed and header.is_first_trip:
-                self._lessons[loop.header][position].ways.clear()
+                self._lessons[loop.header][position] = Lessons()
         if has_failed and not loop.is_unsettled:
             loop.is_unsettled = not all(each.is_thorough for each in lessons)
             for each in lessons:

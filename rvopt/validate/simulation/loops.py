@@ -49,6 +49,7 @@ class Lessons:
     ways: list[State] = field(default_factory=list)  # Those that did not fit.
     limits: Limits = field(default_factory=dict)
     varying: set[tuple[int, Term]] = field(default_factory=set)
+    changed: set[tuple[int, Term]] | None = None  # In the first trip, or constant then, if that has been run.
     wrong: set[Hashable] = field(default_factory=set)  # Guesses that failed.
     shared: Container[int] = ()  # The source's other loops that have this header in the code.
     kept_facts: int | None = None
@@ -84,7 +85,7 @@ class Header:
         firsts = {(each.side, each.value(entry)) for each in self._members}
         self.is_first_trip = lessons.needs_ways and not counted and len(firsts) < len(self._members)
         if self.is_first_trip:
-            self._members = []
+            self._members, lessons.changed = [], set()
         self._plan = self._relate(change)
         self._made.assign({Member(*key, 0, value.width): value for key, value in counted.items()})
         self._derive()
@@ -111,6 +112,9 @@ class Header:
             live, around = side.live(*place.position), side.order.headers[place.label]
             shared = [each for each in around if number == SOURCE and each in self._lessons.shared]
             inside = set(side.defined_in((shared or around[-1:])[0], live) if around else ())
+            # A register and its spill slot may hand one value to and fro.
+            if (changed := self._lessons.changed) is not None:
+                inside = {each for each in inside if (number, each) in changed}
             found.append([each for each in live if each in inside or (number, each) in self._lessons.varying])
         return found
 
@@ -243,6 +247,12 @@ class Header:
         lessons, made, prover, facts = self._lessons, self._made, self._prover, way.facts
         if self.is_first_trip and not is_entry:
             lessons.ways.append(way.copy())
+            lessons.changed = (lessons.changed or set()) | {
+                (side, term)
+                for side, place in enumerate(self._entry.places)
+                for term, value in place.values.items()
+                if value.is_const or way.places[side].values.get(term) is not value
+            }
             return False
         trips = constant(0, self.counter.width) if is_entry else plus(self.counter, 1)
         instance, learnt = made.instance(way, {self.counter: trips}), len(lessons.wrong)

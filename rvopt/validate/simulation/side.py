@@ -10,17 +10,15 @@ from rvopt.ir.effects import Effect, Load
 from rvopt.ir.function import Edge, Unreachable, definitions, edges, operands
 from rvopt.rewrite.term import Term, postorder
 from rvopt.validate.proof import UnprovedError
-from rvopt.validate.simulation.expansions import Expansions, operand
+from rvopt.validate.simulation.expansions import EXPANDED, Expansions, operand
 from rvopt.validate.simulation.located import Located
 from rvopt.validate.simulation.order import Order
 from rvopt.validate.simulation.quotients import Quotients
 from rvopt.verify.canonical.linear import resize, subtract, truncate
-from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.terms import compute
 from rvopt.verify.canonical.value import Value, constant, substituted, variable
 
 Environment = dict[Term, Value]
-_EXPANDED = frozenset((*COUNTS, *DIVISIONS))
 _FARTHEST = 24  # Blocks that a search for a way with no effects may visit.
 
 
@@ -138,7 +136,7 @@ class Side:
             if term.args:
                 args = [values[arg] for arg in term.args]
                 values[term] = plain = compute(term.op, term.width, args, self.word)
-                if self.expansions and term.op in _EXPANDED and (form := self.expansions.of(term, args)):
+                if self.expansions and term.op in EXPANDED and (form := self.expansions.of(term, args)):
                     values[term] = self.computed(form, {operand(term): args[0]})
                     values[term].share_facts(plain)
                 elif self.quotients and term in self.quotients.dividends and not as_written:

@@ -1,0 +1,68 @@
+"""Finds the population counts that the code makes by adding fields side by side.
+
+Each formula is proved where it stands, and becomes the operator. The solver cannot tell it in a larger sum.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+from random import Random
+
+from rvopt.ir.function import all_terms, map_operands
+from rvopt.isel.memo import is_proved
+from rvopt.rewrite.evaluate import Program
+from rvopt.rewrite.term import Term, apply, mask, signed, substitute, transform, var
+from rvopt.validate.simulation.located import Located
+
+_NEAREST, _DEEPEST = 6, 60  # Operations between the operand and that mask, and between it and the count.
+_TRIALS = 8
+
+
+def with_populations(located: Located) -> Located:
+    terms = all_terms(located.function)
+    if not any(map(_takes_every_other_bit, terms)):
+        return located
+    found: dict[Term, tuple[Term, Term]] = {}  # An operand, and a count in terms of `x`.
+    # For each term, those of which alone it is a function: how far away each is, and whether it is masked.
+    origins: dict[Term, dict[Term, tuple[int, bool]]] = {}
+    for term in (each for each in terms if not each.is_const):
+        ways = [origins[arg] for arg in term.args if not arg.is_const]
+        masks = _takes_every_other_bit(term)
+        own = origins[term] = {term: (0, False)}
+        for origin in (each for each in (ways[0] if ways else ()) if all(each in way for way in ways)):
+            distance = 1 + max(way[origin][0] for way in ways)
+            is_masked = masks or any(way[origin][1] for way in ways)
+            if distance <= (_DEEPEST if is_masked else _NEAREST):
+                own[origin] = distance, is_masked
+        operand = next((each for each in own if own[each][1] and each.width == term.width), None)
+        if operand and own[operand][0] > _NEAREST:
+            x = var("x", term.width)
+            if count := _as_count(substitute(term, {operand: x}), x):
+                found[term], origins[term] = (operand, count), {term: (0, False)}
+    done: dict[Term, Term] = {}
+    for term, (operand, count) in found.items():
+        done[term] = substitute(count, {var("x", term.width): transform(operand, lambda same: same, done)})
+    return replace(
+        located,
+        function=map_operands(located.function, lambda term: transform(term, lambda same: same, done)),
+    )
+
+
+def _takes_every_other_bit(term: Term) -> bool:
+    return term.op == "and" and any(each.is_const and each.value & 0xFF in (0x55, 0xAA) for each in term.args)
+
+
+@cache
+def _as_count(formula: Term, x: Term) -> Term | None:
+    """A multiple of the count of the low bits of `x`, plus a constant."""
+    program, random, width = Program([formula], [x]), Random(0), x.width
+    (start,), (one,), (full,) = program(0), program(1), program(mask(width))
+    factor = signed((one - start) % (1 << width), width)
+    bits = factor and signed((full - start) % (1 << width), width) // factor
+    if bits not in (8, 16, 32, width):
+        return None
+    count = apply("popcount", x & mask(bits)) * factor + start
+    trials, wanted = [random.getrandbits(width) for _ in range(_TRIALS)], Program([count], [x])
+    is_likely = all(program(each) == wanted(each) for each in trials)
+    return count if is_likely and is_proved(count, formula) else None
