@@ -20,8 +20,9 @@ from rvopt.verify.goal import TRUE, Goal
 _NEAR = 300  # Values among which narrower copies of one are looked for.
 _MOST_VALUES = 400
 _MOST_OPENED = 40
+_LAST = 1 << 30  # As a level.
 _TOP_DEPTH = 3
-_MOST_FACTS = 10
+_ROUNDS = (6, True), (9, False), (11, False)  # The facts after each, and whether they bring no variable.
 _LARGEST_FACT = 48  # Values in its top.
 
 
@@ -44,23 +45,34 @@ def top_of(value: Value) -> dict[Value, bool]:
 
 
 def bearing_on(claim: Sequence[Value], facts: Sequence[Value]) -> list[Value]:
-    """The latest facts whose tops share a value with the claim's, and then a few that bear on those."""
+    """The latest facts whose tops share a value with the claim's, above all those with no other variable;
+    and then a few that bear on those."""
     near, found = {each for root in claim for each in top_of(root)}, dict[Value, None]()
-    for most in _MOST_FACTS - 2, _MOST_FACTS:
+    for most, is_alone in _ROUNDS:
         support = reduce(or_, (each.support for each in near), 0)
         for fact in reversed(facts):
             if len(found) == most:
                 break
-            if fact.support & support and len(top := top_of(fact)) <= _LARGEST_FACT and top.keys() & near:
-                found[fact] = None
-        near.update(each for fact in found for each in top_of(fact))
+            if fact.support & support and not (is_alone and fact.support & ~support):
+                top = top_of(fact)
+                found.update({fact: None} if len(top) <= _LARGEST_FACT and top.keys() & near else ())
+        near.update(() if is_alone else (each for fact in found for each in top_of(fact)))
     return [each for each in facts if each in found]
 
 
 def shallow_goal(claim: Value, given: Sequence[Value], is_opaque: Callable[[Value], bool]) -> Goal:
-    """That the bit is set, where only the tops of all are seen."""
-    inner = {each for root in (claim, *given) for each, is_inner in top_of(root).items() if is_inner}
-    return next(goals(constant(1, 1), claim, given, lambda each: each not in inner or is_opaque(each), 4))
+    """That the bit is set, where only the tops of all are seen, and what is made of those."""
+    tops = [top_of(root) for root in (claim, *given)]
+    seen = {each for top in tops for each in top}
+    inner = {each for top in tops for each, is_inner in top.items() if is_inner}
+
+    def is_seen(value: Value) -> bool:
+        return value.is_const or value in seen or (value.op == "fields" and all(map(is_seen, value.args)))
+
+    def is_cut(value: Value) -> bool:
+        return is_opaque(value) or not (value in inner or all(map(is_seen, value.args)))
+
+    return next(goals(constant(1, 1), claim, given, is_cut, _LAST))
 
 
 def goals(

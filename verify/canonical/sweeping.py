@@ -12,7 +12,7 @@ from operator import or_
 
 from rvopt.rewrite.term import signed
 from rvopt.verify.canonical.columns import ROWS, Column, column
-from rvopt.verify.canonical.cones import bearing_on, goals, shallow_goal
+from rvopt.verify.canonical.cones import bearing_on, goals, shallow_goal, top_of
 from rvopt.verify.canonical.linear import (
     form_of,
     from_form,
@@ -83,6 +83,7 @@ class Prover:
         self._merged: dict[Value, Value] = {}
         self._offers: dict[tuple[int, Column], list[Value]] = {}
         self._misses: Counter[tuple[Column, int]] = Counter()  # Where the samples have misled, by support.
+        self._rivals: dict[Value, list[Value]] = {}
         self._equations: dict[Value, tuple[Value, Value] | None] = {}
         self._outcomes: dict[tuple[object, ...], bool] = {}
 
@@ -272,14 +273,21 @@ class Prover:
             candidates = [each for each in candidates if each.support == value.support]
         key = samples, value.support
         for candidate in candidates[: -_MOST_CANDIDATES - 1 : -1] if value.args else ():
-            if self._misses[key] < _MOST_MISSES and not (
-                width == 1 and self._are_told_apart(candidate, value)
-            ):
-                if self._may_join(candidate, value):
-                    return candidate
-                self._misses[key] += 1
+            if self._misses[key] >= _MOST_MISSES or (width == 1 and self._are_told_apart(candidate, value)):
+                continue
+            if not self._rest_on_rivals(candidate, value) and self._may_join(candidate, value):
+                return candidate
+            self._misses[key] += 1
+            if width > 1:
+                self._rivals.setdefault(value, []).append(candidate)
         self._offers.setdefault((width, samples), []).append(value)
         return value
+
+    def _rest_on_rivals(self, one: Value, other: Value) -> bool:
+        """Whether they are made of two values that seemed equal and could not be joined."""
+        ours, theirs = top_of(one), top_of(other)
+        rivals = (each for part in theirs if part not in ours for each in self._rivals.get(part, ()))
+        return any(each in ours and each not in theirs for each in rivals)
 
     def _are_told_apart(self, one: Value, other: Value) -> bool:
         """Samples seldom meet an equation, so they take any two for the same."""
