@@ -80,7 +80,8 @@ def normalized(term: Term) -> Term:
         base, offset = split_sum(x)
         total = y.like(offset + y.value)
         return base + total if total.value else base
-    return x.args[0] if x.op == "sub" and x.args[1] is y else term
+    base, offset = split_sum(y)
+    return normalized(x.args[0] + offset) if x.op == "sub" and x.args[1] is base else term
 
 
 @cache
@@ -178,11 +179,13 @@ class Machine:
         immediate = const(step.op.immediate or 0, self.xlen)
         if fixup and fixup.kind in ("hi", "pc_hi", "tp_hi"):
             # The linker refuses an address that the two parts cannot make.
+            fixup = self._rounded(fixup)
             return normalized(self._whole(fixup) - self._low(fixup, step.offset))
         if row.format == "jump":
             return self.address(fixup.symbol if fixup else CODE, step.destination)
         if fixup and fixup.kind != "jump":
-            immediate = self._low(fixup, fixup.addend)
+            rounded = self._rounded(fixup)
+            immediate = normalized(self._low(rounded, fixup.addend) + (fixup.addend - rounded.addend))
         if row.format == "jump-register":
             return normalized(registers[step.op.sources[0]] + immediate)
         sources = dict(zip(("rs1", "rs2", "rs3"), step.op.sources, strict=False))
@@ -190,6 +193,11 @@ class Machine:
             row, [registers[sources[name]] if name in sources else immediate for name in row.operands]
         )
         return normalized(self.address(CODE, step.offset) + value) if row.format == "pc-relative" else value
+
+    def _rounded(self, fixup: Fixup) -> Fixup:
+        """Addresses within one aligned piece of a symbol share their high part."""
+        align = min(self.image.aligns.get(fixup.symbol, 1), 2048) if fixup.kind in ("hi", "lo") else 1
+        return fixup._replace(addend=fixup.addend & -align)
 
     def _whole(self, fixup: Fixup) -> Term:
         address = self.address(fixup.symbol, fixup.addend)

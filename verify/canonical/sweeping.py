@@ -37,6 +37,7 @@ _TERM_COST = 100
 _FIRST_MOVES, _LATER_MOVES = 50, 150
 _MOST_CANDIDATES, _MOST_MISSES = 3, 4
 _MOST_LEVELS = 5
+_MOST_WASTED = 40_000  # On the levels of one guess. What is hard to refute is seldom true further down.
 _MOST_SPLITS = 4
 _MOST_FACTS = 12
 _MOST_TRIED_BITS = 8  # With so few, every input is tried.
@@ -103,7 +104,8 @@ class Prover:
         rows = list(zip(column(wanted), column(found), *map(column, relevant), strict=True))
         if any(row[0] != row[1] and all(row[2:]) for row in rows):
             return is_needed and self._by_floats(wanted, found)
-        if self._by_cases(*_settled((wanted, found), relevant), _MOST_SPLITS):
+        settled = _settled((wanted, found), relevant)
+        if self._by_cases(*settled, _MOST_SPLITS) or self._by_cases(*settled, 2, oldest=True):
             return True
         wanted, found = self.merged(wanted), self.merged(found)
         agree = all(row[0] == row[1] for row in rows)
@@ -133,14 +135,20 @@ class Prover:
         plain, second = (self.simplified(each, facts) for each in _without_signs((one, other), facts))
         return (plain, second) != (one, other) and not plain.is_const and self.equal(plain, second)
 
-    def _by_cases(self, left: Value, right: Value, depth: int) -> bool:
-        """Whether the forms are the same for each way that the highest selects may go."""
-        if left is right or not depth or not (bit := _highest_choice(left, right)):
+    def _by_cases(self, left: Value, right: Value, depth: int, oldest: bool = False) -> bool:
+        """Whether the forms are the same for each way that the highest selects may go, or those of them with
+        the oldest conditions."""
+        if left is right or not depth or not (choices := _near_choices(left, right)):
             return left is right
+        bit = (
+            min((each.args[0] for each in choices), key=by_number)
+            if oldest
+            else max(choices, key=by_number).args[0]
+        )
         for way in True, False:
             done = {bit: truth(way)}
             if not self._by_cases(
-                substituted(left, done, bit.support), substituted(right, done, bit.support), depth - 1
+                substituted(left, done, bit.support), substituted(right, done, bit.support), depth - 1, oldest
             ):
                 return False
         return True
@@ -300,10 +308,11 @@ class Prover:
         """For a pair that may only seem equal."""
         if self._by_cases(left, right, 3):
             return True
+        least = self.budget.left - _MOST_WASTED
         for goal in islice(
             goals(*_without_common_addends(left, right), (), _is_float), _MOST_LEVELS if left.width > 1 else 3
         ):
-            if (status := self._status(goal, False)) != "refuted":
+            if (status := self._status(goal, False)) != "refuted" or self.budget.left < least:
                 return status == "proved"
         return False
 
@@ -393,18 +402,17 @@ def _is_hard(value: Value) -> bool:
     return "." in value.op or value.op in _HARD
 
 
-def _highest_choice(left: Value, right: Value) -> Value | None:
-    """The condition of a select that is near the top of one, and not in the other."""
+def _near_choices(left: Value, right: Value) -> list[Value]:
+    """The selects that are near the top of one, and not in the other."""
     near = []
     for root in left, right:
         found = {root: None}
         for _ in range(4):
             found |= dict.fromkeys(arg for each in found for arg in each.args) if len(found) < 60 else {}
         near.append(found)
-    choices = [
+    return [
         each for one, other in (near, near[::-1]) for each in one if each.op == "select" and each not in other
     ]
-    return max(choices, key=by_number).args[0] if choices else None
 
 
 def _commonest_choice(left: Value, right: Value) -> Value | None:

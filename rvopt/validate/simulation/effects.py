@@ -14,7 +14,7 @@ from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.following import Follower
 from rvopt.validate.simulation.located import BARRIER, at
 from rvopt.validate.simulation.memory import Address
-from rvopt.validate.simulation.side import Side
+from rvopt.validate.simulation.side import Side, is_silent
 from rvopt.validate.simulation.ssa import UNSPECIFIED
 from rvopt.validate.simulation.state import State, holding
 from rvopt.validate.subject import BULK
@@ -102,7 +102,11 @@ class Matcher:
         if state.memory.alignment(address) < access.align:
             is_aligned = is_zero(truncate(whole, access.align.bit_length() - 1))
             if not self.prover.holds(is_aligned, state.facts):
-                raise UnprovedError("an access may be misaligned")
+                # The source may have yet to come to a plain load whose bytes were known.
+                if self.code.is_machine_code or not is_silent(access) or follower.next_effect(state):
+                    raise UnprovedError("an access may be misaligned")
+                follower.advance(state)
+                return False
         return True
 
     def _answer(self, state: State, access: Load | Store, address: Address) -> bool:
@@ -132,7 +136,7 @@ class Matcher:
     ) -> Address | None:
         """The same address from one of the source's bases."""
         if address.base in state.memory.bases:
-            return None
+            return self._among_choices(state, address, facts)
         for base in bases:
             if base.width != address.base.width or not (facts or base.support & address.base.support):
                 continue
@@ -150,6 +154,16 @@ class Matcher:
                     if not facts:
                         self._same_bases[address.base] = Address(base, distance)
                     return Address(base, signed(address.offset + distance, base.width))
+        return None
+
+    def _among_choices(self, state: State, address: Address, facts: Sequence[Value]) -> Address | None:
+        """From the base of an access that the source has made at a select, which the facts now settle."""
+        pending = [*(each.base for each in state.memory.window), *(each[0] for each in state.memory.unused)]
+        for base in dict.fromkeys(pending if facts else ()):
+            if base is not address.base and base.support & address.base.support:
+                (gap,) = self.prover.with_choices_made([subtract(address.base, base)], facts)
+                if gap.is_const:
+                    return Address(base, signed(address.offset + gap.data, base.width))
         return None
 
     @staticmethod

@@ -16,7 +16,7 @@ from rvopt.validate.simulation.side import Side, is_silent
 from rvopt.validate.simulation.state import Place, State, evident, holding, plain
 from rvopt.validate.subject import BULK
 from rvopt.verify.canonical.columns import column
-from rvopt.verify.canonical.linear import resize, split_constant, subtract
+from rvopt.verify.canonical.linear import is_inverted, resize, split_constant, subtract
 from rvopt.verify.canonical.logic import all_of, any_of, equal, invert, select, truth
 from rvopt.verify.canonical.sweeping import Prover
 from rvopt.verify.canonical.terms import is_set
@@ -308,10 +308,16 @@ class Follower:
                 self.led(other) if len(ways) > 1 else self.later(other)
 
 
+def always_met(bit: Value) -> bool:
+    """Whether it tests an equation that holds on every sample."""
+    test = bit.args[0] if is_inverted(bit) else bit
+    return test.op == "zero" and all(column(test))
+
+
 def _seems_fixed(bit: Value) -> bool:
     """Samples seldom meet an equation, but they do fall on both sides of an order."""
     is_order = any(each.op in ("ult", "slt") for each in (bit, *bit.args[:1]))
-    return is_order and len(set(column(bit))) == 1
+    return (is_order and len(set(column(bit))) == 1) or always_met(bit)
 
 
 def _is_barrier(effect: Effect) -> bool:

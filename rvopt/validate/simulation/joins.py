@@ -78,6 +78,8 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
     ]
     members = [each for side in (SOURCE, CODE) for each in members_of(side, differing[side], word)]
     ways = [_settled(way, differing, its, prover) for way, its in zip(ways, own, strict=True)]
+    # New variables would know nothing of the tests on them that the code has yet to make.
+    is_ahead = any(base.leads & each.value(way).support for way in ways for each in members)
     limits: Limits = {}
     for tries in range(_MOST_TRIES, -1, -1):
         found = plan(members, ways, limits, prover) if all(differing) and tries else {}
@@ -85,11 +87,13 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
             members = [each for each in members if each not in same]
             found = {each: its for each, its in found.items() if each not in same and its[0] not in same}
             base = Generalization(base, sides, prover).with_values(same)
-        if unrelated(members, found) or any(
-            each.width != mask.bit_count() for each, (_, mask) in found.items()
+        if (
+            is_ahead
+            or unrelated(members, found)
+            or any(each.width != mask.bit_count() for each, (_, mask) in found.items())
         ):
             may_wait = first.phase is Phase.RUNNING and sum(1 + way.delays for way in ways) <= _MOST_DELAYS
-            if may_wait and len({each.side for each in members}) == 2:
+            if may_wait and not is_ahead and len({each.side for each in members}) == 2:
                 return None
             return _gated(base, ways, tree, members, found, sides, prover)
         made = Generalization(base, sides, prover)

@@ -17,6 +17,7 @@ from rvopt.validate.simulation.located import Located
 
 _NEAREST, _DEEPEST = 6, 60  # Operations between the operand and that mask, and between it and the count.
 _TRIALS = 8
+_LOW = 63
 
 
 def with_populations(located: Located) -> Located:
@@ -38,8 +39,10 @@ def with_populations(located: Located) -> Located:
         operand = next((each for each in own if own[each][1] and each.width == term.width), None)
         if operand and own[operand][0] > _NEAREST:
             x = var("x", term.width)
-            if count := _as_count(substitute(term, {operand: x}), x):
+            if count := _as_count(formula := substitute(term, {operand: x}), x):
                 found[term], origins[term] = (operand, count), {term: (0, False)}
+            elif term.op == "add" and (count := _as_count(formula & _LOW, x)):  # It may be masked only later.
+                found[term] = operand, formula & ~_LOW | count
     done: dict[Term, Term] = {}
     for term, (operand, count) in found.items():
         done[term] = substitute(count, {var("x", term.width): transform(operand, lambda same: same, done)})
@@ -60,7 +63,7 @@ def _as_count(formula: Term, x: Term) -> Term | None:
     (start,), (one,), (full,) = program(0), program(1), program(mask(width))
     factor = signed((one - start) % (1 << width), width)
     bits = factor and signed((full - start) % (1 << width), width) // factor
-    if bits not in (8, 16, 32, width):
+    if bits not in (16, 32, width):
         return None
     count = apply("popcount", x & mask(bits)) * factor + start
     trials, wanted = [random.getrandbits(width) for _ in range(_TRIALS)], Program([count], [x])

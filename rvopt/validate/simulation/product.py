@@ -13,7 +13,7 @@ from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.agenda import Agenda
 from rvopt.validate.simulation.effects import Matcher
 from rvopt.validate.simulation.expansions import Expansions
-from rvopt.validate.simulation.following import Follower, World
+from rvopt.validate.simulation.following import Follower, World, always_met
 from rvopt.validate.simulation.induction import Induction
 from rvopt.validate.simulation.joins import join
 from rvopt.validate.simulation.located import at
@@ -244,7 +244,7 @@ class Product:
                 return
             if not (wanted and wanted.support & bit.support):
                 state = before
-        if way is None and state.leads & bit.support:
+        if way is None and (state.leads & bit.support or always_met(bit)):
             way = follower.decide(state, bit)
         if way is not None:
             if (
