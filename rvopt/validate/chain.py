@@ -33,6 +33,7 @@ from rvopt.validate.simulation.located import (
     with_variadic_saves,
 )
 from rvopt.validate.simulation.loops import Change
+from rvopt.validate.simulation.multiples import with_multiples
 from rvopt.validate.simulation.narrowing import narrowed
 from rvopt.validate.simulation.populations import with_populations
 from rvopt.validate.simulation.product import Product
@@ -250,6 +251,8 @@ class Chain:
                 source, code = with_populations(source), with_populations(code)
             if word == 64 and not self._is_timed:
                 source, code = narrowed(source), narrowed(code)
+            if machine and not self._is_timed:
+                source, code = with_multiples(source), with_multiples(code)
             # A proof of constant time must see every branch, and one of a checkpoint every parameter's facts.
             selects = if_converted(code.function) if machine and not self._is_timed else {}
             sides = (

@@ -196,8 +196,9 @@ class Machine:
 
     def _rounded(self, fixup: Fixup) -> Fixup:
         """Addresses within one aligned piece of a symbol share their high part."""
-        align = min(self.image.aligns.get(fixup.symbol, 1), 2048) if fixup.kind in ("hi", "lo") else 1
-        return fixup._replace(addend=fixup.addend & -align)
+        name, offset = self.image.place(fixup.symbol)
+        align = min(self.image.aligns.get(name, 1), 2048) if fixup.kind in ("hi", "lo") else 1
+        return fixup._replace(addend=fixup.addend - (offset + fixup.addend) % align)
 
     def _whole(self, fixup: Fixup) -> Term:
         address = self.address(fixup.symbol, fixup.addend)

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from itertools import islice, product
+from itertools import count, islice, product
 from operator import or_
 
 from rvopt.rewrite.term import signed
@@ -35,7 +35,8 @@ _EASY_LIMIT, _STEP_LIMIT = 60_000, 400_000
 _FLOAT_LIMIT = 2_000_000
 _TERM_COST = 100
 _FIRST_MOVES, _LATER_MOVES = 50, 150
-_MOST_CANDIDATES, _MOST_MISSES = 3, 4
+_MOST_CANDIDATES = 3
+_MOST_MISSES = 4
 _MOST_LEVELS = 5
 _MOST_WASTED = 40_000  # On the levels of one guess. What is hard to refute is seldom true further down.
 _MOST_SPLITS = 4
@@ -84,6 +85,9 @@ class Prover:
         self._merged: dict[Value, Value] = {}
         self._offers: dict[tuple[int, Column], list[Value]] = {}
         self._misses: Counter[tuple[Column, int]] = Counter()  # Where the samples have misled, by support.
+        # For each value, a mask of the conditions in it that go one way on every sample.
+        self._untested: dict[Value, int] = {}
+        self._untested_bits = count()
         self._rivals: dict[Value, list[Value]] = {}
         self._equations: dict[Value, tuple[Value, Value] | None] = {}
         self._outcomes: dict[tuple[object, ...], bool] = {}
@@ -279,15 +283,30 @@ class Prover:
             candidates += (invert(each) for each in opposite if each.support == value.support)
         elif samples.count(samples[0]) > ROWS - 3:
             candidates = [each for each in candidates if each.support == value.support]
+        untested = reduce(or_, (self._untested.get(each, 0) for each in value.args), 0)
+        likely = [each for each in candidates if width > 1 and self._untested[each] == untested]
+        # A value with one more choice is seldom the same.
+        candidates = [
+            each
+            for each in candidates
+            if width == 1 or (self._untested[each] & ~untested and untested & ~self._untested[each])
+        ]
         key = samples, value.support
-        for candidate in candidates[: -_MOST_CANDIDATES - 1 : -1] if value.args else ():
-            if self._misses[key] >= _MOST_MISSES or (width == 1 and self._are_told_apart(candidate, value)):
+        for candidate in islice(
+            dict.fromkeys(likely[::-1] + candidates[::-1]), _MOST_CANDIDATES * bool(value.args)
+        ):
+            if candidate not in likely and self._misses[key] >= _MOST_MISSES:
+                continue
+            if width == 1 and self._are_told_apart(candidate, value):
                 continue
             if not self._rest_on_rivals(candidate, value) and self._may_join(candidate, value):
                 return candidate
             self._misses[key] += 1
             if width > 1:
                 self._rivals.setdefault(value, []).append(candidate)
+        if width == 1 and len(set(samples)) == 1:
+            untested |= 1 << next(self._untested_bits)
+        self._untested[value] = untested
         self._offers.setdefault((width, samples), []).append(value)
         return value
 
@@ -453,11 +472,11 @@ def _solved(zero: Value) -> tuple[Value, Value] | None:
     atom = max(units, key=by_number)
     sign = -signed(terms[atom], width)
     rest = from_form({each: sign * terms[each] for each in terms if each is not atom}, sign * number, width)
-    base, low, count = atom.data[0] if atom.op == "fields" else (None, 0, 0)
+    base, low, size = atom.data[0] if atom.op == "fields" else (None, 0, 0)
     if not base or low < 0 or not rest.is_const or len(atom.data) > 2:
         return atom, rest
-    if not low and base.signed_bits <= count:
-        return base, constant(signed(rest.data & (1 << count) - 1, count), base.width)
-    bits = (1 << count) - 1 << low
+    if not low and base.signed_bits <= size:
+        return base, constant(signed(rest.data & (1 << size) - 1, size), base.width)
+    bits = (1 << size) - 1 << low
     settled = with_bits(base, (1 << base.width) - 1 ^ bits, rest.data << low & bits)
     return base, settled or base

@@ -32,6 +32,18 @@ def narrowed(located: Located) -> Located:
             return apply(term.op, low(args[0]), low(args[1]))
         if term.op == "shl" and args[1].is_const and args[1].value < _WORD:
             return low(args[0]) << args[1].value
+        if term.op in ("zext", "sext") and args[0].width == _WORD:
+            return args[0]
+        number = args[-1].value if args and args[-1].is_const else -1
+        if term.op == "signext" and number == _WORD:
+            return low(args[0])
+        if (
+            term.op in ("ashr", "lshr")
+            and number == _WORD
+            and args[0].op == "shl"
+            and args[0].args[1] is args[1]
+        ):
+            return low(args[0].args[0])
         return resize(term, _WORD)
 
     def rewritten(term: Term) -> Term:
