@@ -38,7 +38,7 @@ _FIRST_MOVES, _LATER_MOVES = 50, 150
 _MOST_CANDIDATES = 3
 _MOST_MISSES = 4
 _MOST_LEVELS = 5
-_MOST_WASTED = 40_000  # On the levels of one guess. What is hard to refute is seldom true further down.
+_COSTLY = 300_000  # Of a guess that fails. None is made of values that differ only as its two do.
 _MOST_SPLITS = 4
 _MOST_FACTS = 12
 _MOST_TRIED_BITS = 8  # With so few, every input is tried.
@@ -285,12 +285,6 @@ class Prover:
             candidates = [each for each in candidates if each.support == value.support]
         untested = reduce(or_, (self._untested.get(each, 0) for each in value.args), 0)
         likely = [each for each in candidates if width > 1 and self._untested[each] == untested]
-        # A value with one more choice is seldom the same.
-        candidates = [
-            each
-            for each in candidates
-            if width == 1 or (self._untested[each] & ~untested and untested & ~self._untested[each])
-        ]
         key = samples, value.support
         for candidate in islice(
             dict.fromkeys(likely[::-1] + candidates[::-1]), _MOST_CANDIDATES * bool(value.args)
@@ -299,10 +293,11 @@ class Prover:
                 continue
             if width == 1 and self._are_told_apart(candidate, value):
                 continue
-            if not self._rest_on_rivals(candidate, value) and self._may_join(candidate, value):
+            left, is_hopeless = self.budget.left, self._rest_on_rivals(candidate, value)
+            if not is_hopeless and self._may_join(candidate, value):
                 return candidate
             self._misses[key] += 1
-            if width > 1:
+            if width > 1 and (is_hopeless or left - self.budget.left > _COSTLY):
                 self._rivals.setdefault(value, []).append(candidate)
         if width == 1 and len(set(samples)) == 1:
             untested |= 1 << next(self._untested_bits)
@@ -327,11 +322,10 @@ class Prover:
         """For a pair that may only seem equal."""
         if self._by_cases(left, right, 3):
             return True
-        least = self.budget.left - _MOST_WASTED
         for goal in islice(
             goals(*_without_common_addends(left, right), (), _is_float), _MOST_LEVELS if left.width > 1 else 3
         ):
-            if (status := self._status(goal, False)) != "refuted" or self.budget.left < least:
+            if (status := self._status(goal, False)) != "refuted":
                 return status == "proved"
         return False
 
