@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import signal
@@ -39,7 +40,8 @@ example:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
-        gc.set_threshold(50_000, 20, 100)  # Compiling makes many objects and few cycles.
+        gc.set_threshold(200_000, 20, 100)  # Compiling makes many objects and few cycles.
+        atexit.register(gc.freeze)  # Python would search them all several times as it ends.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing uses.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, every child seems to succeed.
         skip_egglog_front_end()

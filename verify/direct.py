@@ -76,6 +76,14 @@ class Direct:
         return any(map(is_hard, self.goal.terms))
 
     @cached_property
+    def is_linear(self) -> bool:
+        """Whether it is made of sums, comparisons and fields, so that the integer query loses nothing."""
+        return not any(
+            _mixes_bits(term) or (term.op in ("and", "or", "xor") and term.width > 1)
+            for term in self.goal.terms
+        )
+
+    @cached_property
     def _translation(self) -> _Translation:
         self.budget.left -= _TERM_COST * len(self.goal.terms)
         return _Translation(self.goal, bitwise=False)
@@ -129,6 +137,6 @@ class Direct:
         if self.is_hard:
             yield self.by_arithmetic(limit)
         else:
-            yield self.by_bits(min(limit, _EASY_LIMIT))
+            yield UNDECIDED if "bits" in self._tried else self.by_bits(min(limit, _EASY_LIMIT))
             yield self._by_integers(limit, linear=True)
         yield self.by_bits(limit)

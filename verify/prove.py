@@ -18,7 +18,7 @@ from rvopt.verify.samples import by_samples
 from rvopt.verify.separation import with_plain_operands, without_divisions
 from rvopt.verify.steps import Steps
 
-__all__ = ["EFFORT", "Status", "Verdict", "prove", "quickly", "thoroughly"]
+__all__ = ["EFFORT", "Status", "Verdict", "go_on_quickly", "prove", "quickly", "thoroughly"]
 
 EFFORT = 10_000_000  # The budget for an effort of 1: about two seconds.
 _FIRST_LIMIT = 200_000
@@ -46,9 +46,14 @@ def prove(left: Term, right: Term, given: Term | None = None, effort: float = 1)
 
 def quickly(goal: Goal, budget: Budget, limit: int = _FIRST_LIMIT) -> Verdict:
     """For a part of a larger proof."""
+    return go_on_quickly(Direct(goal, budget), limit)
+
+
+def go_on_quickly(direct: Direct, limit: int) -> Verdict:
+    """The same, without what has been tried."""
+    goal, budget = direct.goal, direct.budget
 
     def attempts() -> Iterator[Verdict]:
-        direct = Direct(goal, budget)
         yield direct.by_normal_form()
         yield by_inverses(goal, lambda each: _whole(each, budget, limit))
         yield by_quotients(goal, lambda each: _whole(each, budget, limit))

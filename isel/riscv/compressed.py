@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from rvopt.isel.riscv.instruction import BitLayout, gather, scatter
 from rvopt.isel.riscv.op import F0, RA, SP, ZERO, Op, Register, SymbolPart
@@ -185,7 +185,12 @@ def _forms(xlen: int, extensions: frozenset[str]) -> dict[str, list[Form]]:
 
 def compress(op: Op, target: Target) -> tuple[Form, Op, int] | None:
     """A short form that does the same, the instruction that it expands to, and its bits."""
-    available = forms(target)
+    return _compress(op, target.xlen, target.extensions)
+
+
+@lru_cache(maxsize=1 << 14)
+def _compress(op: Op, xlen: int, extensions: frozenset[str]) -> tuple[Form, Op, int] | None:
+    available = _forms(xlen, extensions)
     if op.name in available:
         for spelling in _spellings(op):
             for form in available[spelling.name]:
@@ -206,7 +211,12 @@ def _spellings(op: Op) -> Iterator[Op]:
 
 
 def expand(half: int, target: Target) -> Op | None:
-    decoded = (form.decode(half) for group in forms(target).values() for form in group)
+    return _expand(half, target.xlen, target.extensions)
+
+
+@cache
+def _expand(half: int, xlen: int, extensions: frozenset[str]) -> Op | None:
+    decoded = (form.decode(half) for group in _forms(xlen, extensions).values() for form in group)
     return next(filter(None, decoded), None)
 
 

@@ -6,8 +6,9 @@ import ast
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from rvopt.ir import assembly
@@ -53,12 +54,17 @@ def _name(text: str) -> str:
     return str(json.loads(text)) if text.startswith('"') else text
 
 
-def _settings(text: str, owner: type) -> dict[str, Any]:
-    """NAME=VALUE pairs. A value is a literal, or a dataclass that the owner's module knows."""
+def _settings(text: str, owner: type) -> Mapping[str, Any]:
+    return _parsed_settings(text, owner.__module__)
+
+
+@lru_cache(maxsize=1024)
+def _parsed_settings(text: str, module: str) -> Mapping[str, Any]:
+    """NAME=VALUE pairs. A value is a literal, or a dataclass that the module knows."""
 
     def value(node: ast.expr) -> Any:
         if isinstance(node, ast.Call):
-            made = (vars(assembly) | vars(sys.modules[owner.__module__]))[ast.unparse(node.func)]
+            made = (vars(assembly) | vars(sys.modules[module]))[ast.unparse(node.func)]
             if not (isinstance(made, type) and is_dataclass(made)):
                 raise TypeError(f"{ast.unparse(node.func)} is no dataclass")
             return made(**{str(each.arg): value(each.value) for each in node.keywords})
@@ -143,7 +149,7 @@ class _FunctionParser:
         term, has_more = self._term(), self._tokens and self._tokens[-1].startswith("[")
         return Passed(term, **_settings(self._tokens.pop()[1:-1] if has_more else "", Passed))
 
-    def _pure(self, settings: dict[str, Any]) -> None:
+    def _pure(self, settings: Mapping[str, Any]) -> None:
         name, kind = _split(self._tokens.pop())
         if not kind or not self._accept("="):
             raise ValueError("a term is defined as $NAME:TYPE = OPERATOR OPERANDS")

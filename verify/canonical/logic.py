@@ -44,7 +44,9 @@ def truth(holds: bool) -> Value:
 def invert(value: Value) -> Value:
     if is_inverted(value):
         return value.args[0]
-    return bitwise("xor", (value, constant(-1, value.width)))
+    if value.inverse is None:
+        value.inverse = bitwise("xor", (value, constant(-1, value.width)))
+    return value.inverse
 
 
 def all_of(bits: Iterable[Value]) -> Value:

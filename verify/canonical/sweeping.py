@@ -27,7 +27,7 @@ from rvopt.verify.canonical.value import Value, by_number, constant, operands_fi
 from rvopt.verify.direct import Direct
 from rvopt.verify.goal import PROVED, UNDECIDED, Budget, Goal, Status
 from rvopt.verify.local_search import LocalSearch
-from rvopt.verify.prove import EFFORT, quickly, thoroughly
+from rvopt.verify.prove import EFFORT, go_on_quickly, thoroughly
 from rvopt.verify.samples import by_samples
 
 _HARD = ("mul", "mulhu", "mulhs", *DIVISIONS, *COUNTS)
@@ -41,7 +41,7 @@ _MOST_LEVELS = 5
 _COSTLY = 300_000  # Of a guess that fails. None is made of values that differ only as its two do.
 _MOST_SPLITS = 4
 _MOST_FACTS = 12
-_MOST_TRIED_BITS = 8  # With so few, every input is tried.
+_MOST_EVALUATIONS = 4000  # Of terms, in trying every input.
 _MOST_REMEMBERED = 50_000
 # Goals recur from function to function. Each is charged anew, so no outcome depends on earlier ones.
 _decided: dict[tuple[Goal, bool], tuple[Status, int]] = {}
@@ -58,7 +58,7 @@ def _decide(goal: Goal, is_thorough: bool) -> tuple[Status, int]:
         return verdict.status, cost + _FLOAT_LIMIT - budget.left
     if by_samples(goal, 24, thorough=True).status == "refuted":
         return "refuted", cost
-    if sum(each.width for each in goal.inputs) <= _MOST_TRIED_BITS:
+    if len(goal.terms) << sum(each.width for each in goal.inputs) <= _MOST_EVALUATIONS:
         every = product(*(range(1 << each.width) for each in goal.inputs))
         return "refuted" if any(goal.tested(row).status == "refuted" for row in every) else "proved", cost
     search, cost = LocalSearch(goal), 2 * cost
@@ -68,12 +68,15 @@ def _decide(goal: Goal, is_thorough: bool) -> tuple[Status, int]:
     direct, verdict = Direct(goal, budget), UNDECIDED
     if any(each.op == "popcount" for each in goal.terms):
         verdict = direct.by_bitwise_normal_form()
+    elif direct.is_linear:
+        verdict = direct.by_normal_form()
+        verdict = direct.by_arithmetic(2 * _EASY_LIMIT) if verdict.status == "undecided" else verdict
     elif not direct.is_hard and not is_thorough:
         verdict = direct.by_bits(_EASY_LIMIT)
     if verdict.status == "undecided":
         verdict = search.run(_LATER_MOVES)
     if verdict.status == "undecided":
-        verdict = thoroughly(goal, budget) if is_thorough else quickly(goal, budget, _STEP_LIMIT)
+        verdict = thoroughly(goal, budget) if is_thorough else go_on_quickly(direct, _STEP_LIMIT)
     return verdict.status, cost + allowed - budget.left
 
 
@@ -207,7 +210,8 @@ class Prover:
             return False
         key = "seems", is_deep, bit, *relevant
         if key not in self._outcomes:
-            *relevant, bit = map(self.merged, (*relevant, bit))
+            if not all(is_inner or not part.args for part, is_inner in top_of(bit).items()):
+                *relevant, bit = map(self.merged, (*relevant, bit))
             goal = (
                 next(goals(truth(True), bit, relevant, _is_hard, _MOST_LEVELS - 1))
                 if is_deep

@@ -23,6 +23,7 @@ class Value:
         "column",
         "data",
         "form",
+        "inverse",
         "is_const",
         "least",
         "may_be_one",
@@ -49,6 +50,7 @@ class Value:
         self.narrowed: dict[int, Value] | None = None
         self.wider: Value | None = None  # One whose low bits these are.
         self.column: tuple[int, ...] | None = None
+        self.inverse: Value | None = None
         self.top: dict[Value, bool] | None = None
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import islice
+from itertools import islice, takewhile
 from operator import and_, or_
 
 from rvopt.rewrite.facts import Facts
@@ -41,7 +41,7 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
 
     None if that would be so, and one side may be only a little ahead of the other.
     """
-    first, word = ways[0], sides[SOURCE].word
+    first = ways[0]
     common = first.known
     for way in ways[1:]:
         common = common if way.known is common else {x: y for x, y in common.items() if way.known.get(x) is y}
@@ -49,25 +49,40 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
     tree = _tree(list(range(len(ways))), ways, own, prover)
     base = first.copy()
     base.known, base.delays = common, 0
-    if len(ways) <= _MOST_TESTED and sum(map(len, own)) <= _MOST_LITERALS * len(ways):
-        dead = ~reduce(or_, (way.support for way in ways))
-        rests = [
-            [way.known[atom] for atom in its if not atom.support & dead]
-            for way, its in zip(ways, own, strict=True)
-        ]
-        either = _reaching(tree, rests, {})
-        base.assume(*[either] * (not either.is_const))
+    rests = [[way.known[atom] for atom in its] for way, its in zip(ways, own, strict=True)]
+    either = _either(tree, rests, reduce(or_, (way.support for way in ways)))
     for way in ways[1:]:
         base.memory.merge(way.memory)
         base.unmatched, base.leads = base.unmatched | way.unmatched, base.leads | way.leads
         base.waits, base.has_moved = base.waits and way.waits, base.has_moved and way.has_moved
     base.is_in_new_loop = any(way.is_in_new_loop for way in ways)
     # Where the ways have all come together again, nothing is left of the branches between them.
-    left = reduce(
-        lambda bits, each: bits | each.support, (each for each in base.known if each not in common), 0
-    )
-    base.unmatched &= left | reduce(and_, (way.unmatched for way in ways))
-    base.leads &= left | reduce(and_, (way.leads for way in ways))
+    base.unmatched &= either.support | reduce(and_, (way.unmatched for way in ways))
+    base.leads &= either.support | reduce(and_, (way.leads for way in ways))
+    if made := _with_values(base, ways, rests, tree, sides, prover):
+        if either.support & ~(live := made.support):
+            either = _either(tree, rests, live)
+        made.assume(*[either] * (not either.is_const))
+    return made
+
+
+def _either(tree: Tree, rests: Sequence[Sequence[Value]], live: int) -> Value:
+    """What holds whichever way was taken. What speaks of a variable that is not `live` is left out."""
+    if len(rests) > _MOST_TESTED or sum(map(len, rests)) > _MOST_LITERALS * len(rests):
+        return truth(True)
+    return _reaching(tree, [[each for each in its if not each.support & ~live] for its in rests], {})
+
+
+def _with_values(
+    base: State,
+    ways: Sequence[State],
+    rests: Sequence[Sequence[Value]],
+    tree: Tree,
+    sides: Sequence[Side],
+    prover: Prover,
+) -> State | None:
+    """`rests` has the facts of each way that the others lack."""
+    first, word = ways[0], sides[SOURCE].word
     differing = [
         [
             term
@@ -77,7 +92,7 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
         for side, place in enumerate(first.places)
     ]
     members = [each for side in (SOURCE, CODE) for each in members_of(side, differing[side], word)]
-    ways = [_settled(way, differing, its, prover) for way, its in zip(ways, own, strict=True)]
+    ways = [_settled(way, differing, its, prover) for way, its in zip(ways, rests, strict=True)]
     # New variables would know nothing of the tests on them that the code has yet to make.
     is_ahead = any(base.leads & each.value(way).support for way in ways for each in members)
     limits: Limits = {}
@@ -111,9 +126,9 @@ def join(ways: Sequence[State], sides: Sequence[Side], prover: Prover) -> State 
     return made.state
 
 
-def _settled(way: State, terms: Sequence[Sequence[Term]], own: Sequence[Value], prover: Prover) -> State:
+def _settled(way: State, terms: Sequence[Sequence[Term]], facts: Sequence[Value], prover: Prover) -> State:
     """Without the choices that one side has made by branches, and the other by selects."""
-    facts, made = [way.known[atom] for atom in own], way.copy()
+    made = way.copy()
     for place, its in zip(made.places, terms, strict=True):
         values = prover.with_choices_made([place.values[term] for term in its], facts)
         place.values.update(zip(its, values, strict=True))
@@ -144,8 +159,10 @@ def _tree(indices: list[int], ways: Sequence[State], own: Sequence[Sequence[Valu
         else {}
     )
     for atom in islice(atoms, _MOST_TESTED):
-        truths = [plain(atom, ways[index], prover) for index in indices]
-        if None not in truths and len(set(truths)) == 2:
+        truths = list(
+            takewhile(lambda x: x is not None, (plain(atom, ways[each], prover) for each in indices))
+        )
+        if len(truths) == len(indices) and len(set(truths)) == 2:
             parts = (
                 [each for each, holds in zip(indices, truths, strict=True) if holds is wanted]
                 for wanted in (True, False)

@@ -104,6 +104,7 @@ class _Lifter(InstructionLifter):
         self.usual = [each for each in self.all_registers if each not in kept]
         super().__init__(machine, interface, self.frame, SsaBuilder(self.order, self.first))
         self.relied_on: set[str] = set()
+        self._changed_by: dict[str, list[int]] = {}  # Of the usual registers, for each callee with a promise.
         self.duties: list[tuple[Term | None, Term, str]] = []  # Terms that must turn out to be the same.
         self.jumps: dict[int, tuple[Node, Term]] = {}  # Those through a register, by block.
         framed: set[int] = set()
@@ -220,7 +221,9 @@ class _Lifter(InstructionLifter):
         self.places.pop(STATUS, None)
         changed, self._taken = self.usual, list[Term]()
         if name in interface.clobbers:
-            changed = [each for each in changed if each == RA or not self._is_promised(each, name)]
+            if name not in self._changed_by:
+                self._changed_by[name] = [x for x in changed if x == RA or not self._is_promised(x, name)]
+            changed = list(self._changed_by[name])
             self.relied_on.update([name] * (changed != self.usual))
             changed += abi.given_up(interface.clobbers[name])
         results = (
