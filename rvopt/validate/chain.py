@@ -45,7 +45,7 @@ from rvopt.validate.statements import PlacedStatement
 from rvopt.validate.subject import BULK, Subject
 from rvopt.validate.witness import Checkpoint
 from rvopt.verify.canonical import value as values
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.value import Value
 from rvopt.verify.goal import Budget
 from rvopt.verify.prove import EFFORT
@@ -76,6 +76,13 @@ def deep_recursion() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(before)
+
+
+def _regular(located: Located, word: int, is_selected: bool) -> Located:
+    """With one way of writing what has several. Instruction selection makes the most of those."""
+    located = with_populations(located) if is_selected else located
+    located = narrowed(located) if word == 64 else located
+    return with_multiples(located) if is_selected else located
 
 
 class Chain:
@@ -247,12 +254,8 @@ class Chain:
 
         word = self.target.xlen
         with deep_recursion():
-            if machine and not self._is_timed:
-                source, code = with_populations(source), with_populations(code)
-            if word == 64 and not self._is_timed:
-                source, code = narrowed(source), narrowed(code)
-            if machine and not self._is_timed:
-                source, code = with_multiples(source), with_multiples(code)
+            if not self._is_timed:
+                source, code = (_regular(each, word, machine is not None) for each in (source, code))
             # A proof of constant time must see every branch, and one of a checkpoint every parameter's facts.
             selects = if_converted(code.function) if machine and not self._is_timed else {}
             sides = (

@@ -12,6 +12,7 @@ from itertools import count, islice
 from operator import or_
 
 from rvopt.rewrite.term import Term, resize, var
+from rvopt.verify.canonical.linear import form_of, from_form, subtract
 from rvopt.verify.canonical.terms import as_term
 from rvopt.verify.canonical.value import Value, anything, by_number, constant
 from rvopt.verify.conditions import bits_for, within
@@ -20,7 +21,7 @@ from rvopt.verify.goal import TRUE, Goal
 _NEAR = 300  # Values among which narrower copies of one are looked for.
 _MOST_VALUES = 400
 _MOST_OPENED = 40
-_LAST = 1 << 30  # As a level.
+LAST_LEVEL = 1 << 30
 _TOP_DEPTH = 3
 _ROUNDS = (6, True), (9, False), (11, False)  # The facts after each, and whether they bring no variable.
 _LARGEST_FACT = 48  # Values in its top.
@@ -72,7 +73,7 @@ def shallow_goal(claim: Value, given: Sequence[Value], is_opaque: Callable[[Valu
     def is_cut(value: Value) -> bool:
         return is_opaque(value) or not (value in inner or all(map(is_seen, value.args)))
 
-    return next(goals(constant(1, 1), claim, given, is_cut, _LAST))
+    return next(goals(constant(1, 1), claim, given, is_cut, LAST_LEVEL))
 
 
 def goals(
@@ -190,3 +191,16 @@ class _Writer:
         if value.may_be_one != (1 << (width if value.least < 0 else inner.width)) - 1:
             term &= value.may_be_one
         return term | value.ones if value.ones else term
+
+
+def is_float(value: Value) -> bool:
+    return "." in value.op
+
+
+def without_common_addends(left: Value, right: Value) -> tuple[Value, Value]:
+    if "sum" not in (left.op, right.op):
+        return left, right
+    (ones, first), (others, second) = form_of(left), form_of(right)
+    common = {atom: each for atom, each in ones.items() if others.get(atom) == each}
+    shared = from_form(common, first * (first == second), left.width)
+    return (subtract(left, shared), subtract(right, shared)) if common else (left, right)

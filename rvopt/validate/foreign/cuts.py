@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from rvopt.validate.foreign.space import Space
 from rvopt.validate.proof import TooLongError
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.terms import compute
 from rvopt.verify.canonical.value import Value, variable
 

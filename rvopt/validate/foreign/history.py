@@ -15,7 +15,7 @@ from rvopt.validate.foreign.cuts import Cuts
 from rvopt.validate.foreign.space import Address, Space
 from rvopt.validate.proof import TooLongError
 from rvopt.verify.canonical.linear import concatenate, extract, subtract
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.value import Value, constant, variable
 
 Byte = tuple[Value, int]  # A value, and which of its bytes.

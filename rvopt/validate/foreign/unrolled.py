@@ -15,7 +15,7 @@ from rvopt.validate.proof import UnprovedError
 from rvopt.validate.simulation.located import locate_source, signature_of
 from rvopt.validate.subject import Subject
 from rvopt.verify.canonical import value as values
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.goal import Budget
 from rvopt.verify.prove import EFFORT
 

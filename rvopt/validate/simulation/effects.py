@@ -18,6 +18,7 @@ from rvopt.validate.simulation.side import Side, is_silent
 from rvopt.validate.simulation.ssa import UNSPECIFIED
 from rvopt.validate.simulation.state import State, holding
 from rvopt.validate.subject import BULK
+from rvopt.verify.canonical.assumptions import with_choices_made
 from rvopt.verify.canonical.columns import column
 from rvopt.verify.canonical.linear import plus, resize, split_constant, subtract, truncate
 from rvopt.verify.canonical.logic import is_zero
@@ -141,7 +142,7 @@ class Matcher:
             if base.width != address.base.width or not (facts or base.support & address.base.support):
                 continue
             gap = subtract(address.base, base)
-            if facts and (chosen := self.prover.with_choices_made([gap], facts)[0]).is_const:
+            if facts and (chosen := with_choices_made([gap], facts)[0]).is_const:
                 return Address(base, signed(address.offset + chosen.data, base.width))
             distances = set(column(self.prover.simplified(gap, facts)))
             if len(distances) == 1 or (facts and base.support & address.base.support):
@@ -161,7 +162,7 @@ class Matcher:
         pending = [*(each.base for each in state.memory.window), *(each[0] for each in state.memory.unused)]
         for base in dict.fromkeys(pending if facts else ()):
             if base is not address.base and base.support & address.base.support:
-                (gap,) = self.prover.with_choices_made([subtract(address.base, base)], facts)
+                (gap,) = with_choices_made([subtract(address.base, base)], facts)
                 if gap.is_const:
                     return Address(base, signed(address.offset + gap.data, base.width))
         return None

@@ -18,7 +18,7 @@ from rvopt.validate.subject import BULK
 from rvopt.verify.canonical.columns import column
 from rvopt.verify.canonical.linear import is_inverted, resize, split_constant, subtract
 from rvopt.verify.canonical.logic import all_of, any_of, equal, invert, select, truth
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, constant, variable
 

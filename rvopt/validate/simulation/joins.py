@@ -23,8 +23,9 @@ from rvopt.validate.simulation.relations import (
 )
 from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Known, Phase, State, evident, literals, plain
+from rvopt.verify.canonical.assumptions import with_choices_made
 from rvopt.verify.canonical.logic import all_of, invert, select, truth
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.terms import choose
 from rvopt.verify.canonical.value import Value, variable
 
@@ -92,7 +93,7 @@ def _with_values(
         for side, place in enumerate(first.places)
     ]
     members = [each for side in (SOURCE, CODE) for each in members_of(side, differing[side], word)]
-    ways = [_settled(way, differing, its, prover) for way, its in zip(ways, rests, strict=True)]
+    ways = [_settled(way, differing, its) for way, its in zip(ways, rests, strict=True)]
     # New variables would know nothing of the tests on them that the code has yet to make.
     is_ahead = any(base.leads & each.value(way).support for way in ways for each in members)
     limits: Limits = {}
@@ -126,11 +127,11 @@ def _with_values(
     return made.state
 
 
-def _settled(way: State, terms: Sequence[Sequence[Term]], facts: Sequence[Value], prover: Prover) -> State:
+def _settled(way: State, terms: Sequence[Sequence[Term]], facts: Sequence[Value]) -> State:
     """Without the choices that one side has made by branches, and the other by selects."""
     made = way.copy()
     for place, its in zip(made.places, terms, strict=True):
-        values = prover.with_choices_made([place.values[term] for term in its], facts)
+        values = with_choices_made([place.values[term] for term in its], facts)
         place.values.update(zip(its, values, strict=True))
     return made
 

@@ -35,7 +35,7 @@ from rvopt.verify.canonical.linear import (
 )
 from rvopt.verify.canonical.logic import is_zero
 from rvopt.verify.canonical.products import multiply
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.value import Value, constant, variable
 
 # What the passes between the two sides may have done to loops. With `kept`, only to their bodies.

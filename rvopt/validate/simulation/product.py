@@ -22,8 +22,9 @@ from rvopt.validate.simulation.memory import Memory
 from rvopt.validate.simulation.quotients import Quotients
 from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Phase, Place, State, evident, plain, propagated
+from rvopt.verify.canonical.assumptions import with_operands_chosen
 from rvopt.verify.canonical.logic import invert, truth
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, variable
 
@@ -232,7 +233,7 @@ class Product:
                     pair = (
                         (wanted, holds)
                         if wanted in (bit, invert(bit))
-                        else prover.settled((wanted, holds), state.facts)
+                        else with_operands_chosen((wanted, holds), state.facts)
                     )
                     if pair[0] is not invert(pair[1]) and prover.seem_equal(pair[0], pair[1], state.facts):
                         self._both(state.copy(), wanted, own.then, edges[0])

@@ -13,7 +13,7 @@ from rvopt.rewrite.term import Term, apply, compare, resize, var
 from rvopt.verify.canonical.columns import column
 from rvopt.verify.canonical.linear import resize as resize_value
 from rvopt.verify.canonical.products import DIVISIONS
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.value import Value, variable
 
 _FARTHEST = 4  # Operations between a dividend and its multiplication.

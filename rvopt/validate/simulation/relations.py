@@ -14,7 +14,7 @@ from rvopt.validate.simulation.state import State, holding
 from rvopt.verify.canonical.columns import column
 from rvopt.verify.canonical.linear import concatenate, extract, resize, truncate
 from rvopt.verify.canonical.logic import bitwise
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.value import Value, constant, substituted, variable
 
 SOURCE, CODE = 0, 1

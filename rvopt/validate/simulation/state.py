@@ -11,7 +11,7 @@ from rvopt.validate.simulation.memory import Memory
 from rvopt.validate.simulation.side import Environment
 from rvopt.verify.canonical.linear import is_inverted
 from rvopt.verify.canonical.logic import all_of, bitwise, equal, invert, less
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.value import Value, constant
 
 _MOST_DOUBTS, _PLAUSIBLE_DRIFT = 6, 20

@@ -24,7 +24,7 @@ from rvopt.verify.canonical.linear import (
     truncate,
 )
 from rvopt.verify.canonical.logic import all_of, below, bitwise, equal, invert, is_zero, less, truth
-from rvopt.verify.canonical.sweeping import Prover
+from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, constant, variable
 
