@@ -169,13 +169,9 @@ FORMS = (
 COMMUTATIVE = frozenset({"add", "addw", "and", "or", "xor", "mul", "beq", "bne"})
 
 
-def forms(target: Target) -> dict[str, list[Form]]:
-    """The target's short forms, by the name of what they expand to."""
-    return _forms(target.xlen, target.extensions)
-
-
 @cache
 def _forms(xlen: int, extensions: frozenset[str]) -> dict[str, list[Form]]:
+    """A target's short forms, by the name of what they expand to."""
     found: dict[str, list[Form]] = {}
     for form in FORMS:
         if form.extension in extensions and form.xlen in (None, xlen):

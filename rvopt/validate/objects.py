@@ -120,7 +120,7 @@ class ObjectFile:
             parts.append(contents[start : start + size])
         for index, (header, data) in enumerate(zip(headers, parts, strict=True)):
             if header["sh_flags"] & SH_FLAGS.SHF_ALLOC:
-                sizes = header["sh_addralign"], header["sh_size"]
+                sizes = header["sh_addralign"] or 1, header["sh_size"]
                 self.sections[index] = ObjectSection(
                     data, header["sh_flags"], *sizes, [], [], sections[index].name
                 )

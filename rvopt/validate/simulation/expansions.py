@@ -1,7 +1,6 @@
 """Lemmas for the operators that a compiler expands into long formulas, whose form the solver cannot undo.
 
-Where the code lacks such an operator, the source's is written out the same way. Each formula is proved first,
-or is a built-in rule's.
+Where the code lacks such an operator, the source's is written out the same way. Each formula is proved first.
 """
 
 from __future__ import annotations
@@ -13,7 +12,7 @@ from rvopt.isel.memo import is_proved
 from rvopt.isel.rulebook import machine_rules
 from rvopt.isel.strength.counting import populations
 from rvopt.isel.strength.wide import proved_form
-from rvopt.rewrite.term import Term, apply, const, mask, resize, substitute, var, variables
+from rvopt.rewrite.term import Term, apply, mask, resize, substitute, var, variables
 from rvopt.verify.canonical.products import COUNTS, DIVISIONS
 from rvopt.verify.canonical.value import Value
 
@@ -23,6 +22,7 @@ _ROUNDINGS = frozenset(
     for kind in ("f32", "f64")
     for action in ("trunc", "floor", "ceil", "round", "roundeven", "rint")
 )
+_EFFORT = 10
 EXPANDED = frozenset((*COUNTS, *DIVISIONS, *_ROUNDINGS))
 
 
@@ -66,7 +66,9 @@ def operand(term: Term) -> Term:
 def _by_rule(term: Term) -> Term | None:
     rules = (each for each in machine_rules() if each.kind == "expand" and each.root_operator == term.op)
     instances = (each for rule in rules for _, each in rule.instances([term.width]))
-    return next((each.right for each in instances if each.left is term and each.given is const(1, 1)), None)
+    return next(
+        (x.right for x in instances if x.left is term and is_proved(term, x.right, effort=_EFFORT)), None
+    )
 
 
 @cache

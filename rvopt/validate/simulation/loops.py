@@ -40,6 +40,7 @@ from rvopt.verify.canonical.value import Value, constant, variable
 
 # What the passes between the two sides may have done to loops. With `kept`, only to their bodies.
 Change = Literal["kept", "reduced", "unrolled", "any"]
+_MOST_LAPS = 16  # Of the source, in one trip of an unrolled loop.
 
 
 @dataclass
@@ -211,9 +212,8 @@ class Header:
         longest = [
             max((abs(each.least) for each in its.values() if each.is_const), default=0) for its in steps
         ]
-        self.trips = (
-            max(longest[CODE] // longest[SOURCE], 1) if change == "unrolled" and longest[SOURCE] else 1
-        )
+        laps = longest[CODE] // longest[SOURCE] if change == "unrolled" and longest[SOURCE] else 1
+        self.trips = laps if 1 <= laps <= _MOST_LAPS else 1
         found = {}
         for side, place in enumerate((entry.source, entry.code)):
             for term, step in steps[side].items():

@@ -28,7 +28,7 @@ def with_populations(located: Located) -> Located:
     # For each term, those of which alone it is a function: how far away each is, and whether it is masked.
     origins: dict[Term, dict[Term, tuple[int, bool]]] = {}
     for term in (each for each in terms if not each.is_const):
-        ways = [origins[arg] for arg in term.args if not arg.is_const]
+        ways = [origins[arg] for arg in term.args if not arg.is_const] * ("." not in term.op)
         masks = _takes_every_other_bit(term)
         own = origins[term] = {term: (0, False)}
         for origin in (each for each in (ways[0] if ways else ()) if all(each in way for way in ways)):
