@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from benchmarks.mutations import loop_mutations, mutations
 from rvopt.cli import main
@@ -431,3 +432,27 @@ def test_bad_objects(tmp_path, capsys, damage, flags, message):
     path.write_bytes(damage(path.read_bytes()))
     assert main(["check", str(tmp_path / "f.ll"), str(path), *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+NEIGHBOUR = """@v = external global [4 x i32], align ALIGN
+    define i32 @f() {; %p = getelementptr i8, ptr @v, i32 4; %x = load i32, ptr %p; ret i32 %x; }"""
+
+
+@pytest.mark.parametrize(("align", "is_proved"), [(8, True), (4, False)])
+def test_two_addresses_share_a_high_part_only_within_an_aligned_piece(check_text, align, is_proved):
+    found = check_text(NEIGHBOUR.replace("ALIGN", str(align)), "lui a0, %hi(v); lw a0, %lo(v+4)(a0); ret")
+    assert (found["status"] == "proved") == is_proved
+
+
+def test_a_section_may_give_its_alignment_as_zero(tmp_path, check):
+    (tmp_path / "f.ll").write_text("@v = global i8 3\ndefine i8 @f() {\n%x = load i8, ptr @v\nret i8 %x\n}")
+    path = assemble(
+        tmp_path, "lui a0, %hi(v); lbu a0, %lo(v)(a0); ret; .data; .globl v; v: .byte 3", "rv32im"
+    )
+    data = bytearray(path.read_bytes())
+    with path.open("rb") as file:
+        elf = ELFFile(file)
+        at = elf["e_shoff"] + elf.get_section_index(".data") * elf["e_shentsize"] + 32
+    data[at : at + 4] = bytes(4)
+    path.write_bytes(data)
+    assert check(tmp_path / "f.ll", path)["f"]["status"] == "proved"

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from rvopt import passes
+from rvopt.midend.loops import induction
 from rvopt.mir.function import MachineFunction
-from rvopt.validate.simulation import control
+from rvopt.rewrite.rule import parse_rules
+from rvopt.rewrite.term import Term, var
+from rvopt.validate.simulation import control, expansions
 from tests.support import tools
 from tests.validate.test_faults import after, is_proved, no_trials, with_wrong_immediate  # noqa: F401
 
@@ -52,6 +55,12 @@ def folded_away(monkeypatch):
         ("DIVISIBLE", "rv64gc"),
         ("ROTATIONS", "rv64gc"),
         ("CHOSEN_BASE", "rv32imc"),
+        ("UNROLLED", "rv32imc"),
+        ("UNROLLED", "rv64gc"),
+        ("POPULATIONS", "rv32imc"),
+        ("POPULATIONS", "rv64gc"),
+        ("FLOOR", "rv64gc"),
+        ("NEIGHBOURS", "rv32imc"),
     ],
 )
 def test_it_is_proved_but_not_with_a_fault(monkeypatch, name, march):
@@ -88,8 +97,8 @@ def test_a_wrong_hint_of_copies_does_no_harm(monkeypatch):
     assert is_function_proved("TAILS")
 
 
-@pytest.mark.parametrize("name", ["QUOTIENT", "DIVISIBLE"])
-def test_a_wrong_multiplier_is_no_division(monkeypatch, name):
+@pytest.mark.parametrize("name", ["QUOTIENT", "DIVISIBLE", "POPULATIONS"])
+def test_a_formula_with_a_wrong_constant_is_not_taken_for_its_operator(monkeypatch, name):
     def faulty(function):
         for block in function.blocks:
             block.instrs = [
@@ -116,3 +125,74 @@ def test_a_function_from_the_cache_keeps_its_hints(tmp_path, monkeypatch, folded
     monkeypatch.setenv("RVOPT_CACHE", str(tmp_path))
     assert [is_proved(ir, level=2) for _ in range(2)] == [True, True]
     assert folded_away == [True, True]
+
+
+@pytest.mark.parametrize("march", ABIS)
+def test_an_unrolled_loop_that_goes_too_far_is_not_proved(monkeypatch, march):
+    def longer(found):
+        return found and replace(found, length=found.length + 64)
+
+    own = passes.IR_PASSES["loop-unroll"]
+
+    def unroll(*given):
+        with monkeypatch.context() as patch:
+            after(patch, induction.LoopView, "distance_to_exit", longer)
+            return own(*given)
+
+    monkeypatch.setitem(passes.IR_PASSES, "loop-unroll", unroll)
+    assert not is_function_proved("UNROLLED", march)
+
+
+def test_a_select_with_its_arms_exchanged_is_not_proved(monkeypatch):
+    def faulty(function):
+        next(
+            each for each in function.blocks[1:] if each.branches and each.frequency > 1
+        ).successors.reverse()
+        return function
+
+    after(monkeypatch, passes.MACHINE_PASSES, "frame", faulty)
+    assert not is_function_proved("CLAMPS")
+
+
+def test_a_wrong_rounding_rule_is_not_taken_on_trust(monkeypatch):
+    (rule,) = parse_rules("expand wrong: f32.floor(x) => f32.from_i32(i32.ceil_f32(x))", "wrong.rules", {})
+    monkeypatch.setattr(expansions, "machine_rules", lambda: [rule])
+    assert expansions._by_rule.__wrapped__(Term("f32.floor", 32, (var("x", 32),))) is None
+
+
+def test_a_library_routine_after_a_mask_is_no_population_count():
+    ir = """declare void @g(i1)
+    define void @f(i32 %x) {
+      %half = lshr i32 %x, 1
+      %odd = and i32 %half, 1431655765
+      %pairs = sub i32 %x, %odd
+      %a = lshr i32 %pairs, 2
+      %b = xor i32 %a, %pairs
+      %c = lshr i32 %b, 5
+      %bits = add i32 %c, %b
+      %number = bitcast i32 %bits to float
+      %is_small = fcmp olt float %number, 1.0
+      call void @g(i1 %is_small)
+      ret void
+    }"""
+    assert is_proved(ir, march="rv32imc", level=2)
+
+
+def test_a_step_that_only_the_unrolled_loop_has_does_not_count_its_laps(monkeypatch):
+    ir = """define void @f(ptr %p, i32 %n, i32 %first, i32 %second) {
+    entry:
+      br label %loop
+    loop:
+      %i = phi i32 [ 0, %entry ], [ %next, %loop ]
+      %a = phi i32 [ %first, %entry ], [ %sum, %loop ]
+      %b = phi i32 [ %second, %entry ], [ %a, %loop ]
+      %at = getelementptr inbounds i32, ptr %p, i32 %i
+      store i32 %a, ptr %at
+      %sum = add i32 %b, 268435456
+      %next = add nsw i32 %i, 1
+      %more = icmp slt i32 %next, %n
+      br i1 %more, label %loop, label %done
+    done:
+      ret void
+    }"""
+    assert is_proved(ir, march="rv32imc", level=3)

@@ -209,11 +209,12 @@ class Header:
             side.steps(place.label, place.values)
             for side, place in zip(self._sides, (entry.source, entry.code), strict=True)
         ]
-        longest = [
-            max((abs(each.least) for each in its.values() if each.is_const), default=0) for its in steps
-        ]
-        laps = longest[CODE] // longest[SOURCE] if change == "unrolled" and longest[SOURCE] else 1
-        self.trips = laps if 1 <= laps <= _MOST_LAPS else 1
+        sizes = [[abs(each.least) for each in its.values() if each.is_const] for its in steps]
+        longest = max(sizes[SOURCE], default=0) * (change == "unrolled")
+        # Variables that trade places have a step only once the loop is unrolled.
+        self.trips = max(
+            [1, *(n for each in sizes[CODE] if longest and (n := each // longest) <= _MOST_LAPS)]
+        )
         found = {}
         for side, place in enumerate((entry.source, entry.code)):
             for term, step in steps[side].items():

@@ -17,7 +17,7 @@ from rvopt.validate.simulation.located import Located
 
 _NEAREST, _DEEPEST = 6, 60  # Operations between the operand and that mask, and between it and the count.
 _TRIALS = 8
-_LOW = 63
+_LOW_BITS = (63, 127)  # That hold the count of a word.
 
 
 def with_populations(located: Located) -> Located:
@@ -41,8 +41,9 @@ def with_populations(located: Located) -> Located:
             x = var("x", term.width)
             if count := _as_count(formula := substitute(term, {operand: x}), x):
                 found[term], origins[term] = (operand, count), {term: (0, False)}
-            elif term.op == "add" and (count := _as_count(formula & _LOW, x)):  # It may be masked only later.
-                found[term] = operand, formula & ~_LOW | count
+            for low in _LOW_BITS if term.op == "add" and not count else ():  # It may be masked only later.
+                if count := _as_count(formula & low, x):
+                    found[term] = operand, formula & ~low | count
     done: dict[Term, Term] = {}
     for term, (operand, count) in found.items():
         done[term] = substitute(count, {var("x", term.width): transform(operand, lambda same: same, done)})

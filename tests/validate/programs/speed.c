@@ -91,15 +91,6 @@ void f(double x, int *p) {
     use(p[i] ^ 1234);
 }
 
-#elif defined SIGNS
-void f(int *p, int bits) {
-  if (bits <= 0)
-    return;
-  use(bits ^ 1234);
-  if (*p - bits / 28 - (bits % 28 != 0) > 0)
-    use(1);
-}
-
 #elif defined NEIGHBOURS
 static long first, second[2];
 static int third, fourth;
@@ -110,38 +101,5 @@ void f(char *p) {
   fourth += second[1]++;
   for (; p != &mark; p += *p)
     use(third++ ^ 1234);
-}
-
-#elif defined LATER_TESTS
-char *made(void);
-void f(char *parent, char *name, int is_made) {
-  char *item = is_made ? made() : 0;
-  if (item && !made())
-    item = 0;
-  if (!parent || !name || !item || parent == item)
-    use(*name ^ 1234);
-  else
-    *item = 1;
-}
-
-#elif defined STATES
-void f(const char *p, char *out) {
-  for (int state = 0, code = 0; *p; p++) {
-    switch (state) {
-    case 0:
-      *p == '\\' ? (state = 1) : (*out++ = *p);
-      break;
-    case 1:
-      switch (*p) {
-      case '0' ... '7': state = 3, code = *p - '0'; break;
-      case 'x': state = 2, code = 0; break;
-      case 'n': *out++ = '\n', state = 0; break;
-      default: *out++ = *p, state = 0;
-      }
-      break;
-    case 2: code = code << 4 | *p, state = 3; break;
-    case 3: use(code ^ 1234), state = 0;
-    }
-  }
 }
 #endif
