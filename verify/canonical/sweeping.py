@@ -63,7 +63,8 @@ class Sweeper:
         for candidate in islice(
             dict.fromkeys(likely[::-1] + candidates[::-1]), _MOST_CANDIDATES * bool(value.args)
         ):
-            if candidate not in likely and self._misses[key] >= _MOST_MISSES:
+            is_part = width > 1 and candidate in top_of(value)
+            if candidate not in likely and (is_part or self._misses[key] >= _MOST_MISSES):
                 continue
             if width == 1 and self._are_told_apart(candidate, value):
                 continue

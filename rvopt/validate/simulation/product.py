@@ -245,7 +245,9 @@ class Product:
                 return
             if not (wanted and wanted.support & bit.support):
                 state = before
-        if way is None and (state.leads & bit.support or always_met(bit)):
+        # The source may have passed its test of a loop so long ago that nothing is left of it.
+        is_last = self.code.is_machine_code and self.code.ends_a_trip(state.code.label)
+        if way is None and (state.leads & bit.support or is_last or always_met(bit)):
             way = follower.decide(state, bit)
         if way is not None:
             if (

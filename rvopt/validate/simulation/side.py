@@ -192,6 +192,9 @@ class Side:
             frontier.update(each for each in self.order.graph[first] if not self.is_dead_end(each))
         return False
 
+    def ends_a_trip(self, label: int) -> bool:
+        return any(each in self.order.headers[label] for each in self.order.graph[label])
+
     def is_dead_end(self, label: int) -> bool:
         block = self.blocks[label]
         return isinstance(block.terminator, Unreachable) and all(map(is_silent, block.effects))
