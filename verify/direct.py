@@ -19,6 +19,10 @@ _QUERY_COST = 10_000  # A fresh context.
 _EASY_LIMIT = 200_000
 _TERM_COST = 150  # A term's normal form.
 _INTEGER_WEIGHT = 8  # Z3 counts arithmetic on long numbers as it does a step of the SAT solver.
+_SHORT_QUERY, _LONGEST_QUERY = (
+    20_000,
+    500_000,
+)  # Characters. Each of its steps takes longer in a longer query.
 _MOST_INPUT_BITS = 256  # For the bitwise normal form.
 _SIGNEDNESS = {"slt": 1, "ashr": 2, "sext": 4, "sdiv": 4, "srem": 4}
 _SIGNEDNESS |= {"ult": -1, "lshr": -2, "zext": -4, "udiv": -4, "urem": -4}
@@ -119,7 +123,14 @@ class Direct:
         if limit <= self._tried.get(name, 0) or self.budget.left <= 0:
             return UNDECIDED
         self._tried[name] = limit
-        answer = solve(query(), max(min(limit, self.budget.left), _QUERY_COST) // weight)
+        made = query()
+        if made.logic == "integers":
+            self.budget.left -= len(made.text)
+            if len(made.text) > _LONGEST_QUERY:
+                self._tried[name] = inf
+                return UNDECIDED
+            weight *= 1 + len(made.text) // _SHORT_QUERY
+        answer = solve(made, max(min(limit, self.budget.left), _QUERY_COST) // weight)
         self.budget.left -= answer.spent * weight + _QUERY_COST
         if answer.status == "sat":
             self._tried[name] = inf

@@ -133,18 +133,13 @@ class _CodeRun(Bytes):
         if not isinstance(one.step, kind):
             doing = {Call: "makes a call", Return: "returns", Intrinsic: "traps"}[type(one.step)]
             raise _DifferenceError(f"{what} where the source {doing}", None, None)
-        for address in (
-            () if self.subject.has_dead_memory else sorted(one.written.keys() | self.visible().keys())
-        ):
+        is_comparable = not self.subject.has_dead_memory and one.written.keys() == two.written.keys()
+        for address in sorted(one.written.keys() | self.visible().keys()) if is_comparable else ():
             wanted, also = (each.written.get(address, self.world.byte(address)) for each in (one, two))
             # A byte of an address may be the same in both runs by chance, so its neighbours count too.
             near = range(address - 7, address + 8)
-            is_settled = wanted == also and all(one.written.get(at) == two.written.get(at) for at in near)
-            if (
-                is_settled
-                and one.written.keys() == two.written.keys()
-                and (wanted ^ self.read(address)) & ~one.free_bytes.get(address, 0)
-            ):
+            differs = wanted == also and (wanted ^ self.read(address)) & ~one.free_bytes.get(address, 0)
+            if differs and all(one.written.get(at) == two.written.get(at) for at in near):
                 raise _DifferenceError(f"the byte at {address:#x} differs", wanted, self.read(address))
         return one, two
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import assert_never
 
@@ -19,7 +20,7 @@ from rvopt.validate.simulation.ssa import UNSPECIFIED
 from rvopt.validate.simulation.state import State, holding
 from rvopt.validate.subject import BULK
 from rvopt.verify.canonical.assumptions import with_choices_made
-from rvopt.verify.canonical.columns import column
+from rvopt.verify.canonical.columns import ROWS, column
 from rvopt.verify.canonical.linear import plus, resize, split_constant, subtract, truncate
 from rvopt.verify.canonical.logic import is_zero
 from rvopt.verify.canonical.value import Value, variable
@@ -144,13 +145,10 @@ class Matcher:
             gap = subtract(address.base, base)
             if facts and (chosen := with_choices_made([gap], facts)[0]).is_const:
                 return Address(base, signed(address.offset + chosen.data, base.width))
-            distances = set(column(self.prover.simplified(gap, facts)))
-            if len(distances) == 1 or (facts and base.support & address.base.support):
-                distance = (
-                    signed(distances.pop(), base.width)
-                    if len(distances) == 1
-                    else self._likely(state, address, base)
-                )
+            ((commonest, times),) = Counter(column(self.prover.simplified(gap, facts))).most_common(1)
+            if times == ROWS or (facts and base.support & address.base.support):
+                is_likely = times > ROWS // 3
+                distance = signed(commonest, base.width) if is_likely else self._likely(state, address, base)
                 if self.prover.equal(plus(base, distance), address.base, facts):
                     if not facts:
                         self._same_bases[address.base] = Address(base, distance)

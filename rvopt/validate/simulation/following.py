@@ -81,12 +81,14 @@ class Follower:
         effect, memory = self.next_effect(state), state.memory
         if isinstance(effect, Load):
             address = self.address(state, effect.address, effect.align)
-            value = value_of(self._read(state, address, effect.size, effect.volatile, self._facts_of(effect)))
+            facts = self._facts_of(effect)
+            value = value_of(self._read(state, address, effect.size, effect.volatile, effect.align, facts))
             self.define(state, effect.result, resize(value, effect.result.width, effect.signed))
         elif isinstance(effect, Store):
             contents = bytes_of(resize(self.value(state, effect.value), 8 * effect.size))
             address = self.address(state, effect.address, effect.align)
-            memory.add(Access(*address, contents, True, effect.volatile, (1 << effect.size) - 1))
+            owed = (1 << effect.size) - 1
+            memory.add(Access(*address, contents, True, effect.volatile, owed, align=effect.align))
         elif effect and _is_barrier(effect):
             memory.forget()
         else:
@@ -110,7 +112,13 @@ class Follower:
         return Facts.extended(8, 1, "zext") if is_bit and load.size == 1 else None
 
     def _read(
-        self, state: State, address: Address, size: int, volatile: bool, facts: Facts | None = None
+        self,
+        state: State,
+        address: Address,
+        size: int,
+        volatile: bool,
+        align: int = 1,
+        facts: Facts | None = None,
     ) -> list[Byte]:
         if not volatile and (fixed := self.world.constant_bytes(address, size)):
             return bytes_of(fixed)
@@ -120,7 +128,9 @@ class Follower:
         if facts and not fresh:
             state.assume(holding(facts, value_of(contents)))
         if fresh or state.memory.window:
-            state.memory.add(Access(*address, contents, False, volatile, ((1 << size) - 1) * volatile))
+            state.memory.add(
+                Access(*address, contents, False, volatile, ((1 << size) - 1) * volatile, align=align)
+            )
         return contents
 
     def bulk_size(self, state: State) -> int | None:
@@ -152,7 +162,7 @@ class Follower:
                 contents = [(resize(self.value(state, effect.operands[1]), 8), 0)] * size
             else:
                 origin = self.address(state, effect.operands[1], aligns[1])
-                contents = self._read(state, origin, size, effect.volatile)
+                contents = self._read(state, origin, size, effect.volatile, aligns[1])
             to, spared = (
                 self.address(state, effect.operands[0], aligns[0]),
                 origin if effect.name == "memcpy" else None,

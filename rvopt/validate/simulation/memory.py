@@ -36,6 +36,7 @@ class Access(NamedTuple):
     is_volatile: bool
     owed: int  # A bit for each byte that the code has still to store or, if it is volatile, to load.
     spares: Address | None = None  # A copy does not change what it copies from.
+    align: int = 1  # As the source promises.
 
 
 def bytes_of(value: Value) -> list[Byte]:
@@ -242,9 +243,7 @@ class Memory:
                     raise UnprovedError("could not prove that two accesses may change places")
             window[index] = access._replace(owed=access.owed ^ 1 << place)
             whole = len(access.contents)
-            is_split = size != whole and whole == min(
-                whole & -whole, address.base.width // 8, self.alignment(Address(*access[:2]))
-            )
+            is_split = size != whole and whole == min(whole & -whole, address.base.width // 8, access.align)
             if access.is_volatile and (is_volatile is False or is_split or index != owing[0][0]):
                 raise UnprovedError("the code changes a volatile access")
         self.window = tuple(window)

@@ -28,7 +28,7 @@ from rvopt.verify.canonical.prover import Prover
 from rvopt.verify.canonical.terms import is_set
 from rvopt.verify.canonical.value import Value, variable
 
-_STEP_COST = 200  # In the budget's units.
+_STEP_COST = 4000  # In the budget's units.
 
 
 class Product:
