@@ -178,6 +178,21 @@ def test_usual_rewrites_give_one_value(one, other):
     assert first is second
 
 
+def test_a_full_product_of_pairs_is_long_multiplication():
+    random, factors = Random(0), [var(name, 64) for name in "ab"]
+    product = resize(factors[0], 128) * resize(factors[1], 128)
+    values.forget()
+    leaves = {each: values.variable(each.name, 64) for each in factors}
+    back = {value: leaf for leaf, value in leaves.items()}
+    for value in values.operands_first(found := canonical([product], leaves, 32), back):
+        assert value.op != "mul" or value.width <= 32
+        back[value] = as_term(value, [back[arg] for arg in value.args])
+    program = Program([back[found[0]]], factors)
+    for _ in range(300):
+        one, other = (number(random, 64) & mask(64) for _ in factors)
+        assert program(one, other) == [one * other]
+
+
 def test_a_bitwise_formula_keeps_its_truth_table():
     random, columns = Random(0), (0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0)
     for _ in range(500):

@@ -62,6 +62,8 @@ def is_set(value: Value) -> Value:
 def compute(op: str, width: int, args: Sequence[Value], word: int) -> Value:
     """Any scalar operator of `rewrite.operators`, with a result of this width."""
     x = args[0]
+    if op == "mul" and width == 4 * word and all(each.unsigned_bits <= 2 * word for each in args):
+        return _full_product(truncate(x, 2 * word), truncate(args[1], 2 * word), word)
     if op in _WORDWISE:
         wide = word < x.width <= 2 * word
         return resize(_on_pairs(op, x, args[1], word) if wide else _ON_WORDS[op](x, args[1]), width)
@@ -138,6 +140,20 @@ def _on_pairs(op: str, x: Value, y: Value, word: int) -> Value:
         parts = multiply_high(x_low, y_low, is_signed=False), multiply(x_low, y_high), multiply(x_high, y_low)
         high = combine([(each, 1) for each in parts], 0, word)
     return truncate(concatenate([low, high]), x.width)
+
+
+def _full_product(x: Value, y: Value, word: int) -> Value:
+    """Of two unsigned pairs, by long multiplication."""
+    (b, a), (d, c) = ([resize(half, 2 * word) for half in _halves(each, word)] for each in (x, y))
+
+    def add_product(one: Value, other: Value, carry: Value) -> tuple[Value, Value]:
+        product = _on_pairs("mul", one, other, word)
+        return _halves(_on_pairs("add", product, resize(carry, 2 * word), word), word)
+
+    low, high = add_product(a, d, _halves(_on_pairs("mul", b, d, word), word)[1])
+    upper = concatenate(add_product(a, c, high))
+    upper = _on_pairs("add", upper, resize(add_product(b, c, low)[1], 2 * word), word)
+    return concatenate([_on_pairs("mul", x, y, word), upper])
 
 
 def _shifted(op: str, x: Value, count: Value, word: int) -> Value:
