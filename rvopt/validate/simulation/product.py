@@ -173,7 +173,7 @@ class Product:
     def _arrive(self, state: State) -> None:
         """Before a join, both sides pass the branches that this way alone has settled."""
         position = state.source.position
-        if not self._is_at_a_join(state) or self._lead(state):
+        if not (self._is_at_a_join(state) or state.phase is Phase.ENTERING) or self._lead(state):
             self.agenda.later(state) if state.source.position == position else self._follow(state)
 
     def _is_at_a_join(self, state: State) -> bool:
