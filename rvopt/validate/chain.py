@@ -50,8 +50,8 @@ from rvopt.verify.canonical.value import Value
 from rvopt.verify.goal import Budget
 from rvopt.verify.prove import EFFORT
 
-_EFFORT = 3.5
-_EFFORT_FOR_A_TERM = 0.002
+_EFFORT = 4
+_EFFORT_FOR_A_TERM = 0.003
 _DEEPEST_VALUE = 200_000
 _RETURNS = {"machine-interrupt": "mret", "supervisor-interrupt": "sret"}
 _CHANGES: dict[str, Change] = {"carry-loads": "reduced", "loop-egraph": "unrolled"}

@@ -196,3 +196,12 @@ def test_a_step_that_only_the_unrolled_loop_has_does_not_count_its_laps(monkeypa
       ret void
     }"""
     assert is_proved(ir, march="rv32imc", level=3)
+
+
+def test_a_packed_volatile_load_may_be_split_though_its_variable_is_aligned():
+    ir = """@v = global [2 x i32] zeroinitializer, align 4
+    define i32 @f() {
+      %x = load volatile i32, ptr @v, align 1
+      ret i32 %x
+    }"""
+    assert is_proved(ir, march="rv32imc", level=2)

@@ -95,8 +95,7 @@ def _with_values(
     members = [each for side in (SOURCE, CODE) for each in members_of(side, differing[side], word)]
     ways = [_settled(way, differing, its) for way, its in zip(ways, rests, strict=True)]
     # New variables would know nothing of the tests on them that the code has yet to make.
-    ahead = base.leads & ~reduce(and_, (way.leads for way in ways))
-    is_ahead = any(ahead & each.value(way).support for way in ways for each in members)
+    is_ahead = any(base.leads & each.value(way).support for way in ways for each in members)
     limits: Limits = {}
     for tries in range(_MOST_TRIES, -1, -1):
         found = plan(members, ways, limits, prover) if all(differing) and tries else {}

@@ -171,7 +171,7 @@ class Product:
         self._arrive(state)
 
     def _arrive(self, state: State) -> None:
-        """Before a join, both sides pass the branches that this way alone has settled."""
+        """Before a join or a loop, both sides pass the branches that this way alone has settled."""
         position = state.source.position
         if not (self._is_at_a_join(state) or state.phase is Phase.ENTERING) or self._lead(state):
             self.agenda.later(state) if state.source.position == position else self._follow(state)
