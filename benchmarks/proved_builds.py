@@ -104,6 +104,8 @@ def main() -> int:
         parser.error(f"no build '{unknown[0]}': choose from {', '.join(_BUILDS)}")
     names = list(download.HELD_OUT_PROGRAMS if arguments.held_out else download.PROGRAMS)
     try:
+        for name in names:  # apt-get serves one process at a time.
+            download.lay_out(name)
         with ProcessPoolExecutor(arguments.jobs) as pool:
             builds = {each: pool.map(partial(_share, each), names) for each in arguments.builds or _BUILDS}
             for build, coming in builds.items():
