@@ -19,10 +19,8 @@ _QUERY_COST = 10_000  # A fresh context.
 _EASY_LIMIT = 200_000
 _TERM_COST = 150  # A term's normal form.
 _INTEGER_WEIGHT = 8  # Z3 counts arithmetic on long numbers as it does a step of the SAT solver.
-_SHORT_QUERY, _LONGEST_QUERY = (
-    20_000,
-    500_000,
-)  # Characters. Each of its steps takes longer in a longer query.
+_SHORT_QUERY = 20_000  # Characters. Each of Z3's steps takes longer in a longer query.
+_LONGEST_QUERY = 500_000
 _MOST_INPUT_BITS = 256  # For the bitwise normal form.
 _SIGNEDNESS = {"slt": 1, "ashr": 2, "sext": 4, "sdiv": 4, "srem": 4}
 _SIGNEDNESS |= {"ult": -1, "lshr": -2, "zext": -4, "udiv": -4, "urem": -4}
@@ -78,6 +76,11 @@ class Direct:
     @cached_property
     def is_hard(self) -> bool:
         return any(map(is_hard, self.goal.terms))
+
+    @cached_property
+    def counts_bits(self) -> bool:
+        """Whether it has a population count, for which the bitwise normal form is the first thing to try."""
+        return any(term.op == "popcount" for term in self.goal.terms)
 
     @cached_property
     def is_linear(self) -> bool:

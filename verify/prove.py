@@ -77,7 +77,7 @@ def thoroughly(goal: Goal, budget: Budget) -> Verdict:
 def _attempts(goal: Goal, budget: Budget) -> Iterator[Verdict]:
     direct, limit = Direct(goal, budget), _FIRST_LIMIT
     yield direct.by_normal_form()
-    if any(term.op == "popcount" for term in goal.terms):
+    if direct.counts_bits:
         yield direct.by_bitwise_normal_form()
     yield by_inverses(goal, partial(_whole, budget=budget, limit=limit))
     yield direct.by_queries(limit)

@@ -79,7 +79,7 @@ def deep_recursion() -> Iterator[None]:
 
 
 def _regular(located: Located, word: int, is_selected: bool) -> Located:
-    """With one way of writing what has several. Instruction selection makes the most of those."""
+    """Rewrites formulas into one of their equal forms, so that the two sides of a link look alike."""
     located = with_populations(located) if is_selected else located
     located = narrowed(located) if word == 64 else located
     return with_multiples(located) if is_selected else located

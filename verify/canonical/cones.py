@@ -56,8 +56,10 @@ def bearing_on(claim: Sequence[Value], facts: Sequence[Value]) -> list[Value]:
                 break
             if fact.support & support and not (is_alone and fact.support & ~support):
                 top = top_of(fact)
-                found.update({fact: None} if len(top) <= _LARGEST_FACT and top.keys() & near else ())
-        near.update(() if is_alone else (each for fact in found for each in top_of(fact)))
+                if len(top) <= _LARGEST_FACT and top.keys() & near:
+                    found[fact] = None
+        if not is_alone:
+            near.update(each for fact in found for each in top_of(fact))
     return [each for each in facts if each in found]
 
 

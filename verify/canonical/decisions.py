@@ -53,7 +53,7 @@ def _decide(goal: Goal, is_thorough: bool) -> tuple[Status, int]:
         return "refuted", cost
     budget = Budget(allowed := 2 * EFFORT if is_thorough else 3 * _STEP_LIMIT)
     direct, verdict = Direct(goal, budget), UNDECIDED
-    if any(each.op == "popcount" for each in goal.terms):
+    if direct.counts_bits:
         verdict = direct.by_bitwise_normal_form()
     elif direct.is_linear:
         verdict = direct.by_normal_form()

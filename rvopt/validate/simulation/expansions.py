@@ -22,7 +22,7 @@ _ROUNDINGS = frozenset(
     for kind in ("f32", "f64")
     for action in ("trunc", "floor", "ceil", "round", "roundeven", "rint")
 )
-_EFFORT = 10
+_EFFORT = 10  # For a rounding rule, as a multiple of the prover's usual budget.
 EXPANDED = frozenset((*COUNTS, *DIVISIONS, *_ROUNDINGS))
 
 

@@ -25,14 +25,7 @@ from rvopt.validate.simulation.relations import (
 from rvopt.validate.simulation.side import Side
 from rvopt.validate.simulation.state import Phase, State, evident, holding
 from rvopt.validate.simulation.trip_counts import Bound, TripCount
-from rvopt.verify.canonical.linear import (
-    add,
-    concatenate,
-    plus,
-    resize,
-    scale,
-    truncate,
-)
+from rvopt.verify.canonical.linear import add, concatenate, plus, resize, scale, truncate
 from rvopt.verify.canonical.logic import is_zero
 from rvopt.verify.canonical.products import multiply
 from rvopt.verify.canonical.prover import Prover

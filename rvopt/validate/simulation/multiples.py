@@ -47,7 +47,7 @@ def with_multiples(located: Located) -> Located:
 
 
 def _addends(term: Term) -> list[tuple[Term, int]]:
-    """Each with its factor. None unless it is linear."""
+    """Each with its factor. The list is empty unless the term is linear."""
     if term.op in ("add", "sub"):
         return [(term.args[0], 1), (term.args[1], 1 if term.op == "add" else -1)]
     if term.op == "shl" and term.args[1].is_const:

@@ -14,8 +14,9 @@ from rvopt.isel.memo import is_proved
 from rvopt.rewrite.evaluate import Program
 from rvopt.rewrite.term import Term, apply, mask, signed, substitute, transform, var
 from rvopt.validate.simulation.located import Located
+from rvopt.validate.simulation.origins import Origins, origins_of
 
-_NEAREST, _DEEPEST = 6, 60  # Operations between the operand and that mask, and between it and the count.
+_NEAREST, _DEEPEST = 6, 60  # Operations from the operand to the first mask, and to the count.
 _TRIALS = 8
 _LOW_BITS = (63, 127)  # That hold the count of a word.
 
@@ -25,17 +26,10 @@ def with_populations(located: Located) -> Located:
     if not any(map(_takes_every_other_bit, terms)):
         return located
     found: dict[Term, tuple[Term, Term]] = {}  # An operand, and a count in terms of `x`.
-    # For each term, those of which alone it is a function: how far away each is, and whether it is masked.
-    origins: dict[Term, dict[Term, tuple[int, bool]]] = {}
+    origins: dict[Term, Origins] = {}
     for term in (each for each in terms if not each.is_const):
-        ways = [origins[arg] for arg in term.args if not arg.is_const] * ("." not in term.op)
-        masks = _takes_every_other_bit(term)
-        own = origins[term] = {term: (0, False)}
-        for origin in (each for each in (ways[0] if ways else ()) if all(each in way for way in ways)):
-            distance = 1 + max(way[origin][0] for way in ways)
-            is_masked = masks or any(way[origin][1] for way in ways)
-            if distance <= (_DEEPEST if is_masked else _NEAREST):
-                own[origin] = distance, is_masked
+        ways = [] if "." in term.op else [origins[arg] for arg in term.args if not arg.is_const]
+        own = origins[term] = origins_of(term, ways, _takes_every_other_bit(term), _NEAREST, _DEEPEST)
         operand = next((each for each in own if own[each][1] and each.width == term.width), None)
         if operand and own[operand][0] > _NEAREST:
             x = var("x", term.width)

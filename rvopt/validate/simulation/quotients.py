@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from rvopt.rewrite.facts import Facts
 from rvopt.rewrite.term import Term, apply, compare, resize, var
+from rvopt.validate.simulation.origins import Origins, origins_of
 from rvopt.verify.canonical.columns import column
 from rvopt.verify.canonical.linear import resize as resize_value
 from rvopt.verify.canonical.products import DIVISIONS
@@ -66,17 +67,10 @@ def _derived(division: Term, x: Term) -> Iterator[Term]:
 def _formulas(terms: Sequence[Term], word: int) -> dict[Term, list[Term]]:
     """For each word that comes of multiplying one value by a constant: the terms that may be that value."""
     found: dict[Term, list[Term]] = {}
-    # For each term, those of which alone it is a function: how far away each is, and whether it multiplies.
-    origins: dict[Term, dict[Term, tuple[int, bool]]] = {}
+    origins: dict[Term, Origins] = {}
     for term in terms:
         ways = [origins[arg] for arg in term.args if arg in origins]
-        own = origins[term] = {term: (0, False)}
-        for origin in ways[0] if ways else ():
-            if all(origin in each for each in ways):
-                distance = 1 + max(each[origin][0] for each in ways)
-                multiplies = term.op == "mul" or any(each[origin][1] for each in ways)
-                if distance <= (_DEEPEST if multiplies else _FARTHEST):
-                    own[origin] = distance, multiplies
+        own = origins[term] = origins_of(term, ways, term.op == "mul", _FARTHEST, _DEEPEST)
         if term.is_const or (term.args and not ways):
             del origins[term]
         elif term.width == word and (dividends := [x for x in own if own[x][1] and 32 <= x.width <= word]):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rvopt.ir.effects import Load, Store
 from rvopt.ir.function import Branch
+from rvopt.rewrite.implications import COMPARISONS
 from rvopt.rewrite.term import Term, signed
 from rvopt.validate.simulation.relations import CODE, SOURCE
 from rvopt.validate.simulation.side import Side
@@ -23,13 +24,12 @@ from rvopt.verify.canonical.linear import (
     subtract,
     truncate,
 )
-from rvopt.verify.canonical.logic import all_of, below, bitwise, equal, invert, is_zero, less, truth
+from rvopt.verify.canonical.logic import all_of, below, bitwise, equal, invert, is_zero, truth
 from rvopt.verify.canonical.prover import Prover
-from rvopt.verify.canonical.terms import is_set
+from rvopt.verify.canonical.terms import compute, is_set
 from rvopt.verify.canonical.value import Value, constant, variable
 
 _PAGE = 4096
-_RELATIONS = {"eq": equal, "ult": below, "slt": less}
 _Implication = tuple[list[Value], list[Value]]  # Premises and conclusions.
 
 
@@ -67,7 +67,7 @@ def _all_laps(
 
 
 def _goes_on(relation: str, holds: bool, is_swapped: bool, moving: Value, limit: Value) -> Value:
-    bit = _RELATIONS[relation](*((limit, moving) if is_swapped else (moving, limit)))
+    bit = compute(relation, 1, (limit, moving) if is_swapped else (moving, limit), moving.width)
     return bit if holds else invert(bit)
 
 
@@ -116,7 +116,7 @@ class TripCount:
         for _, condition, holds in self._exit_terms(SOURCE) if self._laps > 1 else ():
             while condition.op == "xor" and condition.args[1] is condition.like(1):
                 condition, holds = condition.args[0], not holds
-            if condition.op not in _RELATIONS or condition.args[0].width != self._counter.width:
+            if condition.op not in COMPARISONS or condition.args[0].width != self._counter.width:
                 continue
             operands = [source.value(each, place.values) for each in condition.args]
             for is_swapped, (moving, limit) in enumerate((operands, operands[::-1])):
